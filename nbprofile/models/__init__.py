@@ -1,0 +1,1 @@
+"""From what the user gave to files that a worker can load."""
