@@ -1,1 +1,37 @@
+"""nbprofile: per-layer timings of neural networks, in a notebook, in Python and on the command line.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+# Importing `typing` would take longer than all the rest of this module.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from .api import delete, devices, history, load, profile
+    from .record.errors import Error
+    from .record.run import Run
+
 __version__ = "0.1.0"
+__all__ = ["Error", "Run", "delete", "devices", "history", "load", "profile"]
+
+_HOMES = {"Error": "record.errors", "Run": "record.run"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f".{_HOMES.get(name, 'api')}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    """Called by `%load_ext nbprofile`."""
+    from .notebook.magics import register
+
+    register(shell)

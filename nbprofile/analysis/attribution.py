@@ -1,0 +1,204 @@
+"""Finds which of the model's own layers each kernel computes.
+
+Runtimes name only some of them: a fused convolution often lists its bias and activation, but not the Conv itself.
+So names give the first claims, and the two graphs' edges settle the rest.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .operations import family, is_epilogue, is_heavy, prominence
+
+Json = dict[str, Any]
+
+_GENERATED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+(_\w+)?")
+_SEPARATOR = re.compile(r"[/_.:]")
+# How many layers a search from a kernel's inputs may pass.
+_REACH = 64
+
+
+class _Claims:
+    """Nodes and kernels are known by their positions."""
+
+    def __init__(self, kernels: Sequence[Json], graph: Json) -> None:
+        self.kernels, self.nodes = kernels, graph["nodes"]
+        self._tensors, inputs = graph["tensors"], set(graph["inputs"])
+        writer = {name: index for index, node in enumerate(self.nodes) for name in node["outputs"] if name}
+        aliases = {name: index for index, node in enumerate(self.nodes) for name in node.get("aliases", ())}
+        self._writer = writer
+        self._named = {**aliases, **writer, **{node["name"]: index for index, node in enumerate(self.nodes)}}
+        self._has_commas = any("," in name for name in self._named)
+        self._inputs = inputs
+        self.producers = [list(dict.fromkeys(writer[n] for n in node["inputs"] if n in writer)) for node in self.nodes]
+        self.consumers: list[list[int]] = [[] for _ in self.nodes]
+        for index, producers in enumerate(self.producers):
+            for producer in producers:
+                self.consumers[producer].append(index)
+        self.entries = [index for index, node in enumerate(self.nodes) if inputs.intersection(node["inputs"])]
+        self.owners: list[list[int]] = [[] for _ in self.nodes]
+        self.owned: list[list[int]] = [[] for _ in kernels]
+        # The kernels that each one reads from, looking through inserted ones.
+        self.feeders: list[set[int]] = []
+        for index, kernel in enumerate(kernels):
+            earlier = [other for other in kernel["reads"] if other < index]
+            self.feeders.append(set().union(*(self.feeders[k] if kernels[k]["inserted"] else {k} for k in earlier)))
+
+    def give(self, node: int, kernel: int) -> None:
+        if kernel not in self.owners[node]:
+            self.owners[node].append(kernel)
+            self.owned[kernel].append(node)
+
+    def _lookup(self, name: str) -> int | None:
+        if name in self._named:
+            return self._named[name]
+        if name in self._inputs or name in self._tensors or _GENERATED.fullmatch(name):
+            return None
+        # Runtimes add to names: "relu.out_nchwc", "logits/sink_port_0".
+        for separator in reversed(list(_SEPARATOR.finditer(name))):
+            stem = name[: separator.start()]
+            if stem in self._named:
+                return self._named[stem]
+            if stem in self._inputs or stem in self._tensors:
+                break
+        return None
+
+    def _whole_names(self, pieces: Sequence[str]) -> Iterator[str]:
+        """OpenVINO joins names with commas, also those that hold one."""
+        start = 0
+        while start < len(pieces):
+            ends = range(min(len(pieces), start + 8), start + 1, -1) if self._has_commas else ()
+            end = next((end for end in ends if ",".join(pieces[start:end]) in self._named), start + 1)
+            yield ",".join(pieces[start:end])
+            start = end
+
+    def by_name(self) -> None:
+        for index, kernel in enumerate(self.kernels):
+            if not kernel["inserted"]:
+                nodes = [self._lookup(name) for name in (*self._whole_names(kernel["origins"]), kernel["name"])]
+                for node in (*nodes, *map(self._writer.get, kernel.get("writes", ()))):
+                    if node is not None:
+                        self.give(node, index)
+
+    def by_position(self) -> None:
+        """A kernel that has only generated names takes the first free layer of its kind after its inputs."""
+        for index, kernel in enumerate(self.kernels):
+            if self.owned[index] or kernel["inserted"]:
+                continue
+            starts = [c for feeder in self.feeders[index] for node in self.owned[feeder] for c in self.consumers[node]]
+            reached = [node for node in dict.fromkeys(starts or self.entries) if not self.owners[node]]
+            kinds = {family(name.partition("_")[0]) for name in kernel["origins"]} | {family(kernel["op"])}
+            for node in reached:
+                if family(self.nodes[node]["op"]) in kinds:
+                    self.give(node, index)
+                    break
+                if len(reached) < _REACH and not is_heavy(self.nodes[node]["op"]):
+                    reached += [other for other in self.consumers[node] if not self.owners[other] and other not in reached]
+
+    def _is_sealed(self, kernel: int) -> bool:
+        """Whether a kernel is known to write one of the model's tensors, so that nothing after it can be fused in."""
+        return any(name in self._writer for name in self.kernels[kernel].get("writes", ()))
+
+    def epilogues(self) -> None:
+        """An activation or a sum goes to the convolution before it, if that kernel reads all that the layer needs."""
+        for index, node in enumerate(self.nodes):
+            producers = self.producers[index]
+            if self.owners[index] or not is_epilogue(node["op"]) or not all(self.owners[p] for p in producers):
+                continue
+            for producer in producers:
+                kernel = self.owners[producer][-1]
+                others = [self.owners[other] for other in producers if other != producer]
+                if (
+                    self._can_absorb(kernel, producer)
+                    and all(kernel in owners or self.feeders[kernel].intersection(owners) for owners in others)
+                    and not any(self._reads_all(c, producers, kernel) for c in self.consumers[index])
+                ):
+                    self.give(index, kernel)
+                    break
+
+    def _can_absorb(self, kernel: int, last: int) -> bool:
+        if self._is_sealed(kernel):
+            return False
+        described = self.kernels[kernel]
+        unnamed = "writes" in described or any(name not in self._named for name in described["origins"])
+        return unnamed and all(self.owners[c] == [kernel] or is_epilogue(self.nodes[c]["op"]) for c in self.consumers[last])
+
+    def _reads_all(self, consumer: int, producers: Sequence[int], rival: int) -> bool:
+        """Whether the next layer's kernel reads both sides of a sum, and so computes it."""
+        return len(producers) > 1 and any(
+            kernel != rival and all(self.feeders[kernel].intersection(self.owners[p]) for p in producers)
+            for kernel in self.owners[consumer]
+        )
+
+    def to_consumers(self) -> None:
+        for index in reversed(range(len(self.nodes))):
+            candidates = [kernel for consumer in self.consumers[index] for kernel in self.owners[consumer]]
+            if candidates and not self.owners[index]:
+                heavy = [kernel for kernel in candidates if is_heavy(self.kernels[kernel]["op"])]
+                self.give(index, min(heavy if heavy and is_heavy(self.nodes[index]["op"]) else candidates))
+
+    def to_producers(self) -> None:
+        for index, producers in enumerate(self.producers):
+            candidates = [kernel for producer in producers for kernel in self.owners[producer]]
+            if candidates and not self.owners[index]:
+                self.give(index, max(candidates))
+
+    def leading(self, kernel: int) -> int:
+        kind = family(self.kernels[kernel]["op"])
+
+        def rank(node: int) -> tuple[bool, int, int]:
+            op = self.nodes[node]["op"]
+            return family(op) == kind, prominence(op), -node
+
+        return max(self.owned[kernel], key=rank)
+
+    def served(self) -> dict[int, int]:
+        """For each kernel that computes no layer, the kernel that needs its result, or else the one before it."""
+        readers = defaultdict(list)
+        for index, kernel in enumerate(self.kernels):
+            for other in kernel["reads"]:
+                readers[other].append(index)
+        served = {index: index for index, nodes in enumerate(self.owned) if nodes}
+        for order, neighbours in (
+            (reversed(range(len(self.kernels))), readers.__getitem__),
+            (range(len(self.kernels)), lambda index: self.kernels[index]["reads"]),
+        ):
+            for index in order:
+                found = next((served[other] for other in neighbours(index) if other in served), None)
+                if found is not None:
+                    served.setdefault(index, found)
+        return served
+
+
+def _layer_name(node: Json) -> str:
+    return str(node.get("part_of", node["name"]))
+
+
+def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
+    """The kernels, each with its `sources` and with a `layer` name that is the same in every process."""
+    claims = _Claims(kernels, graph)
+    claims.by_name()
+    claims.by_position()
+    claims.epilogues()
+    claims.to_consumers()
+    claims.to_producers()
+    served, nodes = claims.served(), claims.nodes
+    leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}
+
+    result = []
+    taken: Counter[str] = Counter()
+    for index, kernel in enumerate(kernels):
+        if index in leaders:
+            name = _layer_name(nodes[leaders[index]])
+            sources = list(dict.fromkeys(_layer_name(nodes[node]) for node in sorted(claims.owned[index])))
+        elif index in served:
+            sources = [_layer_name(nodes[leaders[served[index]]])]
+            name = f"{sources[0]} ({kernel['op']})"
+        else:
+            name, sources = kernel["name"], []
+        taken[name] += 1
+        layer = name if taken[name] == 1 else f"{name} #{taken[name]}"
+        inserted = kernel["inserted"] or (index not in leaders and prominence(kernel["op"]) == 0)
+        result.append({**kernel, "layer": layer, "sources": sources, "inserted": inserted})
+    return result

@@ -1,0 +1,40 @@
+"""Numbers and lists as they stand in a sentence."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+
+def is_known(value: Any) -> bool:
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def number(value: float | None, figures: int = 3) -> str:
+    """Only significant figures, and never an exponent."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    if value == 0:
+        return "0"
+    rounded = float(f"{value:.{figures}g}")
+    return f"{rounded:,.{max(0, figures - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def ms(value: float | None) -> str:
+    return f"{number(value)} ms" if is_known(value) else "–"
+
+
+def percent(fraction: float | None) -> str:
+    if fraction is None or not math.isfinite(fraction):
+        return "–"
+    return f"{fraction:.0%}" if abs(fraction) >= 0.0995 else f"{fraction:.1%}"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -1,0 +1,57 @@
+"""A run's headline figures."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..record.fileformat import Record
+from .intervals import half_width
+
+SETTINGS = ("model", "runtime", "device", "machine", "batch", "streams", "threads", "precision")
+KEYS = (
+    *SETTINGS,
+    *("latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms", "throughput"),
+    *("compile_ms", "first_inference_ms", "peak_memory_mb", "layers_ms", "outside_layers_ms", "rounds", "iterations"),
+)
+
+
+def median(values: Iterable[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else math.nan
+
+
+def latencies(measured: dict[str, Any]) -> list[float]:
+    """All timed calls of one round."""
+    return [latency for turn in measured["turns"] for latency in turn["latency_ms"]]
+
+
+def summarize(record: Record) -> dict[str, Any]:
+    rounds, settings = record["rounds"], record["settings"]
+    per_round = [np.array(calls) for calls in map(latencies, rounds) if calls]
+    calls = np.concatenate(per_round) if per_round else np.array([])
+    latency, p90, p99 = map(float, np.percentile(calls, [50, 90, 99])) if per_round else [math.nan] * 3
+    # Calls within one process are not independent, so the interval comes from the processes' medians.
+    spread = math.exp(half_width([math.log(np.median(values)) for values in per_round]))
+    times = [kernel["time_ms"] for kernel in record["kernels"] if kernel["time_ms"] is not None]
+    layers_ms = math.fsum(times) if times else math.nan
+    calls_per_s = median(turn["calls_per_s"] for measured in rounds for turn in measured["turns"])
+    return {
+        **{key: settings[key] for key in SETTINGS},
+        "latency_ms": latency,
+        "latency_low_ms": latency / spread,
+        "latency_high_ms": latency * spread,
+        "p90_ms": p90,
+        "p99_ms": p99,
+        "throughput": calls_per_s * (settings["batch"] or math.nan),
+        **{
+            key: median(measured[key] for measured in rounds)
+            for key in ("compile_ms", "first_inference_ms", "peak_memory_mb")
+        },
+        "layers_ms": layers_ms,
+        "outside_layers_ms": latency - layers_ms,
+        "rounds": len(rounds),
+        "iterations": len(calls),
+    }

@@ -1,0 +1,61 @@
+"""A run as pandas tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..record.fileformat import Record
+from .advice import Advice
+from .summary import KEYS, latencies
+
+
+def summary(values: Mapping[str, Any], name: str) -> "pd.Series[Any]":
+    return pd.Series(values, dtype=object, name=name)
+
+
+def layers(record: Record) -> pd.DataFrame:
+    kernels = record["kernels"]
+    time_ms, host_ms = (np.array([kernel[key] for kernel in kernels], float) for key in ("time_ms", "host_ms"))
+    return pd.DataFrame(
+        {
+            **{key: [kernel[key] for kernel in kernels] for key in ("layer", "op", "kernel", "device", "precision")},
+            "time_ms": time_ms,
+            "host_ms": host_ms,
+            "share": time_ms / (np.nansum(time_ms) or np.nan),
+            "sources": pd.Series([list(kernel["sources"]) for kernel in kernels], dtype=object),
+            "inserted": np.array([kernel["inserted"] for kernel in kernels], bool),
+            "runtime_name": [kernel["name"] for kernel in kernels],
+        }
+    )
+
+
+def samples(record: Record) -> pd.DataFrame:
+    rounds = [latencies(measured) for measured in record["rounds"]]
+    return pd.DataFrame(
+        {
+            "round_index": np.repeat(np.arange(len(rounds)), [len(calls) for calls in rounds]),
+            "iteration": np.array([number for calls in rounds for number in range(len(calls))], int),
+            "latency_ms": np.array([latency for calls in rounds for latency in calls], float),
+        }
+    )
+
+
+def advice(found: Sequence[Advice]) -> pd.DataFrame:
+    table = pd.DataFrame(list(found), columns=list(Advice._fields)).astype({"saving_ms": float})
+    return table.sort_values("saving_ms", ascending=False, kind="stable", ignore_index=True)
+
+
+def history(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows), columns=["id", "name", *KEYS, "created"])
+    return table.assign(created=pd.to_datetime(table["created"], utc=True, errors="coerce", format="ISO8601"))
+
+
+def devices(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """A row per device, from a row per runtime and device."""
+    merged: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        merged.setdefault(row["device"], {**row, "runtimes": []})["runtimes"].append(row["runtime"])
+    table = pd.DataFrame(list(merged.values()), columns=["device", "name", "runtimes", "precisions", "memory_gb"])
+    return table.astype({"memory_gb": float})

@@ -1,0 +1,1 @@
+"""Drives jobs on machines and turns their events into runs."""

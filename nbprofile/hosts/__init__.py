@@ -1,0 +1,1 @@
+"""Machines: they move files, and start, watch and stop a command."""

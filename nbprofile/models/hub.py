@@ -1,0 +1,68 @@
+"""Downloads "hf:owner/repo/file" from the Hugging Face Hub, with the files that belong to it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from ..record import files
+from ..record.errors import Error, did_you_mean
+
+_SIDE_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
+_MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".pb", ".pdmodel")
+
+
+def _models_in(repository: str) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    with suppress(Exception):
+        return [name for name in list_repo_files(repository) if name.endswith(_MODEL_SUFFIXES)]
+    return []
+
+
+def _fetch(repository: str, name: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+        raise Error(f'"{name}" lies outside the repository {repository}. Pass a file inside it.')
+    # Real files in one folder: runtimes refuse the Hub cache's links to external data.
+    folder = files.folder("models") / "hf" / repository
+    try:
+        return Path(hf_hub_download(repository, name, local_dir=folder))
+    except errors.HFValidationError:
+        raise Error(f'"{repository}" is no name of a repository. Write hf:owner/repo/file.') from None
+    except errors.RepositoryNotFoundError:
+        raise Error(
+            f"The Hugging Face Hub has no repository {repository} that you may read. Check the name; for a private or "
+            "gated one, run `hf auth login`."
+        ) from None
+    except errors.LocalEntryNotFoundError:
+        raise Error(
+            f"Cannot get {name} of {repository} from the Hugging Face Hub. Check the name and your connection, or "
+            "download the file elsewhere and pass its path."
+        ) from None
+    except errors.EntryNotFoundError:
+        models = _models_in(repository)
+        hint = did_you_mean(name, models) or (f" Its models: {', '.join(models[:10])}." if models else " Check the name.")
+        raise Error(f"{repository} has no file {name}.{hint}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            with files.writing(folder):
+                raise
+        raise Error(f"Cannot download {name} of {repository}: {error}. Check the name and your connection.") from None
+
+
+def download(reference: str) -> Path:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    parts = reference.removeprefix("hf:").lstrip("/").split("/", 2)
+    if len(parts) < 3 or not all(parts) or ".." in parts:
+        raise Error(f'"{reference}" names no file. Write hf:owner/repo/file, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.')
+    repository, name = "/".join(parts[:2]), PurePosixPath(parts[2])
+    path = _fetch(repository, str(name))
+    if name.suffix in _SIDE_SUFFIXES:
+        _fetch(repository, str(name.with_suffix(_SIDE_SUFFIXES[name.suffix])))
+    elif name.suffix == ".onnx":
+        from . import onnx_file
+
+        for location in onnx_file.external_files(onnx_file.read(path)):
+            _fetch(repository, str(name.parent / location))
+    return path

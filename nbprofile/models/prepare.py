@@ -1,0 +1,89 @@
+"""From what the user gave as a model to files that a worker can load."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..record import files
+from ..record.errors import Error, did_you_mean
+from . import checks, hub
+
+if TYPE_CHECKING:
+    from .onnx_file import Outline
+
+
+@dataclass(frozen=True)
+class Prepared:
+    # What to call the model, and what to pass to get it again. A model in memory has no reference.
+    label: str
+    reference: str | None
+    # The worker's `model`, `format`, `graph` and `cut_at`.
+    fields: Mapping[str, Any]
+    outline: Outline | None = None
+
+
+def _demo(name: str) -> Path:
+    from .demos import DEMOS, REVISION
+
+    if name not in DEMOS:
+        raise Error(f'There is no demo "{name}".{did_you_mean(name, DEMOS)} The demos: {", ".join(DEMOS)}.')
+    path = files.folder("models") / f"{name}-{REVISION}.onnx"
+    if not path.exists():
+        files.write(path, DEMOS[name]().SerializeToString())
+    return path
+
+
+def _save_openvino(model: Any, scratch: Path) -> Path:
+    # Never beside the user's files: a model's weights may be mapped from the very .bin that saving would replace.
+    path = scratch / f"{secrets.token_hex(4)}.xml"
+    try:
+        sys.modules["openvino"].save_model(model, str(path), compress_to_fp16=False)
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise Error(f"Cannot save the model in {scratch}: {reason}. If the disk is full, free some space.") from None
+    return path
+
+
+def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
+    """The model's file, label and reference."""
+    if isinstance(model, getattr(sys.modules.get("openvino"), "Model", ())):
+        return _save_openvino(model, scratch), model.get_friendly_name(), None
+    if not isinstance(model, str | os.PathLike) or not str(model) or "\0" in str(model):
+        hint = " Pass the model before it is compiled." if "Compiled" in type(model).__name__ else ""
+        raise Error(
+            f'Cannot profile {type(model).__name__} {model!r:.60}. Pass a path, an openvino.Model, "hf:owner/repo/file" '
+            f'or "demo:resnet18".{hint}'
+        )
+    if isinstance(model, str) and model.startswith("demo:"):
+        return _demo(model.removeprefix("demo:").lower()), model.lower(), model.lower()
+    if isinstance(model, str) and model.startswith("hf:"):
+        return hub.download(model), model, model
+    path = Path(os.path.abspath(os.path.expanduser(model)))
+    return path, path.parent.name if path.name == "saved_model.pb" else path.name, str(path)
+
+
+def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
+    """Check the model. Files that only this job needs go to `scratch`."""
+    path, label, reference = _locate(model, scratch)
+    path, found = checks.recognise(path)
+    fields = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
+    if found != "onnx":
+        return Prepared(label, reference, fields)
+
+    from . import onnx_file
+
+    content = onnx_file.read(path)
+    onnx_file.check_external_files(content, path)
+    if options.get("cut_at"):
+        fields["cut_at"] = onnx_file.cut(content, options["cut_at"])
+    outline = onnx_file.Outline(content)
+    graph = scratch / f"{secrets.token_hex(4)}.json"
+    files.write(graph, json.dumps(outline.for_worker()).encode())
+    return Prepared(label, reference, {**fields, "graph": str(graph)}, outline)

@@ -1,0 +1,65 @@
+"""A progress bar for a notebook, a terminal or a log."""
+
+import html
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+Progress = Callable[[str, float], None]
+_LOG_EVERY_S = 15
+
+
+def in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+@contextmanager
+def _in_cell() -> Iterator[Progress]:
+    from IPython.display import display
+
+    handle: Any = display({}, raw=True, display_id=True)
+
+    def show(text: str, fraction: float) -> None:
+        bar = f'<progress value="{fraction:.2f}" style="vertical-align:middle"></progress> {html.escape(text)}'
+        handle.update({"text/html": bar, "text/plain": f"{fraction:.0%} {text}"}, raw=True)
+
+    try:
+        yield show
+    finally:
+        handle.update({"text/html": "", "text/plain": ""}, raw=True)
+
+
+@contextmanager
+def _in_terminal() -> Iterator[Progress]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}", markup=False)
+    # It is drawn only when there is news: a refreshing thread would load the machine that is being measured.
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda text, fraction: bar.update(task, description=text, completed=fraction, refresh=True)
+
+
+@contextmanager
+def _in_log() -> Iterator[Progress]:
+    last = time.monotonic()
+
+    def show(text: str, fraction: float) -> None:
+        nonlocal last
+        if time.monotonic() - last > _LOG_EVERY_S:
+            last = time.monotonic()
+            print(f"nbprofile: {fraction:.0%}, {text}", file=sys.stderr, flush=True)
+
+    yield show
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Yields a function that takes what is being done and the fraction done. The bar goes away afterwards."""
+    place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
+    with place() as show:
+        yield show

@@ -1,0 +1,132 @@
+"""A process that holds one compiled model, and does what the supervisor asks of it."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from . import hardware, measure, outputs, runtimes
+from .protocol import Failure, Json, note
+from .session import Session
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Commands:
+    """A method per command."""
+
+    _session: Session
+
+    def start(self, runtime: str) -> Json:
+        self._runtime = runtimes.load(runtime)
+        return {}
+
+    def devices(self) -> Json:
+        return {"devices": self._runtime.devices()}
+
+    def load(self, variant: Json, like: Json | None, first: bool) -> Json:
+        """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
+        self._counted = like is not None
+        session = self._session = self._runtime.open_session(variant, like)
+        first_inference_ms = measure.time_calls(session, 0)[0]
+        reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
+        reply["settings"]["batch"] = session.feed.batch
+        reply["environment"]["inputs"] = session.feed.describe()
+
+        # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
+        results = session.outputs()
+        self._output_shapes = [values.shape for values in results.values()]
+        self._notes = session.feed.notes() + outputs.problems(results)
+        if self._counted:
+            session.end_lap(1)
+            if first:
+                reply["graph"] = session.graph()
+                reply["input_shapes"] = session.feed.shapes
+                reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch)
+
+        warm = measure.warm_up(self._window)
+        if self._counted:
+            session.end_lap(warm["calls"])
+        elif warm["falling"]:
+            self._notes.append(note("warm_up", "The model was still getting faster when warm-up ended. Raise `seconds`."))
+        self._latency_ms, self._turns = warm["latency_ms"], 0
+        self._laps: list[list[float]] = []
+        self._lap_cost_s, self._open_lap = 0.0, False
+        return {**reply, "warmup_iterations": warm["calls"], "peak_memory_mb": hardware.peak_memory_mb()}
+
+    def _window(self, seconds: float) -> list[float]:
+        if self._session.requests > 1:
+            return list(measure.overlapped_turn(self._session, seconds)["latency_ms"])
+        return measure.time_calls(self._session, seconds)
+
+    def turn(self, seconds: float, offset: int) -> Json:
+        session = self._session
+        if session.feed.varies:
+            session.bind(session.feed.values(offset))
+        if self._counted:
+            self._count(seconds)
+            return {}
+        if session.requests > 1:
+            return measure.overlapped_turn(session, seconds)
+        return measure.serial_turn(session, seconds, self._latency_ms)
+
+    def _count(self, seconds: float) -> None:
+        if not self._open_lap:
+            self._laps.append([])
+        self._laps[-1] += measure.time_calls(self._session, seconds, 3 if self._latency_ms < 100 else 1)
+        # Where reading the counters takes longer than the calls did, a lap spans several turns.
+        self._open_lap = sum(self._laps[-1]) / 1e3 < self._lap_cost_s
+        if not self._open_lap:
+            started = time.perf_counter()
+            self._session.end_lap(len(self._laps[-1]))
+            self._lap_cost_s = time.perf_counter() - started
+
+        results = self._session.outputs()
+        if [values.shape for values in results.values()] != self._output_shapes:
+            message = "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
+            self._notes.append(note("varying_output", message))
+        if self._session.feed.varies:
+            self._notes += outputs.problems(results)
+
+    def finish(self) -> Json:
+        reply: Json = {"notes": self._notes, "peak_memory_mb": hardware.peak_memory_mb()}
+        if self._counted:
+            if self._open_lap:
+                self._session.end_lap(len(self._laps[-1]))
+            # The first two laps are the first inference and the warm-up.
+            reply["kernels"] = self._session.kernels([2 + number for number in measure.undisturbed(self._laps)])
+        return reply
+
+
+def _bind_to_supervisor() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # When memory runs out, this process should go, and not the user's notebook.
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def main(commands_fd: str, replies_fd: str) -> None:
+    _bind_to_supervisor()
+    commands = _Commands()
+    with open(int(commands_fd), encoding="utf-8") as requests, open(int(replies_fd), "w", encoding="utf-8") as replies:
+        for line in requests:
+            name, arguments = json.loads(line)
+            try:
+                reply = getattr(commands, name)(**arguments)
+            except Failure as failure:
+                reply = {"failure": str(failure)}
+            except MemoryError:
+                reply = {"failure": "The machine ran out of memory. Pass a smaller `batch` or `shapes`."}
+            except Exception as error:
+                traceback.print_exc()
+                reply = {"failure": runtimes.explain(error, "run the model", "Check `shapes` and `data`")}
+            print(json.dumps(reply), file=replies, flush=True)
+    os._exit(0)

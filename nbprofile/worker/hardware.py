@@ -1,0 +1,110 @@
+"""What the operating system tells about this machine. Where it tells nothing, the answer is None."""
+
+from __future__ import annotations
+
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from .protocol import Json
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _field(path: str, name: str) -> str | None:
+    for line in read_text(path).splitlines():
+        key, _, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return None
+
+
+def _bytes(path: str, name: str) -> int | None:
+    value = _field(path, name)
+    return int(value.split()[0]) * 1024 if value else None
+
+
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def cpu_name() -> str:
+    return _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine()
+
+
+def describe() -> Json:
+    memory = _bytes("/proc/meminfo", "MemTotal")
+    return {
+        "hostname": platform.node(),
+        "os": platform.platform(),
+        "cpu": cpu_name(),
+        "cpu_count": len(usable_cpus()),
+        "memory_gb": memory and round(memory / 2**30, 1),
+        "python": platform.python_version(),
+    }
+
+
+def _cgroup_room() -> Iterable[int]:
+    """What each memory limit over this process still allows. Containers and batch jobs have such limits."""
+    for line in read_text("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers == "memory":
+            root, limit_file, used_key = Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"
+        elif not controllers:
+            root, limit_file, used_key = Path("/sys/fs/cgroup"), "memory.max", "anon"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            limit = read_text(root / folder / limit_file).strip()
+            if limit.isdigit():
+                words = read_text(root / folder / "memory.stat").split()
+                yield int(limit) - int(dict(zip(words[::2], words[1::2])).get(used_key, 0))
+
+
+def available_bytes() -> int:
+    free = _bytes("/proc/meminfo", "MemAvailable") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([free, *_cgroup_room()])
+
+
+def peak_memory_mb() -> float:
+    # On Linux, getrusage would include the peak of the process that started this one.
+    peak = _bytes("/proc/self/status", "VmHWM")
+    if peak is None:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return peak / 2**20
+
+
+class LoadMeter:
+    """Measures how many of our CPUs other work keeps busy, from its creation on."""
+
+    def __init__(self, own_pids: Iterable[int]) -> None:
+        self._pids = [os.getpid(), *own_pids]
+        self._started = time.monotonic()
+        self._ticks = self._foreign_ticks()
+
+    def _foreign_ticks(self) -> int | None:
+        names = {f"cpu{number}" for number in usable_cpus()}
+        rows = [row for row in map(str.split, read_text("/proc/stat").splitlines()) if row and row[0] in names]
+        own = [read_text(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in self._pids]
+        if not rows or not all(own):
+            return None
+        # User, nice and system time, and the time that a hypervisor gave to other guests.
+        busy = sum(int(row[column]) for row in rows for column in (1, 2, 3, 8))
+        return busy - sum(int(fields[11]) + int(fields[12]) for fields in own)
+
+    def cores(self) -> float | None:
+        ticks, elapsed_ticks = self._foreign_ticks(), (time.monotonic() - self._started) * os.sysconf("SC_CLK_TCK")
+        # The kernel counts in whole ticks, so a short span says nothing.
+        if ticks is None or self._ticks is None or elapsed_ticks < 20:
+            return None
+        return max(0.0, (ticks - self._ticks) / elapsed_ticks)

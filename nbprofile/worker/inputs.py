@@ -1,0 +1,137 @@
+"""The values that a model is fed: the user's data, or seeded stand-ins that are valid for it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import shapes
+from .protocol import Failure, Json, note
+from .shapes import Port
+
+Array = np.ndarray[Any, Any]
+
+_LOOKUPS = {"Gather", "GatherBlockQuantized", "EmbeddingBagPackedSum", "EmbeddingBagPacked", "embedding"}
+_PASS_VALUES = {"Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Slice"}
+_CHUNK = 1 << 20
+
+
+def _table_rows(graph: Json, name: str) -> int | None:
+    """The size of the smallest embedding table that the input `name` indexes."""
+    readers = defaultdict(list)
+    for node in graph["nodes"]:
+        for tensor in node["inputs"]:
+            readers[tensor].append(node)
+    sizes, waiting = [], [name]
+    while waiting:
+        tensor = waiting.pop()
+        for node in readers.pop(tensor, ()):
+            if node["op"] in _LOOKUPS and node["inputs"][1] == tensor:
+                dims = graph["tensors"].get(node["inputs"][0], (None, None))[1]
+                sizes += dims[:1] if dims else []
+            elif node["op"] in _PASS_VALUES and node["inputs"][0] == tensor:
+                waiting += node["outputs"]
+    return min(sizes, default=None)
+
+
+def _random(shape: list[int], dtype: np.dtype[Any], scale: int, seed: list[int]) -> Array:
+    # RandomState gives the same values in every numpy version, and a larger batch starts with those of a smaller one.
+    generator, values = np.random.RandomState(seed), np.empty(math.prod(shape), dtype)
+    for start in range(0, values.size, _CHUNK):
+        part = values[start : start + _CHUNK]
+        part[:] = generator.random_sample(part.size) * scale
+    return values.reshape(shape)
+
+
+def _stand_in(port: Port, plan: shapes.Plan, rows: int | None, seed: list[int]) -> tuple[Array, str | None]:
+    """Values for an input, and what they assume, if anything."""
+    name, shape, dtype = port.name.lower(), plan.shapes[port.name], port.dtype
+    if "mask" in name:
+        return np.ones(shape, dtype), "all ones"
+    if dtype.kind == "f" and rows is None:
+        return _random(shape, dtype, 1, seed), None
+    if re.search(r"type|segment|beam", name) or dtype.kind == "b":
+        return np.zeros(shape, dtype), "all zeros"
+    if "position" in name and shape:
+        return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1]), shape).astype(dtype, order="C"), "0, 1, 2, …"
+    if re.search(r"len(gth)?s?(\b|_)", name) and plan.sequence and rows is None:
+        return np.full(shape, plan.sequence, dtype), f"equal to {plan.sequence}"
+    if rows is None and dtype.itemsize == 1:
+        return _random(shape, dtype, np.iinfo(dtype).max + 1, seed), None
+    if rows is None and not re.search(r"ids?(\b|_)|token", name):
+        return np.ones(shape, dtype), "all ones"
+    # Where no table is found, every vocabulary has the first few ids.
+    limit = min(rows or 32, np.iinfo(dtype).max if dtype.kind in "iu" else 2048)
+    return np.floor(_random(shape, np.dtype(float), limit, seed)).astype(dtype), f"random ids below {limit}"
+
+
+def _load(path: str | None, ports: Sequence[Port]) -> dict[str, Array]:
+    if path is None:
+        return {}
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if not isinstance(loaded, np.ndarray) and list(loaded) == ["arr_0"]:
+        loaded = loaded["arr_0"]
+    return shapes.by_port(loaded, ports, "data")
+
+
+def _check_data(port: Port, values: Array, rows: int | None) -> None:
+    if port.dtype.kind in "iu" and values.dtype.kind == "f" and not np.array_equal(values, np.round(values)):
+        raise Failure(f"{port.name} takes {port.dtype}, but its data holds fractions. Pass whole numbers.")
+    if rows is not None:
+        low, high, reason = -rows, rows - 1, f"its embedding table has {rows} rows"
+    elif port.dtype.kind in "iu":
+        low, high, reason = np.iinfo(port.dtype).min, np.iinfo(port.dtype).max, f"it takes {port.dtype}"
+    else:
+        return
+    if values.min() < low or values.max() > high:
+        raise Failure(
+            f"The data for {port.name} runs from {values.min()} to {values.max()}, but {reason}. "
+            "Pass data that was prepared for this model."
+        )
+
+
+class Feed:
+    """The inputs of one variant."""
+
+    def __init__(self, ports: Sequence[Port], variant: Json, graph: Json | None) -> None:
+        for port in ports:
+            if port.dtype.kind not in "fiub":
+                raise Failure(f"The input {port.name} takes no numbers. Export the model without its text handling.")
+        self._ports = ports
+        self._data = _load(variant.get("data"), ports)
+        plan = shapes.plan(ports, variant, {name: values.shape for name, values in self._data.items()})
+        self.shapes, self.batch = plan.shapes, plan.batch
+        self.varies = bool(self._data)
+        self._stand_ins: dict[str, Array] = {}
+        self._assumed = list(plan.assumed)
+        for position, port in enumerate(ports):
+            rows = _table_rows(graph, port.name) if graph else None
+            if port.name in self._data:
+                _check_data(port, self._data[port.name], rows)
+            else:
+                self._stand_ins[port.name], assumption = _stand_in(port, plan, rows, [variant["seed"], position])
+                self._assumed += [f"{port.name} {assumption}"] if assumption else []
+
+    def values(self, number: int) -> dict[str, Array]:
+        """The batch of that number. The data repeats when it runs out."""
+        values = dict(self._stand_ins)
+        for port in self._ports:
+            if port.name in self._data:
+                samples, shape = self._data[port.name], self.shapes[port.name]
+                count = 1 if samples.ndim > len(shape) else shape[0]
+                picked = samples[np.arange(number * count, (number + 1) * count) % len(samples)]
+                values[port.name] = np.array(picked, port.dtype, order="C").reshape(shape)
+        return {port.name: values[port.name] for port in self._ports}
+
+    def describe(self) -> dict[str, str]:
+        return {port.name: f"{port.dtype}{self.shapes[port.name]}" for port in self._ports}
+
+    def notes(self) -> list[Json]:
+        if not self._assumed:
+            return []
+        return [note("assumed_inputs", f"Assumed: {', '.join(self._assumed)}. Pass `shapes` or `data` to use your own.")]

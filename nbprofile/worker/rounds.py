@@ -1,0 +1,176 @@
+"""Runs a job's variants in rounds of fresh processes that take short turns, so that drift hits them all alike."""
+
+from __future__ import annotations
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import hardware, stopping
+from .process import Budget, Child
+from .protocol import Failure, Json
+
+Emit = Callable[..., None]
+
+_TURN_S = 0.04
+_ROUND_S = 0.4
+_LEAST_TURNS = 2
+
+
+class _Variant:
+    """One point of the job: what it has measured so far, and its two processes in the current round."""
+
+    timed: Child
+    counted: Child
+
+    def __init__(self, index: int, spec: Json) -> None:
+        self.index, self.spec = index, spec
+        self.budget = Budget(spec.get("timeout"))
+        self.fixed_rounds: int | None = spec.get("rounds") or (stopping.LEAST_ROUNDS if spec.get("seconds") else None)
+        self.round_s: float = spec["seconds"] / self.fixed_rounds if spec.get("seconds") else _ROUND_S
+        self.history: list[list[float]] = []
+        self.children: list[Child] = []
+        self.turns: list[Json] = []
+        self.loaded: Json = {}
+        self.failed = False
+
+    def wants_turn(self) -> bool:
+        return not self.failed and (
+            len(self.turns) < _LEAST_TURNS or sum(turn["seconds"] for turn in self.turns) < self.round_s
+        )
+
+    def close(self) -> None:
+        while self.children:
+            self.children.pop().close()
+
+
+class Job:
+    def __init__(self, folder: Path, request: Json, emit: Emit) -> None:
+        self._folder, self._id, self._emit = folder, request["id"], emit
+        self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"])]
+        # Never seeded: the same order in every job would give every job the same bias.
+        self._shuffle = random.SystemRandom().shuffle
+        self._round = 0
+
+    def run(self) -> None:
+        active, started = list(self._variants), time.monotonic()
+        while active:
+            waiting = list(active)
+            self._shuffle(waiting)
+            while waiting:
+                self._run_company(waiting, len(active))
+            self._round += 1
+            active = [variant for variant in active if not variant.failed]
+            more = self._wants_more(active, time.monotonic() - started)
+            for variant in list(active):
+                if not (self._round < variant.fixed_rounds if variant.fixed_rounds else more):
+                    active.remove(variant)
+                    self._emit("finished", variant=variant.index)
+
+    def _wants_more(self, active: Sequence[_Variant], elapsed_s: float) -> bool:
+        free = [variant for variant in active if not variant.fixed_rounds]
+        if self._round < stopping.LEAST_ROUNDS:
+            return True
+        growth = (self._round + 1) / self._round
+        if self._round >= stopping.MOST_ROUNDS or elapsed_s * growth > stopping.CAP_S * len(free):
+            return False
+        if any(v.budget.limit_s and v.budget.spent_s * growth > 0.8 * v.budget.limit_s for v in free):
+            return False
+        if len(free) == 1:
+            return not stopping.is_tight(free[0].history)
+        return not all(stopping.is_decided(free[0].history, variant.history) for variant in free[1:])
+
+    @contextmanager
+    def _guard(self, variant: _Variant) -> Iterator[None]:
+        """A failure ends this variant, and the others go on."""
+        try:
+            yield
+        except Failure as failure:
+            variant.failed = True
+            variant.close()
+            self._emit("failed", variant=variant.index, message=str(failure))
+
+    def _progress(self, step: str, within_round: float) -> None:
+        planned = max(self._round + 1, *(v.fixed_rounds or stopping.LEAST_ROUNDS for v in self._variants))
+        self._emit("progress", text=f"round {self._round + 1}: {step}", fraction=(self._round + within_round) / planned)
+
+    def _run_company(self, waiting: list[_Variant], total: int) -> None:
+        """Measure as many of the waiting variants together as memory allows, and take them off the list."""
+        company: list[_Variant] = []
+        before = total - len(waiting)
+        try:
+            while waiting and (not company or self._has_room(company)):
+                self._progress("compiling and warming up", (before + len(company) / 2) / total)
+                company.append(waiting.pop())
+                with self._guard(company[-1]):
+                    self._load(company[-1])
+            meter = hardware.LoadMeter(child.pid for variant in company for child in variant.children)
+            self._take_turns(company, lambda done: self._progress("measuring", (before + len(company) * done) / total))
+            shared = {"company": f"{self._id}/{self._round}/{before}", "other_load_cores": meter.cores()}
+            for variant in company:
+                if not variant.failed:
+                    with self._guard(variant):
+                        self._report(variant, shared)
+        finally:
+            for variant in company:
+                variant.close()
+
+    @staticmethod
+    def _has_room(company: Sequence[_Variant]) -> bool:
+        # The next variant's two processes may be twice as large as any so far.
+        largest_mb = max(variant.loaded.get("peak_memory_mb", 0) for variant in company)
+        return bool(hardware.available_bytes() > 4 * largest_mb * 2**20)
+
+    def _load(self, variant: _Variant) -> None:
+        spec, first = variant.spec, self._round == 0
+        for _ in range(2):
+            variant.children.append(Child(self._folder, spec.get("env", {}), variant.budget))
+            variant.children[-1].send("start", runtime=spec["runtime"])
+        for child in variant.children:
+            child.receive()
+        variant.timed, variant.counted = variant.children
+        variant.turns = []
+        variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, first=first)
+        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], first=first)
+        if first:
+            about = {key: timed[key] for key in ("settings", "environment")}
+            about.update({key: counted[key] for key in ("graph", "input_shapes", "fingerprints")})
+            self._emit("model", variant=variant.index, **about)
+
+    def _take_turns(self, company: Sequence[_Variant], progress: Callable[[float], None]) -> None:
+        number, next_report = 0, 0.0
+        while True:
+            players = [variant for variant in company if variant.wants_turn()]
+            if not players:
+                return
+            if time.monotonic() > next_report:
+                progress(0.5 + min(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players) / 2)
+                next_report = time.monotonic() + 2
+            # Latency needs more samples than layers do, so the counted processes play every other turn.
+            order = [(v, v.timed) for v in players] + [(v, v.counted) for v in players if number % 2 == 0]
+            self._shuffle(order)
+            for variant, child in order:
+                if not variant.failed:
+                    with self._guard(variant):
+                        seconds = min(_TURN_S, variant.round_s / 4)
+                        turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round)
+                        variant.turns += [turn] if child is variant.timed else []
+            number += 1
+
+    def _report(self, variant: _Variant, shared: Json) -> None:
+        timed, counted = variant.timed.ask("finish"), variant.counted.ask("finish")
+        variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
+        measured = {
+            **shared,
+            **{key: variant.loaded[key] for key in ("compile_ms", "first_inference_ms", "warmup_iterations")},
+            "peak_memory_mb": timed["peak_memory_mb"],
+            "turns": [
+                {"latency_ms": [round(ms, 6) for ms in turn["latency_ms"]], "calls_per_s": turn["calls_per_s"]}
+                for turn in variant.turns
+            ],
+        }
+        notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
+        self._emit("round", variant=variant.index, measured=measured, kernels=counted["kernels"], notes=notes)

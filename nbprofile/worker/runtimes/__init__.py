@@ -1,0 +1,51 @@
+"""The runtimes. Each is a module with `devices()` and `open_session(variant, like)`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from ..protocol import Failure
+
+# A runtime's name is also that of its module here and of the package that it imports.
+_NAMES = ("openvino",)
+
+# Lines and prefixes in which runtimes say where in their own source an error passed.
+_TRAIL = re.compile(
+    r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:|\[ONNXRuntimeError\] : \d+ : \w+ :"
+    r"|/\S+\.(?:cc|h):\d+ (?:[^(\n]*\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])? )?"
+)
+
+
+def installed() -> list[str]:
+    return [name for name in _NAMES if importlib.util.find_spec(name)]
+
+
+def load(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f".{name}", __name__)
+    except ImportError as error:
+        raise Failure(f"{name} cannot be imported ({error}). Run `{sys.executable} -m pip install {name}`.") from None
+
+
+def explain(error: Exception, action: str, remedy: str) -> str:
+    reason = " ".join(_TRAIL.sub(" ", str(error)).split()) or type(error).__name__
+    if len(reason) > 700:
+        reason = f"{reason[:350]} … {reason[-350:]}"
+    return f"The runtime could not {action}: {reason.rstrip('.')}. {remedy}."
+
+
+@contextmanager
+def attempt(action: str, remedy: str) -> Iterator[None]:
+    """Turns a runtime's own error into one for the user."""
+    try:
+        yield
+    except (Failure, MemoryError):
+        raise
+    except Exception as error:
+        raise Failure(explain(error, action, remedy)) from error

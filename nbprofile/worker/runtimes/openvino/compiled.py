@@ -1,0 +1,133 @@
+"""A model compiled by OpenVINO."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import openvino as ov
+
+from ...inputs import Array, Feed
+from ...protocol import Json
+from ...session import Session, elapsed_ms
+from .. import attempt
+from . import host_layers, settings, source
+from .counters import Counters
+
+_PARALLEL_KEYS = {"PERFORMANCE_HINT", "NUM_STREAMS"}
+
+
+class _Compiled(Session):
+    def __init__(self, variant: Json, like: Json | None) -> None:
+        self._variant, self._core, device = variant, ov.Core(), variant["device"]
+        config, self._notes = settings.configure(self._core, variant, like)
+        self._model = model = source.read(self._core, variant)
+        brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
+        ports = source.ports(model, brought["symbols"] if brought else {})
+        looks_up = any(port.dtype.kind in "iu" for port in ports)
+        self.feed = Feed(ports, variant, brought or (source.graph(model, False) if looks_up else None))
+        source.fix_shapes(model, self.feed.shapes)
+
+        remedy = "Check `config`, or try another `precision` or `device`, such as HETERO:GPU,CPU"
+        with attempt(f"compile the model for {device}", remedy):
+            started = time.perf_counter()
+            try:
+                self._compiled = self._core.compile_model(model, device, config)
+            except RuntimeError as error:
+                settings.check_keys(self._core, device, [key for key in variant.get("config", {}) if key in str(error)])
+                raise
+            self.compile_ms = elapsed_ms(started)
+
+        self._request = self._compiled.create_infer_request()
+        parallel = variant.get("hint") == "throughput" or variant.get("streams", 1) > 1
+        if like is None and (parallel or _PARALLEL_KEYS & set(variant.get("config", {}))):
+            self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+        self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 else None
+        self.bind(self.feed.values(0))
+        # Inputs stay bound and outputs are not copied, or a small model's time would be mostly ours.
+        self.call = partial(self._request.infer, share_outputs=True)
+        if self._request.query_state():
+            # The state would grow with every call, and the work with it.
+            self.prepare = self._request.reset_state
+
+        reported = settings.ask(self._compiled, "EXECUTION_DEVICES") or [device]
+        names = [reported] if isinstance(reported, str) else reported
+        self._devices = [settings.short_name(name, device, self._core) for name in names]
+        if like is not None:
+            placed = self._core.query_model(model, device, config) if len(self._devices) > 1 else {}
+            placement = {layer: settings.short_name(name, device, self._core) for layer, name in placed.items()}
+            self._counters = Counters(self._compiled, self._request, self._devices[0], placement)
+
+    def bind(self, values: dict[str, Array]) -> None:
+        for request in [self._request, *(self._queue or [])]:
+            for index, array in enumerate(values.values()):
+                tensor = request.get_input_tensor(index)
+                if tensor.element_type == ov.Type.bf16:
+                    # numpy has no such type. It is the upper half of a float32.
+                    array = (array.view("u4") >> 16).astype("u2").view(tensor.data.dtype)
+                tensor.data[...] = array
+
+    def outputs(self) -> dict[str, Array]:
+        found = {}
+        for index, port in enumerate(self._compiled.outputs):
+            tensor = self._request.get_output_tensor(index)
+            values = tensor.data
+            if tensor.element_type == ov.Type.bf16:
+                values = (values.view("u2").astype("u4") << 16).view("f4")
+            found[min(port.get_names(), default=f"output {index}")] = values
+        return found
+
+    def describe(self) -> Json:
+        properties = settings.in_effect(self._compiled)
+        streams, threads = (properties.get(key, "") for key in ("NUM_STREAMS", "INFERENCE_NUM_THREADS"))
+        names = [str(settings.ask(self._core, name, "FULL_DEVICE_NAME") or name).strip() for name in self._devices]
+        return {
+            "settings": {
+                "devices": self._devices,
+                "streams": int(streams) if streams.isdigit() else None,
+                "threads": (int(threads) or None) if threads.isdigit() else None,
+                "requests": self.requests,
+            },
+            "environment": {
+                "runtime_version": ov.get_version().partition("-")[0],
+                "device_name": ", ".join(names),
+                "properties": properties,
+            },
+            "notes": self._notes,
+        }
+
+    def graph(self) -> Json | None:
+        if self._variant.get("graph"):
+            return {"tensors": source.tensors(self._model)}
+        return source.graph(self._model, converted=self._variant["format"] != "ir")
+
+    def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
+        queue, clock = self._queue, time.perf_counter
+        assert queue is not None
+        starts: list[list[float]] = [[] for _ in range(self.requests)]
+        while not done(starts):
+            idle = queue.get_idle_request_id()
+            if self.prepare:
+                queue[idle].reset_state()
+            starts[idle].append(clock())
+            queue.start_async()
+        queue.wait_all()
+        return starts
+
+    def end_lap(self, calls: int) -> None:
+        self._counters.end_lap(calls)
+
+    def kernels(self, laps: Sequence[int]) -> list[Json]:
+        kernels = self._counters.kernels(laps)
+        for kernel in kernels:
+            if kernel.get("host_of") and kernel["op"] in host_layers.UNCOUNTED:
+                alone_ms = host_layers.time_alone(self._core, self._model, kernel, self.feed.values(0))
+                kernel.update(time_ms=alone_ms, host_ms=alone_ms, timed_alone=True)
+        return kernels
+
+
+def open_session(variant: Json, like: Json | None) -> Session:
+    return _Compiled(variant, like)

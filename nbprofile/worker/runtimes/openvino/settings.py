@@ -1,0 +1,152 @@
+"""Devices and their properties."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import openvino as ov
+
+from ... import drivers
+from ...protocol import Failure, Json, note, suggest
+
+_COMBINERS = ("AUTO", "HETERO")
+_PRECISIONS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+# The core takes these for any device, and lists them for none.
+_CORE_KEYS = {"CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "FORCE_TBB_TERMINATE", "ALLOW_AUTO_BATCHING", "DEVICE_PROPERTIES"}
+
+
+def ask(owner: Any, *key: str) -> Any:
+    """A property of the core or of a compiled model, or None where it has no such property."""
+    with suppress(RuntimeError, TypeError):
+        return owner.get_property(*key)
+    return None
+
+
+def devices() -> list[Json]:
+    core, names = ov.Core(), {"FP32": "fp32", "FP16": "fp16", "BF16": "bf16", "INT8": "int8"}
+    found = []
+    for device in core.available_devices:
+        memory = ask(core, device, "GPU_DEVICE_TOTAL_MEM_SIZE") or ask(core, device, "NPU_DEVICE_TOTAL_MEM_SIZE")
+        abilities = ask(core, device, "OPTIMIZATION_CAPABILITIES") or []
+        found.append(
+            {
+                "device": device,
+                "name": str(ask(core, device, "FULL_DEVICE_NAME") or device).strip(),
+                "memory_gb": memory and round(memory / 2**30, 1),
+                "precisions": [short for ability, short in names.items() if ability in abilities],
+            }
+        )
+    return found
+
+
+def members(core: ov.Core, device: str) -> list[str]:
+    """The real devices that `device` may run on."""
+    if device == "CPU":
+        return [device]
+    present = list(core.available_devices)
+    combiner, _, listed = device.partition(":")
+    if combiner == "AUTO" and not listed:
+        return present
+    if combiner == "HETERO" and not listed:
+        raise Failure('HETERO needs its devices in order of preference, as in device="HETERO:GPU,CPU".')
+    wanted = listed.split(",") if combiner in _COMBINERS else [device]
+    for name in wanted:
+        if not {name, f"{name}.0", re.sub(r"\.0$", "", name)} & set(present):
+            kind, advice = name.partition(".")[0], "Pick one of them."
+            if not any(other.startswith(kind) for other in present):
+                if kind == "GPU":
+                    advice = drivers.why_no_intel_gpu()
+                elif kind == "NPU":
+                    advice = drivers.why_no_npu()
+                elif kind.startswith("cuda"):
+                    advice = 'OpenVINO does not drive NVIDIA GPUs: pass runtime="onnxruntime".'
+            raise Failure(f'OpenVINO has no device "{name}" on this machine. Present: {", ".join(present)}. {advice}')
+    return wanted
+
+
+def _writable(core: ov.Core, device: str) -> set[str]:
+    supported = ask(core, device, "SUPPORTED_PROPERTIES") or {}
+    return {key for key, access in supported.items() if access != "RO"}
+
+
+def check_keys(core: ov.Core, device: str, keys: list[str]) -> None:
+    known = _CORE_KEYS.union(*(_writable(core, name) for name in [device.partition(":")[0], *members(core, device)]))
+    for key in keys:
+        if key not in known:
+            raise Failure(f'{device} has no config key "{key}". {suggest(key, known - {"PERF_COUNT"})}')
+
+
+def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, list[Json]]:
+    """The properties to compile with, and notes on options that the device cannot take."""
+    device, own = variant["device"], dict(variant.get("config", {}))
+    real, combined = members(core, device), device.partition(":")[0] in _COMBINERS
+    if "PERF_COUNT" in own:
+        raise Failure("Counters are switched on for the layers and off for the latency. Leave PERF_COUNT out of `config`.")
+    if combined:
+        # A plain device refuses unknown keys itself, and also takes some that it does not list.
+        check_keys(core, device, list(own))
+
+    hint = variant.get("hint", "latency").upper()
+    options = {
+        "precision": ("INFERENCE_PRECISION_HINT", _PRECISIONS.get(variant.get("precision", ""))),
+        "streams": ("NUM_STREAMS", variant.get("streams")),
+        "threads": ("INFERENCE_NUM_THREADS", variant.get("threads")),
+    }
+    for option, (key, _) in {**options, "hint": ("PERFORMANCE_HINT", hint)}.items():
+        if key in own and option in variant:
+            raise Failure(f"`{option}` and {key} in `config` set the same thing. Pass one of them.")
+    if like is not None and like["requests"] > 1:
+        # Streams keep counters of their own, which cannot be told apart. So layers are counted on one of them.
+        hint, streams = "LATENCY", like["streams"] or 1
+        options["streams"] = ("NUM_STREAMS", 1)
+        options["threads"] = ("INFERENCE_NUM_THREADS", like["threads"] and max(1, like["threads"] // streams))
+        for key in ("PERFORMANCE_HINT", "NUM_STREAMS", "INFERENCE_NUM_THREADS"):
+            own.pop(key, None)
+
+    per_device: dict[str, Json] = {name: {} for name in real}
+    notes = []
+    for option, (key, value) in options.items():
+        if value:
+            takers = [name for name in real if key in _writable(core, name)]
+            for name in takers:
+                per_device[name][key] = str(value)
+            if not takers:
+                notes.append(note("ignored_option", f"{device} has no setting for `{option}`, so it was ignored."))
+
+    config: Json = {"PERFORMANCE_HINT": hint, "PERF_COUNT": "NO" if like is None else "YES"}
+    config.update({"DEVICE_PROPERTIES": per_device} if combined else per_device[device])
+    if device.startswith("AUTO"):
+        # Otherwise the first inferences run on the CPU while the chosen device compiles.
+        config["ENABLE_STARTUP_FALLBACK"] = "NO"
+    return {**config, **own}, notes
+
+
+def short_name(device: str, requested: str, core: ov.Core) -> str:
+    """A device as the user would name it: the only GPU is GPU, though OpenVINO reports GPU.0."""
+    device = device.strip("()")
+    if device.endswith(".0") and device not in requested and (device[:-2] in requested or device not in core.available_devices):
+        return device[:-2]
+    return device
+
+
+def in_effect(compiled: ov.CompiledModel) -> dict[str, str]:
+    """The properties that a compiled model reports, with those of the devices under AUTO or HETERO."""
+    values = {key: ask(compiled, key) for key in compiled.get_property("SUPPORTED_PROPERTIES")}
+    for nested in (values.pop("DEVICE_PROPERTIES", None) or {}).values():
+        for key, value in nested.items():
+            values.setdefault(key, value)
+    for key in ("SUPPORTED_PROPERTIES", "NETWORK_NAME", "PERF_COUNT", "MODEL_PTR", "CACHE_ENCRYPTION_CALLBACKS"):
+        values.pop(key, None)
+    return {key: _text(value) for key, value in values.items() if value is not None}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, ov.OVAny):
+        value = value.value
+    if isinstance(value, ov.Type):
+        return str(value.get_type_name())
+    if isinstance(value, (list, set)):
+        return ",".join(map(_text, value))
+    return str(getattr(value, "name", getattr(value, "num", value)))

@@ -1,0 +1,147 @@
+"""Reads a model, cuts it, fixes its shapes, and describes its layers."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+
+from ...protocol import Failure, Json, suggest
+from ...shapes import Port
+from .. import attempt
+
+_ATTRIBUTES = {"MatMul": ("transpose_a",), "MaxPool": ("kernel",), "AvgPool": ("kernel",)}
+
+
+def tensor_name(output: ov.Output) -> str:
+    node = output.get_node()
+    names = sorted(output.get_names())
+    if node.get_friendly_name() in names:
+        return str(node.get_friendly_name())
+    return str(names[0]) if names else f"{node.get_friendly_name()}:{output.get_index()}"
+
+
+def _input_name(parameter: ov.Node) -> str:
+    return tensor_name(parameter.output(0)) if parameter.output(0).get_names() else str(parameter.get_friendly_name())
+
+
+def read(core: ov.Core, variant: Json) -> ov.Model:
+    for library in variant.get("extensions", []):
+        with attempt(f"load the extension {Path(library).name}", "Build it against this version of OpenVINO"):
+            core.add_extension(library)
+    remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
+    with attempt(f"read {variant['label']}", remedy):
+        model = core.read_model(variant["model"])
+    return _cut(model, variant["cut_at"]) if variant.get("cut_at") else model
+
+
+def _cut(model: ov.Model, names: list[str]) -> ov.Model:
+    layers = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Constant", "Result")]
+    ends = {name: [output] for op in layers for output in op.outputs() for name in output.get_names()}
+    ends.update({op.get_friendly_name(): op.outputs() for op in layers})
+    for name in names:
+        if name not in ends:
+            raise Failure(f'`cut_at` names "{name}", which is no layer of the model. {suggest(name, ends)}')
+    outputs = [output for name in names for output in ends[name]]
+    needed, waiting = set(), [output.get_node() for output in outputs]
+    while waiting:
+        node = waiting.pop()
+        if node.get_name() not in needed:
+            needed.add(node.get_name())
+            waiting += [value.get_node() for value in node.input_values()]
+    with attempt(f"cut the model at {', '.join(names)}", "Cut it at another layer"):
+        return ov.Model(outputs, [p for p in model.get_parameters() if p.get_name() in needed], model.get_friendly_name())
+
+
+def ports(model: ov.Model, symbols: Json) -> list[Port]:
+    """`symbols` holds the names of dynamic dimensions, which OpenVINO drops when it reads a model."""
+    found = []
+    for parameter in model.get_parameters():
+        name, shape, kind = _input_name(parameter), parameter.get_partial_shape(), parameter.get_element_type()
+        dims: list[int | str] | None = None
+        limits: tuple[int | None, ...] = ()
+        if shape.rank.is_static:
+            named = symbols.get(name) or [""] * len(shape)
+            dims = [dim.get_length() if dim.is_static else str(symbol) for dim, symbol in zip(shape, named)]
+            limits = tuple(dim.get_max_length() if dim.get_max_length() > 0 else None for dim in shape)
+        if kind.is_dynamic():
+            parameter.set_element_type(ov.Type.f32)
+        layout = parameter.get_layout()
+        batch_axis = layout.get_index_by_name("N") if layout.has_name("N") else 0
+        aliases = (parameter.get_friendly_name(), *sorted(parameter.output(0).get_names()))
+        dtype = np.dtype(np.float32 if kind.is_dynamic() or kind == ov.Type.bf16 else kind.to_dtype())
+        found.append(Port(name, dims, dtype, aliases, limits, batch_axis))
+    return found
+
+
+def fix_shapes(model: ov.Model, shapes: dict[str, list[int]]) -> None:
+    """Static shapes let the runtime pick its best kernels, and turn a bad shape into an error before it runs."""
+    changed = {
+        index: ov.PartialShape(shape)
+        for index, (port, shape) in enumerate(zip(model.inputs, shapes.values()))
+        if port.get_partial_shape() != ov.PartialShape(shape)
+    }
+    listed = ", ".join(f"{name}{shape}" for name, shape in shapes.items())
+    remedy = "Pass `shapes` or a `batch` that the model supports, or export it with those dimensions dynamic"
+    if changed:
+        with attempt(f"give the model the inputs {listed}", remedy):
+            model.reshape(changed)
+
+
+def tensors(model: ov.Model) -> Json:
+    """Bytes per element and shape of each named tensor."""
+    outputs = (output for op in model.get_ops() for output in op.outputs())
+    return {name: _tensor(output) for output in outputs for name in output.get_names()}
+
+
+def _tensor(output: ov.Output) -> list[object]:
+    shape = output.get_partial_shape()
+    return [output.get_element_type().bitwidth / 8, list(shape.to_shape()) if shape.is_static else None]
+
+
+def graph(model: ov.Model, converted: bool) -> Json:
+    """The layers that depend on an input. In a `converted` model, OpenVINO made several layers out of some."""
+    described: Json = {}
+    live, nodes, taken = {}, [], set()
+    for op in model.get_ordered_ops():
+        kind, values = op.get_type_name(), op.input_values()
+        if kind == "Parameter":
+            live[op.get_name()] = [_input_name(op)]
+            described[_input_name(op)] = _tensor(op.output(0))
+        elif kind == "ReadValue" or (kind != "Result" and any(value.get_node().get_name() in live for value in values)):
+            name = op.get_friendly_name()
+            while name in taken:
+                name += "'"
+            taken.add(name)
+            outputs = [tensor_name(out) if out.get_names() else f"{name}:{out.get_index()}" for out in op.outputs()]
+            live[op.get_name()] = outputs
+            inputs = [
+                live[value.get_node().get_name()][value.get_index()]
+                if value.get_node().get_name() in live
+                else tensor_name(value)
+                for value in values
+            ]
+            described.update(zip(inputs + outputs, map(_tensor, [*values, *op.outputs()])))
+            node = {"name": name, "op": kind, "inputs": inputs, "outputs": outputs}
+            aliases = {alias for out in op.outputs() for alias in out.get_names()} - {name, *outputs}
+            if aliases:
+                node["aliases"] = sorted(aliases)
+            if kind in _ATTRIBUTES:
+                node["attributes"] = {key: op.get_attributes()[key] for key in _ATTRIBUTES[kind]}
+            nodes.append(node)
+    if converted:
+        _mark_parts(nodes)
+    return {"inputs": [_input_name(p) for p in model.get_parameters()], "nodes": nodes, "tensors": described}
+
+
+def _mark_parts(nodes: list[Json]) -> None:
+    """The last layer of a converted operation has its name; those before it have names such as Transpose_123."""
+    owner_of_tensor: dict[str, str] = {}
+    for node in reversed(nodes):
+        if re.fullmatch(rf"{node['op']}_\d+", node["name"]) and node["outputs"][0].startswith(f"{node['name']}:"):
+            owner = next((owner_of_tensor[name] for name in node["outputs"] if name in owner_of_tensor), None)
+            if owner:
+                node["part_of"] = owner
+        owner_of_tensor.update(dict.fromkeys(node["inputs"], node.get("part_of", node["name"])))

@@ -1,0 +1,59 @@
+"""What the measuring loop needs from a runtime."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from .inputs import Array, Feed
+from .protocol import Json
+
+
+class Session(ABC):
+    """A model, compiled for a device and bound to its first batch of inputs."""
+
+    feed: Feed
+    compile_ms: float
+    # Runs one inference and returns when its outputs can be read.
+    call: Callable[[], object]
+    # Runs before each call, off the clock.
+    prepare: Callable[[], object] | None = None
+    # How many calls are in flight at once.
+    requests = 1
+
+    @abstractmethod
+    def bind(self, values: dict[str, Array]) -> None:
+        """Make these the inputs of the following calls."""
+
+    @abstractmethod
+    def outputs(self) -> dict[str, Array]:
+        """The outputs of the last call."""
+
+    @abstractmethod
+    def describe(self) -> Json:
+        """`settings` (device, streams, threads), `environment` and `notes`."""
+
+    def graph(self) -> Json | None:
+        """The model's own layers, unless the request brought them."""
+        return None
+
+    def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
+        """Keep all requests busy until `done(starts)`. `starts` holds the times at which each one was started."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def end_lap(self, calls: int) -> None:
+        """With counters on: `calls` were made since the last lap ended."""
+
+    @abstractmethod
+    def kernels(self, laps: Sequence[int]) -> list[Json]:
+        """With counters on: each executed kernel in order, with its time for one call during the given laps.
+
+        A kernel has `name`, `op`, `kernel`, `device`, `precision`, `time_ms` and `host_ms`; `origins`, the names that
+        tie it to the model's layers; `inserted`, if the runtime added it; and `reads`, the positions of its producers.
+        """
+
+
+def elapsed_ms(started: float) -> float:
+    return (time.perf_counter() - started) * 1e3

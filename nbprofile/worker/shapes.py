@@ -1,0 +1,195 @@
+"""Decides the shape of each input, from the model, the options and the data."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .hardware import available_bytes
+from .protocol import Failure, Json, suggest
+
+USUAL_SEQUENCE = 128
+_BATCH = re.compile(r"batch|^n$|^b$", re.IGNORECASE)
+_SEQUENCE = re.compile(r"seq|token", re.IGNORECASE)
+_CACHE = re.compile(r"past|cache|total", re.IGNORECASE)
+
+
+class Port(NamedTuple):
+    """An input of a model."""
+
+    name: str
+    # An int is fixed. A string names a dynamic dimension, and is empty where the model gives no name.
+    dims: list[int | str] | None
+    dtype: np.dtype[Any]
+    aliases: tuple[str, ...] = ()
+    # The upper bound of each dimension, where there is one.
+    limits: tuple[int | None, ...] = ()
+    batch_axis: int = 0
+
+
+class Plan(NamedTuple):
+    shapes: dict[str, list[int]]
+    batch: int
+    sequence: int | None
+    assumed: list[str]
+
+
+def _show(port: Port) -> str:
+    dims = "..." if port.dims is None else ",".join(str(dim) if dim != "" else "?" for dim in port.dims)
+    return f"{port.name}[{dims}] {port.dtype}"
+
+
+def by_port(given: Any, ports: Sequence[Port], option: str) -> Json:
+    """An option's values under the inputs' own names. A value that is no mapping is for the only input."""
+    inputs = "; ".join(map(_show, ports))
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        if len(ports) != 1:
+            raise Failure(f"The model has {len(ports)} inputs, so `{option}` must name them. They are: {inputs}.")
+        return {ports[0].name: given}
+    names = {name: port.name for port in ports for name in (*port.aliases, port.name)}
+    for name in given:
+        if name not in names:
+            hint = suggest(name, names)
+            raise Failure(f'`{option}` names "{name}", which is no input of the model. {hint} Inputs: {inputs}.')
+    return {names[name]: given[name] for name in given}
+
+
+def _shape_for_data(port: Port, data: tuple[int, ...], shape: list[int] | None, batch: int | None) -> list[int]:
+    dims: Sequence[int | str] | None = shape if shape is not None else port.dims
+    if dims is not None and len(data) == len(dims) + 1:
+        # Each sample is a whole input.
+        wanted, first = list(data[1:]), 0
+    else:
+        rows = batch or (dims[0] if dims and isinstance(dims[0], int) else 1)
+        wanted, first = [rows, *data[1:]], 1
+    if dims is not None and (
+        len(dims) != len(wanted) or any(isinstance(a, int) and a != b for a, b in zip(dims[first:], wanted[first:]))
+    ):
+        raise Failure(
+            f"The data for {port.name} has the shape {list(data)}, whose first axis counts samples, but the input is "
+            f"{_show(port._replace(dims=list(dims)))}. Reshape or transpose the data, or pass `shapes` to fit it."
+        )
+    return wanted
+
+
+def _is_batch(port: Port, axis: int, dim: str) -> bool:
+    if _BATCH.search(dim):
+        return True
+    named_elsewhere = any(isinstance(other, str) and _BATCH.search(other) for other in port.dims or ())
+    return axis == port.batch_axis and not named_elsewhere and not _SEQUENCE.search(dim)
+
+
+def _is_sequence(port: Port, axis: int, dim: str) -> bool:
+    dims = port.dims or []
+    if _CACHE.search(dim) or _is_batch(port, axis, dim):
+        return False
+    if len(dims) <= 2:
+        # A row of floats is a waveform, for which no length is usual.
+        return port.dtype.kind in "iub" or "mask" in port.name.lower()
+    return bool(_SEQUENCE.search(dim)) or (len(dims) == 3 and axis == 1 and isinstance(dims[2], int))
+
+
+def _with_batch(ports: Sequence[Port], batch: int) -> list[Port]:
+    """The inputs, with a fixed batch dimension replaced. Tables and thresholds beside the batched inputs stay."""
+    sizes = [port.dims[port.batch_axis] for port in ports if port.dims and len(port.dims) > 1]
+    old = sizes[0] if sizes else None
+    if old is None and not any(port.dims and isinstance(port.dims[0], str) for port in ports) and batch != 1:
+        raise Failure(f"No input has a batch dimension: {'; '.join(map(_show, ports))}. Pass `shapes` instead.")
+    return [
+        port._replace(dims=[batch if axis == port.batch_axis else dim for axis, dim in enumerate(port.dims)])
+        if port.dims and isinstance(old, int) and port.dims[port.batch_axis] == old
+        else port
+        for port in ports
+    ]
+
+
+def _batch_of(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> int | None:
+    for port in ports:
+        if port.name in shapes:
+            shape, dims = shapes[port.name], port.dims or []
+            named = [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and _is_batch(port, axis, dim)]
+            if named or len(shape) > 1:
+                return shape[named[0] if named else port.batch_axis]
+    return None
+
+
+def _refuse_unknown(ports: Sequence[Port], shapes: Mapping[str, Sequence[int | None] | None]) -> Failure:
+    example = {
+        name: [1, 3, 224, 224] if shape is None else [dim or (224 if len(shape) == 4 else 128) for dim in shape]
+        for name, shape in shapes.items()
+    }
+    python = ", ".join(f'"{name}": {tuple(shape)}' for name, shape in example.items())
+    flag = ",".join(f"{name}[{','.join(map(str, shape))}]" for name, shape in example.items())
+    return Failure(
+        f"The model has dynamic dimensions with no usual size. Its inputs: {'; '.join(map(_show, ports))}. "
+        f'Pass the sizes that you use, as in shapes={{{python}}} or --shapes "{flag}".'
+    )
+
+
+def _check_memory(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> None:
+    needed, free = sum(math.prod(shapes[port.name]) * port.dtype.itemsize for port in ports), available_bytes()
+    # The timed and the counted process each hold the inputs and the runtime's copy of them.
+    if 4 * needed > free:
+        listed = ", ".join(f"{name}{shape}" for name, shape in shapes.items())
+        raise Failure(
+            f"The inputs {listed} take {needed / 2**30:,.1f} GB. Measuring needs four times that, and "
+            f"{free / 2**30:,.1f} GB of memory is free. Pass a smaller `batch` or `shapes`."
+        )
+
+
+def plan(ports: Sequence[Port], variant: Json, data_shapes: Mapping[str, tuple[int, ...]]) -> Plan:
+    batch, given = variant.get("batch"), by_port(variant.get("shapes"), ports, "shapes")
+    if batch:
+        ports = _with_batch(ports, batch)
+    for port in ports:
+        if port.name in data_shapes:
+            given[port.name] = _shape_for_data(port, data_shapes[port.name], given.get(port.name), batch)
+        if port.name in given and port.dims is not None and len(given[port.name]) != len(port.dims):
+            raise Failure(f"{given[port.name]} does not fit the input {_show(port)}. Pass {len(port.dims)} dimensions.")
+    given_batch = _batch_of(ports, given)
+    if batch and given_batch and batch != given_batch:
+        raise Failure(f"batch={batch} contradicts the batch of {given_batch} in `shapes` or `data`. Pass one of them.")
+
+    # One value per symbolic name, and one sequence length for all inputs.
+    named: dict[str, int] = {}
+    sequence = None
+    for port in ports:
+        for axis, (dim, size) in enumerate(zip(port.dims or [], given.get(port.name, []))):
+            if isinstance(dim, str):
+                if dim and named.setdefault(dim, size) != size:
+                    raise Failure(f'The dimension "{dim}" is given as {named[dim]} and as {size}. Make them equal.')
+                sequence = sequence or (size if _is_sequence(port, axis, dim) else None)
+
+    assumed: dict[str, int] = {}
+
+    def fill(port: Port, axis: int, dim: int | str) -> int | None:
+        if isinstance(dim, int):
+            return dim
+        if dim in named:
+            return named[dim]
+        if _is_batch(port, axis, dim):
+            return batch or given_batch or assumed.setdefault("batch", 1)
+        if _is_sequence(port, axis, dim):
+            limit = port.limits[axis] if port.limits else None
+            return sequence or assumed.setdefault("sequence length", min(USUAL_SEQUENCE, limit or USUAL_SEQUENCE))
+        return None
+
+    shapes: Json = {}
+    for port in ports:
+        if port.name in given or port.dims is None:
+            shapes[port.name] = given.get(port.name)
+        else:
+            shapes[port.name] = [fill(port, axis, dim) for axis, dim in enumerate(port.dims)]
+    if any(shape is None or None in shape for shape in shapes.values()):
+        raise _refuse_unknown(ports, shapes)
+    _check_memory(ports, shapes)
+
+    lengths = [shapes[port.name][1] for port in ports if len(shapes[port.name]) in (2, 3)]
+    sequence = sequence or assumed.get("sequence length") or (lengths[0] if lengths else None)
+    return Plan(shapes, _batch_of(ports, shapes) or 1, sequence, [f"{what} {size}" for what, size in assumed.items()])
