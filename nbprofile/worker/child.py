@@ -31,7 +31,7 @@ class _Commands:
     def devices(self) -> Json:
         return {"devices": self._runtime.devices()}
 
-    def load(self, variant: Json, like: Json | None, first: bool) -> Json:
+    def load(self, variant: Json, like: Json | None, first: bool, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None
         session = self._session = self._runtime.open_session(variant, like)
@@ -51,15 +51,18 @@ class _Commands:
                 reply["input_shapes"] = session.feed.shapes
                 reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch)
 
-        warm = measure.warm_up(self._window)
+        warm = measure.warm_up(self._window, steady_ms)
         if self._counted:
             session.end_lap(warm["calls"])
         elif warm["falling"]:
             self._notes.append(note("warm_up", "The model was still getting faster when warm-up ended. Raise `seconds`."))
-        self._latency_ms, self._turns = warm["latency_ms"], 0
+        self._latency_ms = warm["latency_ms"]
+        # The first inference and the warm-up were laps too.
+        self._earlier_laps = 2
         self._laps: list[list[float]] = []
         self._lap_cost_s, self._open_lap = 0.0, False
-        return {**reply, "warmup_iterations": warm["calls"], "peak_memory_mb": hardware.peak_memory_mb()}
+        reply.update(warmup_iterations=warm["calls"], steady_ms=warm["latency_ms"], counts_again=session.counts_again)
+        return {**reply, "peak_memory_mb": hardware.peak_memory_mb()}
 
     def _window(self, seconds: float) -> list[float]:
         if self._session.requests > 1:
@@ -80,7 +83,8 @@ class _Commands:
     def _count(self, seconds: float) -> None:
         if not self._open_lap:
             self._laps.append([])
-        self._laps[-1] += measure.time_calls(self._session, seconds, 3 if self._latency_ms < 100 else 1)
+        least = 3 if self._latency_ms < measure.COLD_MATTERS_MS else 1
+        self._laps[-1] += measure.time_calls(self._session, seconds, least)
         # Where reading the counters takes longer than the calls did, a lap spans several turns.
         self._open_lap = sum(self._laps[-1]) / 1e3 < self._lap_cost_s
         if not self._open_lap:
@@ -100,8 +104,10 @@ class _Commands:
         if self._counted:
             if self._open_lap:
                 self._session.end_lap(len(self._laps[-1]))
-            # The first two laps are the first inference and the warm-up.
-            reply["kernels"] = self._session.kernels([2 + number for number in measure.undisturbed(self._laps)])
+            kept = [self._earlier_laps + number for number in measure.undisturbed(self._laps)]
+            reply["kernels"] = self._session.kernels(kept)
+            self._earlier_laps += len(self._laps)
+            self._laps, self._open_lap = [], False
         return reply
 
 

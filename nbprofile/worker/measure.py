@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -11,11 +12,13 @@ from .protocol import Json
 from .session import Session
 
 _WINDOW_S = 0.02
+# Two windows in a row that are no faster end the warm-up, or one of this length.
+_LONG_WINDOW_S = 0.1
 _WARMUP_CAP_S = 3.0
 # A window that beats all earlier ones by this much shows that the model is still getting faster.
 _STILL_FALLING = 0.97
 # Up to this latency, caches that another process emptied slow the first call of a turn noticeably.
-_COLD_MATTERS_MS = 100.0
+COLD_MATTERS_MS = 50.0
 # A counted lap that is this much slower than the usual call was disturbed.
 _DISTURBED = 1.1
 
@@ -40,22 +43,28 @@ def time_calls(session: Session, seconds: float, least: int = 1) -> list[float]:
         gc.enable()
 
 
-def warm_up(window: Callable[[float], list[float]], clock: Callable[[], float] = time.perf_counter) -> Json:
-    """Run windows of calls until two in a row are no faster than those before them."""
+def warm_up(
+    window: Callable[[float], list[float]], steady_ms: float | None, clock: Callable[[], float] = time.perf_counter
+) -> Json:
+    """Run windows of calls until they stop getting faster, or reach what an earlier process settled at."""
     medians: list[float] = []
-    calls, end = 0, clock() + _WARMUP_CAP_S
+    calls, started = 0, clock()
+    last_gain, level = started, 0
     while True:
         latencies = window(_WINDOW_S)
         calls += len(latencies)
         medians.append(statistics.median(latencies))
-        steady = len(medians) > 2 and min(medians[-2:]) > _STILL_FALLING * min(medians[:-2])
-        if steady or clock() > end:
-            falling = len(medians) > 1 and medians[-1] < _STILL_FALLING * min(medians[:-1])
-            return {"calls": calls, "latency_ms": medians[-1], "falling": falling}
+        if medians[-1] < _STILL_FALLING * min(medians[:-1], default=math.inf):
+            last_gain, level = clock(), 0
+        else:
+            level += 1
+        settled = level >= 2 or clock() - last_gain > _LONG_WINDOW_S or _STILL_FALLING * medians[-1] < (steady_ms or 0)
+        if settled or clock() - started > _WARMUP_CAP_S:
+            return {"calls": calls, "latency_ms": medians[-1], "falling": not settled and not level and len(medians) > 1}
 
 
 def serial_turn(session: Session, seconds: float, latency_ms: float) -> Json:
-    quick = latency_ms < _COLD_MATTERS_MS
+    quick = latency_ms < COLD_MATTERS_MS
     if quick:
         time_calls(session, 0)
     latencies = time_calls(session, seconds, 2 if quick else 1)

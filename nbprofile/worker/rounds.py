@@ -42,8 +42,8 @@ class _Variant:
             len(self.turns) < _LEAST_TURNS or sum(turn["seconds"] for turn in self.turns) < self.round_s
         )
 
-    def close(self) -> None:
-        while self.children:
+    def close(self, keep_counted: bool = False) -> None:
+        while len(self.children) > keep_counted:
             self.children.pop().close()
 
 
@@ -53,10 +53,17 @@ class Job:
         self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"])]
         # Never seeded: the same order in every job would give every job the same bias.
         self._shuffle = random.SystemRandom().shuffle
-        self._round = 0
+        self._round, self._started = 0, time.monotonic()
 
     def run(self) -> None:
-        active, started = list(self._variants), time.monotonic()
+        try:
+            self._run_rounds()
+        finally:
+            for variant in self._variants:
+                variant.close()
+
+    def _run_rounds(self) -> None:
+        active = list(self._variants)
         while active:
             waiting = list(active)
             self._shuffle(waiting)
@@ -64,7 +71,7 @@ class Job:
                 self._run_company(waiting, len(active))
             self._round += 1
             active = [variant for variant in active if not variant.failed]
-            more = self._wants_more(active, time.monotonic() - started)
+            more = self._wants_more(active, time.monotonic() - self._started)
             for variant in list(active):
                 if not (self._round < variant.fixed_rounds if variant.fixed_rounds else more):
                     active.remove(variant)
@@ -101,22 +108,25 @@ class Job:
         """Measure as many of the waiting variants together as memory allows, and take them off the list."""
         company: list[_Variant] = []
         before = total - len(waiting)
-        try:
-            while waiting and (not company or self._has_room(company)):
-                self._progress("compiling and warming up", (before + len(company) / 2) / total)
-                company.append(waiting.pop())
-                with self._guard(company[-1]):
-                    self._load(company[-1])
-            meter = hardware.LoadMeter(child.pid for variant in company for child in variant.children)
-            self._take_turns(company, lambda done: self._progress("measuring", (before + len(company) * done) / total))
-            shared = {"company": f"{self._id}/{self._round}/{before}", "other_load_cores": meter.cores()}
-            for variant in company:
-                if not variant.failed:
-                    with self._guard(variant):
-                        self._report(variant, shared)
-        finally:
-            for variant in company:
-                variant.close()
+        while waiting and (not company or self._has_room(company)):
+            self._progress("compiling and warming up", (before + len(company) / 2) / total)
+            company.append(waiting.pop())
+            with self._guard(company[-1]):
+                self._load(company[-1])
+        meter = hardware.LoadMeter(child.pid for variant in company for child in variant.children)
+        self._take_turns(company, lambda done: self._progress("measuring", (before + len(company) * done) / total))
+        shared = {"company": f"{self._id}/{self._round}/{before}", "other_load_cores": meter.cores()}
+        for variant in company:
+            if not variant.failed:
+                with self._guard(variant):
+                    self._report(variant, shared)
+        for variant in company:
+            variant.close(keep_counted=self._is_pressed(variant))
+
+    def _is_pressed(self, variant: _Variant) -> bool:
+        """Whether a lone model is so slow to load that later rounds should replace only its timed process."""
+        slow = time.monotonic() - self._started > stopping.CAP_S / stopping.LEAST_ROUNDS
+        return slow and len(self._variants) == 1 and not variant.fixed_rounds and variant.loaded.get("counts_again", False)
 
     @staticmethod
     def _has_room(company: Sequence[_Variant]) -> bool:
@@ -126,15 +136,20 @@ class Job:
 
     def _load(self, variant: _Variant) -> None:
         spec, first = variant.spec, self._round == 0
-        for _ in range(2):
-            variant.children.append(Child(self._folder, spec.get("env", {}), variant.budget))
-            variant.children[-1].send("start", runtime=spec["runtime"])
-        for child in variant.children:
+        fresh = []
+        while len(variant.children) < 2:
+            fresh.append(Child(self._folder, spec.get("env", {}), variant.budget))
+            variant.children.append(fresh[-1])
+            fresh[-1].send("start", runtime=spec["runtime"])
+        for child in fresh:
             child.receive()
-        variant.timed, variant.counted = variant.children
+        variant.counted, variant.timed = variant.children
         variant.turns = []
-        variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, first=first)
-        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], first=first)
+        steady_ms = variant.loaded.get("steady_ms")
+        variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, first=first, steady_ms=steady_ms)
+        if variant.counted not in fresh:
+            return
+        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], first=first, steady_ms=timed["steady_ms"])
         if first:
             about = {key: timed[key] for key in ("settings", "environment")}
             about.update({key: counted[key] for key in ("graph", "input_shapes", "fingerprints")})

@@ -21,6 +21,8 @@ class Session(ABC):
     prepare: Callable[[], object] | None = None
     # How many calls are in flight at once.
     requests = 1
+    # Whether laps can go on after `kernels`.
+    counts_again = True
 
     @abstractmethod
     def bind(self, values: dict[str, Array]) -> None:
