@@ -8,14 +8,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from .api import delete, devices, history, load, profile
+    from .api import compare, delete, devices, history, load, profile, sweep
+    from .record.comparison import Comparison
     from .record.errors import Error
     from .record.run import Run
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Run", "delete", "devices", "history", "load", "profile"]
+__all__ = ["Comparison", "Error", "Run", "compare", "delete", "devices", "history", "load", "profile", "sweep"]
 
-_HOMES = {"Error": "record.errors", "Run": "record.run"}
+_HOMES = {"Comparison": "record.comparison", "Error": "record.errors", "Run": "record.run"}
 
 
 def __getattr__(name: str) -> object:

@@ -3,15 +3,41 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .record import store
+from .record.comparison import Comparison
 from .record.errors import Error
-from .record.request import make_request
+from .record.fileformat import SUFFIX
+from .record.request import Request, expand, make_request, single_request
 from .record.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from .dispatch.jobs import Measurement
+
+_Result = TypeVar("_Result", Run, Comparison)
+
+
+def _measure(requests: Sequence[Request]) -> Measurement:
+    from .dispatch.jobs import Measurement
+    from .views.progress import progress_bar
+
+    measurement = Measurement(requests)
+    with progress_bar() as progress:
+        measurement.run(progress)
+    return measurement
+
+
+def _saved(measurement: Measurement, result: _Result) -> _Result:
+    if measurement.unsaved:
+        error = Error(f"{measurement.unsaved} The measurement itself succeeded, and is this error's `result`.")
+        error.result = result
+        raise error from measurement.unsaved
+    return result
 
 
 def profile(model: Any = None, **options: Any) -> Run:
@@ -20,18 +46,50 @@ def profile(model: Any = None, **options: Any) -> Run:
     `model` is a path (OpenVINO IR, ONNX, TensorFlow, TFLite, Paddle), an `openvino.Model`, "hf:owner/repo/file" or
     "demo:NAME". The default is "demo:resnet18".
 
-    Options: device, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env, extensions, files,
+    Options: device, runtime, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env, extensions, files,
     seconds, rounds, timeout, seed, name. `nbprofile run --help` describes them.
 
     >>> run = profile("model.onnx", device="GPU", batch=8)
     >>> run.layers.nlargest(5, "time_ms")
     """
-    from .dispatch.jobs import measure
-    from .views.progress import progress_bar
+    measurement = _measure([single_request(model, options)])
+    (entry,) = measurement.entries
+    if "error" in entry:
+        raise Error(entry["error"])
+    return _saved(measurement, Run(entry))
 
-    request = make_request(model, options)
-    with progress_bar() as progress:
-        return measure(request, progress)
+
+def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Comparison:
+    """Measure several variants in turns, store each run, and compare them with the first.
+
+    It takes what `profile` takes. A list of models, or for device, runtime, batch, precision, hint, streams or threads,
+    makes an axis of a grid; so does a list of dicts for shapes, config or env. `variants` names single points.
+
+    >>> sweep("model.onnx", device=["CPU", "GPU"], batch=[1, 8])
+    >>> sweep("model.onnx", variants=[{"device": "GPU"}, {"runtime": "onnxruntime"}])
+    """
+    measurement = _measure(expand(model, options, variants))
+    errors = [entry["error"] for entry in measurement.entries if "error" in entry]
+    if len(errors) == len(measurement.entries):
+        messages = list(dict.fromkeys(errors))
+        raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
+    return _saved(measurement, Comparison(measurement.entries))
+
+
+def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
+    """Compare runs with the first. Each is a Run, a Comparison, an id, a name or a .nbprofile file."""
+    references = [item for given in runs for item in (given if isinstance(given, list | tuple) else [given])]
+    records, labels = [], []
+    for reference in references:
+        is_file = isinstance(reference, str | os.PathLike) and str(reference).endswith(SUFFIX)
+        for run in reference.runs if isinstance(reference, Comparison) else store.find(reference):
+            records.append(run._record)
+            labels.append(Path(str(reference)).stem if is_file else run.id)
+    if len(records) < 2:
+        raise Error(
+            "`compare` needs at least two runs. Pass their ids, names or files; `history` lists the stored ones."
+        )
+    return Comparison(records, labels)
 
 
 def load(run: str | os.PathLike[str] | Run) -> Run:

@@ -1,10 +1,13 @@
 """What to change in a run, or to know about it. A rule is a function in RULES."""
 
 import math
+import re
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..record.fileformat import Record
+from .operations import MOVE_ONLY, family, is_heavy
 from .phrases import count, listing, ms, percent
 
 Json = Mapping[str, Any]
@@ -12,6 +15,10 @@ Json = Mapping[str, Any]
 # Other work counts from a quarter of a core on, and on a large machine from this share of its cores.
 _BUSY_CORES, _BUSY_SHARE = 0.25, 0.05
 _WIDE_INTERVAL = 0.10
+_NOTABLE_SHARE = 0.05
+_MOSTLY_OUTSIDE = 0.4
+_REFERENCE = re.compile(r"(^|_)ref(_|$)")
+_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "int8": 8}
 
 
 class Advice(NamedTuple):
@@ -35,20 +42,98 @@ def _cost(time_ms: float, summary: Json) -> str:
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
 
+def _accelerator(record: Record) -> str | None:
+    """The device other than the CPU that the run was meant for."""
+    asked = str(record["settings"]["device"])
+    used = [device for device in record["environment"].get("execution_devices", ()) if device != "CPU"]
+    first = asked.removeprefix("HETERO:").split(",")[0]
+    if asked.startswith("AUTO"):
+        return used[0] if used else None
+    return None if first.startswith("CPU") else first
+
+
+def on_wrong_device(record: Record) -> list[Json]:
+    """The kernels that ran on the CPU in a run for another device, slowest first."""
+    stray = [kernel for kernel in record["kernels"] if kernel["device"] == "CPU"] if _accelerator(record) else []
+    return sorted(stray, key=lambda kernel: -(kernel["time_ms"] or 0))
+
+
 def _cpu_fallback(record: Record, summary: Json) -> Iterator[Advice]:
-    wanted = str(summary["device"]).rpartition(":")[2].split(",")[0]
-    accelerators = [kernel["device"] for kernel in record["kernels"] if kernel["device"] not in ("CPU", None)]
-    on_cpu = [kernel for kernel in record["kernels"] if kernel["device"] == "CPU"]
-    if on_cpu and wanted != "CPU" and (accelerators or not str(summary["device"]).startswith("AUTO")):
-        layers, time_ms = _slowest_first(on_cpu)
-        ops = [kernel["op"] for kernel in sorted(on_cpu, key=lambda kernel: -(kernel["time_ms"] or 0))]
-        alone = any(kernel.get("timed_alone") and kernel["time_ms"] is not None for kernel in on_cpu)
+    stray = on_wrong_device(record)
+    if stray:
+        layers, time_ms = _slowest_first(stray)
+        alone = any(kernel.get("timed_alone") and kernel["time_ms"] is not None for kernel in stray)
         message = (
-            f"{listing(ops)} ({count(len(on_cpu), 'layer')}) ran on the CPU, not on {[*accelerators, wanted][0]}, and took "
-            f"{_cost(time_ms, summary)}{', timed alone because the counters miss it' if alone else ''}. The device waits "
-            "meanwhile. End the model before it (`cut_at`) and do that step in your own code, or replace the operation."
+            f"{listing([kernel['op'] for kernel in stray])} ({count(len(stray), 'layer')}) runs on the CPU, not on "
+            f"{_accelerator(record)}, and takes {_cost(time_ms, summary)}"
+            f"{', timed alone because the counters miss it' if alone else ''}. The device waits meanwhile. "
+            "Replace the operation, or end the model before it (`cut_at`) and do that step in your own code."
         )
         yield Advice("cpu_fallback", message, time_ms, layers)
+
+
+def _matters(time_ms: float, summary: Json) -> bool:
+    return bool(time_ms >= _NOTABLE_SHARE * summary["layers_ms"] > 0)
+
+
+def is_reference(kernel: Json) -> bool:
+    """Whether OpenVINO's name for the kernel marks it as plain, unoptimised code."""
+    return bool(_REFERENCE.search(kernel["kernel"] or "")) and not kernel["inserted"]
+
+
+def _reference_kernels(record: Record, summary: Json) -> Iterator[Advice]:
+    # Operations that only move data have no other kind of kernel.
+    slow = [kernel for kernel in record["kernels"] if is_reference(kernel) and family(kernel["op"]) not in MOVE_ONLY]
+    layers, time_ms = _slowest_first(slow)
+    if _matters(time_ms, summary):
+        first = max(slow, key=lambda kernel: kernel["time_ms"] or 0)
+        message = (
+            f"Unoptimised reference kernels, such as {first['kernel']} for {first['op']}, take {_cost(time_ms, summary)} "
+            f"in {listing(layers)}. Try another `precision`, `runtime` or `device`, or more common operations and shapes."
+        )
+        yield Advice("reference_kernel", message, time_ms, layers)
+
+
+def _reorder_overhead(record: Record, summary: Json) -> Iterator[Advice]:
+    layers, time_ms = _slowest_first([kernel for kernel in record["kernels"] if kernel["inserted"]])
+    if _matters(time_ms, summary):
+        message = (
+            f"{count(len(layers), 'kernel')} that the runtime inserted to reorder, convert or copy data take"
+            f"{'s' if len(layers) == 1 else ''} {_cost(time_ms, summary)}, most in {listing(layers, 2)}. Feed inputs in the "
+            "device's layout and precision, and avoid transposes and odd channel counts between convolutions."
+        )
+        yield Advice("reorder_overhead", message, time_ms, layers)
+
+
+def _wide_precision(record: Record, summary: Json) -> Iterator[Advice]:
+    heavy = [
+        kernel for kernel in record["kernels"] if is_heavy(kernel.get("family", "")) and kernel["precision"] in _BITS
+    ]
+    heavy = [kernel for kernel in heavy if not kernel["inserted"]]
+    narrowest = min((kernel["precision"] for kernel in heavy), key=_BITS.__getitem__, default="fp32")
+    wide = [kernel for kernel in heavy if _BITS[kernel["precision"]] > _BITS[narrowest]]
+    layers, time_ms = _slowest_first(wide)
+    if _matters(time_ms, summary):
+        saving_ms = math.fsum(
+            (kernel["time_ms"] or 0) * (1 - _BITS[narrowest] / _BITS[kernel["precision"]]) for kernel in wide
+        )
+        message = (
+            f"{listing(layers)} stayed in {listing([kernel['precision'] for kernel in wide])} while the rest runs in "
+            f"{narrowest}, at a cost of {_cost(time_ms, summary)}. Convert or quantize these too, if accuracy allows."
+        )
+        yield Advice("wide_precision", message, saving_ms, layers)
+
+
+def _small_model(record: Record, summary: Json) -> Iterator[Advice]:
+    outside_ms = summary["outside_layers_ms"]
+    # Requests in flight together wait for each other, which is not overhead.
+    if outside_ms > _MOSTLY_OUTSIDE * summary["latency_ms"] and record["environment"].get("requests", 1) == 1:
+        message = (
+            f"The model is too small to fill {summary['device']}: {_cost(outside_ms, summary)} goes to starting "
+            'kernels, copying and waiting, outside any layer. Pass a larger `batch`, or hint="throughput"'
+            f"{', or run it on the CPU' if _accelerator(record) else ''}."
+        )
+        yield Advice("small_model", message, outside_ms, [])
 
 
 def other_load(record: Record) -> float | None:
@@ -61,11 +146,15 @@ def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:
     load, cpus = other_load(record), record["environment"].get("cpu_count") or 1
     spread = summary["latency_high_ms"] / summary["latency_ms"] - 1
     if load is not None and load >= max(_BUSY_CORES, _BUSY_SHARE * cpus):
+        calm_ms = min(
+            statistics.median(turn["latency_ms"]) for measured in record["rounds"] for turn in measured["turns"]
+        )
+        calm_ms = min(calm_ms, summary["latency_ms"])
         message = (
             f"The machine was busy: other work loaded {load:.1f} of its {count(cpus, 'core')} during the measurement, so the "
-            "times may be too high. Stop that work, or use a quieter machine."
+            f"times may be too high: the calmest turn took {ms(calm_ms)}. Stop that work, or use a quieter machine."
         )
-        yield Advice("noisy_machine", message, math.nan, [])
+        yield Advice("noisy_machine", message, summary["latency_ms"] - calm_ms, [])
     elif spread > _WIDE_INTERVAL:
         message = (
             f"The latency differs from process to process, and is known only within {percent(spread)}. "
@@ -79,8 +168,21 @@ def _notes(record: Record, summary: Json) -> Iterator[Advice]:
         yield Advice(note["kind"], note["message"], math.nan, [])
 
 
-RULES: tuple[Callable[[Record, Json], Iterator[Advice]], ...] = (_cpu_fallback, _notes, _noisy_machine)
+RULES: tuple[Callable[[Record, Json], Iterator[Advice]], ...] = (
+    _cpu_fallback,
+    _reference_kernels,
+    _reorder_overhead,
+    _wide_precision,
+    _small_model,
+    _notes,
+    _noisy_machine,
+)
+
+
+def by_saving(advice: Advice) -> float:
+    return math.inf if math.isnan(advice.saving_ms) else -advice.saving_ms
 
 
 def advise(record: Record, summary: Json) -> list[Advice]:
-    return [found for rule in RULES for found in rule(record, summary)]
+    """Largest saving first, and then what is not about speed."""
+    return sorted((found for rule in RULES for found in rule(record, summary)), key=by_saving)

@@ -80,6 +80,12 @@ class _Claims:
                 for node in (*nodes, *map(self._writer.get, kernel.get("writes", ()))):
                     if node is not None:
                         self.give(node, index)
+        for index, kernel in enumerate(self.kernels):
+            # A reorder that restores one of the model's tensors tells how far the kernel before it went.
+            if kernel["inserted"] and len(self.feeders[index]) == 1:
+                for node in map(self._writer.get, kernel.get("writes", ())):
+                    if node is not None and not self.owners[node]:
+                        self.give(node, *self.feeders[index])
 
     def by_position(self) -> None:
         """A kernel that has only generated names takes the first free layer of its kind after its inputs."""
@@ -94,7 +100,22 @@ class _Claims:
                     self.give(node, index)
                     break
                 if len(reached) < _REACH and not is_heavy(self.nodes[node]["op"]):
-                    reached += [other for other in self.consumers[node] if not self.owners[other] and other not in reached]
+                    reached += [
+                        other for other in self.consumers[node] if not self.owners[other] and other not in reached
+                    ]
+
+    def renamed_epilogues(self) -> None:
+        """A kernel may list a fused activation only under a generated name, such as Sigmoid_12."""
+        for index, kernel in enumerate(self.kernels):
+            kinds = {family(name.partition("_")[0]) for name in kernel["origins"] if name not in self._named}
+            reached = [other for node in self.owned[index] for other in self.consumers[node]] if kinds else []
+            for node in reached:
+                kind = family(self.nodes[node]["op"])
+                if not self.owners[node] and kind == "Reshape":
+                    reached += self.consumers[node]
+                elif not self.owners[node] and kind in kinds and is_epilogue(kind) and len(self.producers[node]) == 1:
+                    self.give(node, index)
+        self._certain = [bool(owners) for owners in self.owners]
 
     def _is_sealed(self, kernel: int) -> bool:
         """Whether a kernel is known to write one of the model's tensors, so that nothing after it can be fused in."""
@@ -122,7 +143,9 @@ class _Claims:
             return False
         described = self.kernels[kernel]
         unnamed = "writes" in described or any(name not in self._named for name in described["origins"])
-        return unnamed and all(self.owners[c] == [kernel] or is_epilogue(self.nodes[c]["op"]) for c in self.consumers[last])
+        return unnamed and all(
+            self.owners[c] == [kernel] or is_epilogue(self.nodes[c]["op"]) for c in self.consumers[last]
+        )
 
     def _reads_all(self, consumer: int, producers: Sequence[int], rival: int) -> bool:
         """Whether the next layer's kernel reads both sides of a sum, and so computes it."""
@@ -136,7 +159,7 @@ class _Claims:
             candidates = [kernel for consumer in self.consumers[index] for kernel in self.owners[consumer]]
             if candidates and not self.owners[index]:
                 heavy = [kernel for kernel in candidates if is_heavy(self.kernels[kernel]["op"])]
-                self.give(index, min(heavy if heavy and is_heavy(self.nodes[index]["op"]) else candidates))
+                self.give(index, (heavy if heavy and is_heavy(self.nodes[index]["op"]) else candidates)[0])
 
     def to_producers(self) -> None:
         for index, producers in enumerate(self.producers):
@@ -147,9 +170,9 @@ class _Claims:
     def leading(self, kernel: int) -> int:
         kind = family(self.kernels[kernel]["op"])
 
-        def rank(node: int) -> tuple[bool, int, int]:
+        def rank(node: int) -> tuple[bool, bool, bool, int, int]:
             op = self.nodes[node]["op"]
-            return family(op) == kind, prominence(op), -node
+            return family(op) == kind, is_heavy(op), self._certain[node] and prominence(op) > 0, prominence(op), -node
 
         return max(self.owned[kernel], key=rank)
 
@@ -180,6 +203,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims = _Claims(kernels, graph)
     claims.by_name()
     claims.by_position()
+    claims.renamed_epilogues()
     claims.epilogues()
     claims.to_consumers()
     claims.to_producers()
@@ -200,5 +224,6 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
         taken[name] += 1
         layer = name if taken[name] == 1 else f"{name} #{taken[name]}"
         inserted = kernel["inserted"] or (index not in leaders and prominence(kernel["op"]) == 0)
-        result.append({**kernel, "layer": layer, "sources": sources, "inserted": inserted})
+        op = nodes[leaders[served[index]]]["op"] if index in served else kernel["op"]
+        result.append({**kernel, "layer": layer, "sources": sources, "inserted": inserted, "family": family(op)})
     return result

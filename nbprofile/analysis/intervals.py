@@ -14,7 +14,11 @@ def t_975(freedom: float) -> float:
     if freedom < len(_TABLE) + 1:
         return _TABLE[max(1, int(freedom + 1e-9)) - 1]
     # The Cornish-Fisher expansion around the normal quantile.
-    terms = ((_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96, (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384)
+    terms = (
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+    )
     return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
 
 

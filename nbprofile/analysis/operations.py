@@ -46,6 +46,11 @@ _EPILOGUES = {
     *("Add", "Mul", "Sub", "Div", "BatchNorm", "Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Sigmoid", "Tanh"),
     *("HardSigmoid", "HardSwish", "HSwish", "HSigmoid", "Swish", "Mish", "Gelu"),
 }
+MOVE_ONLY = {
+    *("Reshape", "Transpose", "Concat", "Slice", "Split", "Gather", "GatherND", "GatherElements", "Pad", "Tile"),
+    *("Expand", "Shape", "Cast", "Reorder", "ConstantOfShape", "Range", "DepthToSpace", "SpaceToDepth", "Where"),
+    *("ShuffleChannels", "Size"),
+}
 
 
 def family(op: str) -> str:

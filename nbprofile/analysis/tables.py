@@ -17,7 +17,9 @@ def summary(values: Mapping[str, Any], name: str) -> "pd.Series[Any]":
 
 def layers(record: Record) -> pd.DataFrame:
     kernels = record["kernels"]
-    time_ms, host_ms = (np.array([kernel[key] for kernel in kernels], float) for key in ("time_ms", "host_ms"))
+    time_ms, host_ms, flops, traffic = (
+        np.array([kernel.get(key) for kernel in kernels], float) for key in ("time_ms", "host_ms", "flops", "bytes")
+    )
     return pd.DataFrame(
         {
             **{key: [kernel[key] for kernel in kernels] for key in ("layer", "op", "kernel", "device", "precision")},
@@ -25,6 +27,9 @@ def layers(record: Record) -> pd.DataFrame:
             "host_ms": host_ms,
             "share": time_ms / (np.nansum(time_ms) or np.nan),
             "sources": pd.Series([list(kernel["sources"]) for kernel in kernels], dtype=object),
+            "flops": flops,
+            "bytes": traffic,
+            "gflops_per_s": np.divide(flops, time_ms * 1e6, out=np.full(len(kernels), np.nan), where=time_ms > 0),
             "inserted": np.array([kernel["inserted"] for kernel in kernels], bool),
             "runtime_name": [kernel["name"] for kernel in kernels],
         }
@@ -43,8 +48,7 @@ def samples(record: Record) -> pd.DataFrame:
 
 
 def advice(found: Sequence[Advice]) -> pd.DataFrame:
-    table = pd.DataFrame(list(found), columns=list(Advice._fields)).astype({"saving_ms": float})
-    return table.sort_values("saving_ms", ascending=False, kind="stable", ignore_index=True)
+    return pd.DataFrame(list(found), columns=list(Advice._fields)).astype({"saving_ms": float})
 
 
 def history(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

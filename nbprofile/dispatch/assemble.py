@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .. import __version__
-from ..analysis import attribution, operations
+from ..analysis import attribution, operations, work
 from ..models.prepare import Prepared
 from ..record.fileformat import Record
 from ..record.request import Request
@@ -66,6 +66,27 @@ def _precision(kernels: Sequence[Json]) -> str | None:
     return str(counts.most_common(1)[0][0]) if counts else None
 
 
+def _heading(request: Request, label: str, reference: str | None) -> Json:
+    """What is known before anything is measured."""
+    options = {**request.options, "env": request.public_env()}
+    return {
+        "name": options.get("name") or f"{label} on {options['device']}",
+        "named": "name" in options,
+        "reference": reference,
+        "options": {name: value for name, value in options.items() if name != "name" and value != {}},
+        "settings": {
+            "model": label,
+            "machine": options["on"],
+            **{key: options.get(key) for key in ("runtime", "device", "batch", "streams", "threads", "precision")},
+        },
+    }
+
+
+def failure(request: Request, label: str, reference: str | None, message: str) -> Json:
+    """What stands in a comparison for a variant that failed."""
+    return {**_heading(request, label, reference), "error": message}
+
+
 class Collector:
     def __init__(self, request: Request, model: Prepared) -> None:
         self.request, self.model = request, model
@@ -73,10 +94,6 @@ class Collector:
 
     def add(self, event: Json) -> None:
         self._events.setdefault(event["event"], []).append(event)
-
-    def _options(self) -> Json:
-        options = {**self.request.options, "env": self.request.public_env()}
-        return {name: value for name, value in options.items() if name != "name" and value != {}}
 
     def _notes(self, precision: str | None) -> list[Json]:
         notes = [note for event in self._events["round"] for note in event["notes"]]
@@ -91,10 +108,11 @@ class Collector:
 
     def record(self) -> Record:
         options, about, rounds = self.request.options, self._events["model"][0], self._events["round"]
-        graph = about["graph"]
+        graph = rounds[0]["graph"]
         if self.model.outline:
             graph = self.model.outline.graph(about["input_shapes"], graph["tensors"])
         kernels = attribution.attribute(_join_rounds([event["kernels"] for event in rounds], graph), graph)
+        kernels = work.add_work(kernels, graph)
         precision = _precision(kernels)
         environment = {
             **self._events["machine"][0]["environment"],
@@ -107,20 +125,15 @@ class Collector:
         withheld = sorted(set(options.get("env", {})) - set(self.request.public_env()))
         if withheld:
             environment["env_not_stored"] = withheld
+        for event in self._events.get("peaks", ()):
+            environment["peaks"] = {key: event["peaks"][key] for key in ("gflops_per_s", "gb_per_s", "precision")}
+        heading = _heading(self.request, self.model.label, self.model.reference)
+        in_effect = {key: about["settings"][key] for key in ("batch", "streams", "threads")}
         return {
             "id": secrets.token_hex(4),
-            "name": options.get("name") or f"{self.model.label} on {options['device']}",
             "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-            "reference": self.model.reference,
-            "options": self._options(),
-            "settings": {
-                "model": self.model.label,
-                "runtime": options["runtime"],
-                "device": options["device"],
-                "machine": options["on"],
-                **{key: about["settings"][key] for key in ("batch", "streams", "threads")},
-                "precision": precision,
-            },
+            **heading,
+            "settings": {**heading["settings"], **in_effect, "precision": precision},
             "environment": environment,
             "notes": self._notes(precision),
             "rounds": [event["measured"] for event in rounds],

@@ -39,7 +39,9 @@ def check_content(path: Path, what: str = "model") -> bytes:
         raise Error(f"{path} is empty (0 bytes). Export or download it again.")
     if start.startswith(b"version https://git-lfs"):
         size = path.stat().st_size
-        raise Error(f"{path} is a Git LFS pointer ({size} bytes), not the {what}. Run `git lfs pull` in its repository.")
+        raise Error(
+            f"{path} is a Git LFS pointer ({size} bytes), not the {what}. Run `git lfs pull` in its repository."
+        )
     if start.startswith((b"<!doctype html", b"<html", b"<head")):
         raise Error(f"{path} is a web page (HTML), not the {what}. Download it again from the link to the raw file.")
     return head

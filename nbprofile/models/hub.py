@@ -42,7 +42,9 @@ def _fetch(repository: str, name: str) -> Path:
         ) from None
     except errors.EntryNotFoundError:
         models = _models_in(repository)
-        hint = did_you_mean(name, models) or (f" Its models: {', '.join(models[:10])}." if models else " Check the name.")
+        hint = did_you_mean(name, models) or (
+            f" Its models: {', '.join(models[:10])}." if models else " Check the name."
+        )
         raise Error(f"{repository} has no file {name}.{hint}") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
@@ -55,7 +57,9 @@ def download(reference: str) -> Path:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     parts = reference.removeprefix("hf:").lstrip("/").split("/", 2)
     if len(parts) < 3 or not all(parts) or ".." in parts:
-        raise Error(f'"{reference}" names no file. Write hf:owner/repo/file, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.')
+        raise Error(
+            f'"{reference}" names no file. Write hf:owner/repo/file, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.'
+        )
     repository, name = "/".join(parts[:2]), PurePosixPath(parts[2])
     path = _fetch(repository, str(name))
     if name.suffix in _SIDE_SUFFIXES:

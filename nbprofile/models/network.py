@@ -24,7 +24,9 @@ class Network:
         self._constants: list[onnx.TensorProto] = []
 
     def input(self, name: str, shape: Sequence[int | str], dtype: npt.DTypeLike = np.float32) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self._inputs.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
         return name
 
     def constant(self, name: str, value: npt.ArrayLike, dtype: npt.DTypeLike = np.int64) -> str:

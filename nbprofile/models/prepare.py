@@ -16,7 +16,7 @@ from ..record.errors import Error, did_you_mean
 from . import checks, hub
 
 if TYPE_CHECKING:
-    from .onnx_file import Outline
+    from .onnx_outline import Outline
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,13 @@ def _save_openvino(model: Any, scratch: Path) -> Path:
     return path
 
 
+def label_of(model: Any) -> str:
+    """What to call a model that could not be prepared."""
+    if not isinstance(model, str | os.PathLike):
+        return type(model).__name__
+    return str(model) if str(model).startswith(("demo:", "hf:")) else os.path.basename(model)
+
+
 def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
     """The model's file, label and reference."""
     if isinstance(model, getattr(sys.modules.get("openvino"), "Model", ())):
@@ -73,17 +80,31 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     """Check the model. Files that only this job needs go to `scratch`."""
     path, label, reference = _locate(model, scratch)
     path, found = checks.recognise(path)
-    fields = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
+    fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
     if found != "onnx":
+        if options["runtime"] == "onnxruntime":
+            raise Error(
+                f'ONNX Runtime runs only ONNX files, and {label} is none. Export it to ONNX, or pass runtime="openvino".'
+            )
         return Prepared(label, reference, fields)
 
     from . import onnx_file
+    from .onnx_outline import Outline
 
     content = onnx_file.read(path)
-    onnx_file.check_external_files(content, path)
+    renamed = onnx_file.name_nodes(content)
+    fields["side_files"] = onnx_file.check_external_files(content, path)
     if options.get("cut_at"):
         fields["cut_at"] = onnx_file.cut(content, options["cut_at"])
-    outline = onnx_file.Outline(content)
+    outline = Outline(content)
     graph = scratch / f"{secrets.token_hex(4)}.json"
-    files.write(graph, json.dumps(outline.for_worker()).encode())
+    described = outline.for_worker()
+    if options["runtime"] == "onnxruntime":
+        # ONNX Runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
+        freed = bool({"batch", "shapes"} & set(options)) and onnx_file.free_inputs(content)
+        described["free_dims"] = onnx_file.input_symbols(content)
+        if renamed or freed or options.get("cut_at"):
+            fields["adapted"] = str(graph.with_suffix(".onnx"))
+            files.write(graph.with_suffix(".onnx"), content.SerializeToString())
+    files.write(graph, json.dumps(described).encode())
     return Prepared(label, reference, {**fields, "graph": str(graph)}, outline)

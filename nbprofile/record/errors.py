@@ -1,8 +1,16 @@
 """The error that users see."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class Error(Exception):
@@ -16,7 +24,7 @@ class Error(Exception):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through our code.
-        return [f"nbprofile.Error: {self}"]
+        return [printable(f"nbprofile.Error: {self}")]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

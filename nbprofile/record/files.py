@@ -26,7 +26,9 @@ def writing(path: Path) -> Iterator[None]:
         elsewhere = "set NBPROFILE_HOME to another folder" if ours else "choose another place"
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise Error(f"Cannot write {path}: the disk is full. Free some space, or {elsewhere}.") from None
-        raise Error(f"Cannot write {path}: {error.strerror}. Check the path and its permissions, or {elsewhere}.") from None
+        raise Error(
+            f"Cannot write {path}: {error.strerror}. Check the path and its permissions, or {elsewhere}."
+        ) from None
 
 
 def folder(name: str) -> Path:

@@ -16,7 +16,7 @@ from .errors import did_you_mean
 _SHAPE = r"\[([^\[\]]*)\]"
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
@@ -65,7 +65,7 @@ def _device(value: Any) -> str:
 def _shape(value: Any) -> list[int]:
     if isinstance(value, str):
         value = [part for part in re.split(r"[,x ]+", value.strip()) if part]
-    if not _is_list(value):
+    if not is_list(value):
         raise ValueError('Pass a shape such as [1, 3, 224, 224], or one per input, as in {"input_ids": (1, 128)}.')
     try:
         return [_whole(0, 2**40)(dim) for dim in value]
@@ -97,7 +97,7 @@ def _path(value: Any) -> str:
 
 
 def _each(check: Callable[[Any], str]) -> Callable[[Any], list[str]]:
-    return lambda value: list(dict.fromkeys(map(check, value if _is_list(value) else [value])))
+    return lambda value: list(dict.fromkeys(map(check, value if is_list(value) else [value])))
 
 
 def _pairs(value: Any) -> dict[str, str]:
@@ -105,7 +105,7 @@ def _pairs(value: Any) -> dict[str, str]:
         items = list(value.items())
     else:
         items = []
-        for part in value if _is_list(value) else [value]:
+        for part in value if is_list(value) else [value]:
             if not isinstance(part, str) or "=" not in part:
                 raise ValueError("Pass a dict, or KEY=VALUE.")
             items.append(tuple(part.split("=", 1)))
@@ -148,9 +148,10 @@ class Option:
 
 
 _PRECISION = _one_of("fp32", "fp16", "bf16", f32="fp32", f16="fp16")
+_RUNTIME = _one_of("openvino", "onnxruntime")
 _DECLARED = (
-    Option("device", _device, "DEVICE", "CPU (default), GPU, GPU.1, NPU, AUTO or HETERO:GPU,CPU", "-d", "list"),
-    Option("runtime", _one_of("openvino"), "RUNTIME", "openvino (default)", "-r", "list"),
+    Option("device", _device, "DEVICE", "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU or cuda", "-d", "list"),
+    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default) or onnxruntime", "-r", "list"),
     Option("on", _one_of("local"), "MACHINE", "the machine: local (default)", None, "list"),
     Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
     Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),

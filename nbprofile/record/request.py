@@ -1,18 +1,23 @@
 """One model with one checked set of options."""
 
+import itertools
+import math
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .errors import Error, did_you_mean
-from .options import OPTIONS
+from .options import OPTIONS, is_list
 
 DEFAULT_MODEL = "demo:resnet18"
+_MOST_VARIANTS = 1000
 _DEFAULTS = {"device": "CPU", "runtime": "openvino", "on": "local", "seed": 0}
 
-_SECRET_NAME = re.compile(r"token(?!izer)|secret|passw|passphrase|credential|auth|cookie|private|(key|pwd|pass)s?(_|$)", re.I)
+_SECRET_NAME = re.compile(
+    r"token(?!izer)|secret|passw|passphrase|credential|auth|cookie|private|(key|pwd|pass)s?(_|$)", re.I
+)
 _SECRET_VALUE = re.compile(r"://[^/\s]+@|^(hf_|gh[pousr]_|github_pat_|sk-|xox.-|AKIA|eyJ|Bearer )\S{8}|-----BEGIN")
 
 
@@ -24,7 +29,9 @@ class Request:
     def public_env(self) -> dict[str, str]:
         """`env` without the values that look like secrets."""
         env = self.options.get("env", {})
-        return {key: value for key, value in env.items() if not (_SECRET_NAME.search(key) or _SECRET_VALUE.search(value))}
+        return {
+            key: value for key, value in env.items() if not (_SECRET_NAME.search(key) or _SECRET_VALUE.search(value))
+        }
 
 
 def _check(name: str, value: Any) -> Any:
@@ -43,5 +50,56 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
     options = {**_DEFAULTS, **{name: _check(name, value) for name, value in given.items() if value is not None}}
     options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
     if options.get("timeout", float("inf")) <= options.get("seconds", 0):
-        raise Error(f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`.")
+        raise Error(
+            f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`."
+        )
     return Request(DEFAULT_MODEL if model is None else model, options)
+
+
+def _axis(name: str, value: Any) -> list[Any] | None:
+    """The values that a sweep goes through, if this is such a list."""
+    kind = "list" if name == "model" else OPTIONS[name].axis if name in OPTIONS else None
+    if not kind or not is_list(value) or (name == "model" and not isinstance(value, list | tuple)):
+        return None
+    values = list(value)
+    if kind == "dicts":
+        several_shapes = name == "shapes" and all(isinstance(item, str) or is_list(item) for item in values)
+        return values if values and (several_shapes or all(isinstance(item, Mapping) for item in values)) else None
+    if not values:
+        raise Error(f"`{name}` is an empty list, so there is nothing to measure. Pass at least one value.")
+    return values
+
+
+def _axes(model: Any, given: Mapping[str, Any]) -> list[str]:
+    named = {"model": model, **given}.items()
+    return [name for name, value in named if isinstance(value, list | tuple | range) and _axis(name, value)]
+
+
+def is_sweep(model: Any, given: Mapping[str, Any]) -> bool:
+    return bool(_axes(model, given))
+
+
+def single_request(model: Any, given: Mapping[str, Any]) -> Request:
+    for name in ["variants"] if "variants" in given else _axes(model, given):
+        raise Error(f"`profile` measures one variant, and `{name}` is a list. Use `sweep` to compare several.")
+    return make_request(model, given)
+
+
+def expand(model: Any, given: Mapping[str, Any], variants: Iterable[Mapping[str, Any]] | None) -> list[Request]:
+    """Every point of the grid, for each of the variants."""
+    points = [{}] if variants is None else list(variants) if is_list(variants) else []
+    if not points or not all(isinstance(point, Mapping) for point in points):
+        raise Error('`variants` must be a list of dicts of options, such as [{"device": "CPU"}, {"device": "GPU"}].')
+    # An iterator would be used up by the first variant.
+    given = {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}
+    requests: list[Request] = []
+    for point in points:
+        axes = {name: _axis(name, value) or [value] for name, value in {"model": model, **given, **point}.items()}
+        if len(requests) + math.prod(map(len, axes.values())) > _MOST_VARIANTS:
+            raise Error(
+                f"The sweep has more than {_MOST_VARIANTS:,} variants, which would take hours. Pass shorter lists."
+            )
+        for values in itertools.product(*axes.values()):
+            options = dict(zip(axes, values, strict=True))
+            requests.append(make_request(options.pop("model"), options))
+    return requests

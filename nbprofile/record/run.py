@@ -77,7 +77,7 @@ class Run:
         return advice(advise(self._record, self._summary))
 
     def plot(self, kind: str | None = None) -> Figure:
-        """A Plotly figure: `layers` (default), `ops`, `latency` or `timeline`."""
+        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline` or `roofline`."""
         from ..views.figures import plot
 
         return plot(self, kind)
@@ -95,7 +95,7 @@ class Run:
         return hash(self.id)
 
     def __repr__(self) -> str:
-        from ..views.wording import one_line
+        from ..views.content import one_line
 
         return one_line(self)
 

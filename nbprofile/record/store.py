@@ -90,12 +90,18 @@ def find(reference: object) -> list[Run]:
     return [Run(record) for record in fileformat.read(path)]
 
 
-def delete(reference: object) -> None:
+def _only_id(reference: object) -> str:
     text = reference.id if isinstance(reference, Run) else _as_text(reference)
     ids = _ids(text)
     if not ids:
         raise _unknown(text, "stored run")
     if len(ids) > 1:
         raise Error(f'{len(ids)} runs are named "{text}". Delete them by id: {", ".join(ids)}.')
-    with files.writing(_path(ids[0])):
-        _path(ids[0]).unlink(missing_ok=True)
+    return ids[0]
+
+
+def delete(*references: object) -> None:
+    """All of them or, if one is not known, none."""
+    for path in [_path(_only_id(reference)) for reference in references]:
+        with files.writing(path):
+            path.unlink(missing_ok=True)

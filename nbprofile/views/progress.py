@@ -37,7 +37,11 @@ def _in_terminal() -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 
-    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}", markup=False)
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
     # It is drawn only when there is news: a refreshing thread would load the machine that is being measured.
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=1)

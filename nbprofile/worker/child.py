@@ -12,7 +12,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from . import hardware, measure, outputs, runtimes
+from . import hardware, measure, outputs, peaks, runtimes
 from .protocol import Failure, Json, note
 from .session import Session
 
@@ -31,7 +31,7 @@ class _Commands:
     def devices(self) -> Json:
         return {"devices": self._runtime.devices()}
 
-    def load(self, variant: Json, like: Json | None, first: bool, steady_ms: float | None) -> Json:
+    def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None
         session = self._session = self._runtime.open_session(variant, like)
@@ -46,8 +46,7 @@ class _Commands:
         self._notes = session.feed.notes() + outputs.problems(results)
         if self._counted:
             session.end_lap(1)
-            if first:
-                reply["graph"] = session.graph()
+            if variant["first"]:
                 reply["input_shapes"] = session.feed.shapes
                 reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch)
 
@@ -55,7 +54,9 @@ class _Commands:
         if self._counted:
             session.end_lap(warm["calls"])
         elif warm["falling"]:
-            self._notes.append(note("warm_up", "The model was still getting faster when warm-up ended. Raise `seconds`."))
+            self._notes.append(
+                note("warm_up", "The model was still getting faster when warm-up ended. Raise `seconds`.")
+            )
         self._latency_ms = warm["latency_ms"]
         # The first inference and the warm-up were laps too.
         self._earlier_laps = 2
@@ -94,21 +95,27 @@ class _Commands:
 
         results = self._session.outputs()
         if [values.shape for values in results.values()] != self._output_shapes:
-            message = "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
+            message = (
+                "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
+            )
             self._notes.append(note("varying_output", message))
         if self._session.feed.varies:
             self._notes += outputs.problems(results)
 
-    def finish(self) -> Json:
+    def finish(self, first: bool) -> Json:
         reply: Json = {"notes": self._notes, "peak_memory_mb": hardware.peak_memory_mb()}
         if self._counted:
             if self._open_lap:
                 self._session.end_lap(len(self._laps[-1]))
             kept = [self._earlier_laps + number for number in measure.undisturbed(self._laps)]
             reply["kernels"] = self._session.kernels(kept)
+            reply["graph"] = self._session.graph() if first else None
             self._earlier_laps += len(self._laps)
             self._laps, self._open_lap = [], False
         return reply
+
+    def peaks(self, variant: Json, like: Json) -> Json:
+        return peaks.measure_peaks(self._runtime, variant, like)
 
 
 def _bind_to_supervisor() -> None:

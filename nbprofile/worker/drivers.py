@@ -42,7 +42,9 @@ def why_no_intel_gpu() -> str:
     elif not glob.glob("/etc/OpenCL/vendors/intel*.icd"):
         cause = "Intel's OpenCL driver is missing: run `sudo apt install intel-opencl-icd`."
     else:
-        cause = _closed("/dev/dri/renderD*") or "Intel's OpenCL driver finds no GPU: update it, and check with `clinfo`."
+        cause = (
+            _closed("/dev/dri/renderD*") or "Intel's OpenCL driver finds no GPU: update it, and check with `clinfo`."
+        )
     vendors = _gpu_vendors()
     if _INTEL in vendors:
         return cause

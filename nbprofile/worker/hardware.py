@@ -37,6 +37,15 @@ def usable_cpus() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
+def physical_cores() -> int:
+    """The usable cores, counting hyper-threads of one core once."""
+    cpus = usable_cpus()
+    siblings = {
+        read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in cpus
+    }
+    return len(siblings)
+
+
 def cpu_name() -> str:
     return _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine()
 

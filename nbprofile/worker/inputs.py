@@ -134,4 +134,6 @@ class Feed:
     def notes(self) -> list[Json]:
         if not self._assumed:
             return []
-        return [note("assumed_inputs", f"Assumed: {', '.join(self._assumed)}. Pass `shapes` or `data` to use your own.")]
+        return [
+            note("assumed_inputs", f"Assumed: {', '.join(self._assumed)}. Pass `shapes` or `data` to use your own.")
+        ]

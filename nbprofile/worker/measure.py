@@ -25,7 +25,7 @@ _DISTURBED = 1.1
 
 def time_calls(session: Session, seconds: float, least: int = 1) -> list[float]:
     """The wall time of each call in milliseconds, for at least `seconds` and `least` calls."""
-    call, prepare, clock = session.call, session.prepare, time.perf_counter
+    call, prepare, most, clock = session.call, session.prepare, session.most_calls, time.perf_counter
     latencies: list[float] = []
     gc.disable()
     try:
@@ -37,7 +37,7 @@ def time_calls(session: Session, seconds: float, least: int = 1) -> list[float]:
             call()
             finished = clock()
             latencies.append((finished - started) * 1e3)
-            if finished >= end and len(latencies) >= least:
+            if (finished >= end and len(latencies) >= least) or len(latencies) >= most:
                 return latencies
     finally:
         gc.enable()
@@ -60,7 +60,11 @@ def warm_up(
             level += 1
         settled = level >= 2 or clock() - last_gain > _LONG_WINDOW_S or _STILL_FALLING * medians[-1] < (steady_ms or 0)
         if settled or clock() - started > _WARMUP_CAP_S:
-            return {"calls": calls, "latency_ms": medians[-1], "falling": not settled and not level and len(medians) > 1}
+            return {
+                "calls": calls,
+                "latency_ms": medians[-1],
+                "falling": not settled and not level and len(medians) > 1,
+            }
 
 
 def serial_turn(session: Session, seconds: float, latency_ms: float) -> Json:
@@ -68,7 +72,11 @@ def serial_turn(session: Session, seconds: float, latency_ms: float) -> Json:
     if quick:
         time_calls(session, 0)
     latencies = time_calls(session, seconds, 2 if quick else 1)
-    return {"latency_ms": latencies, "calls_per_s": len(latencies) / sum(latencies) * 1e3, "seconds": sum(latencies) / 1e3}
+    return {
+        "latency_ms": latencies,
+        "calls_per_s": len(latencies) / sum(latencies) * 1e3,
+        "seconds": sum(latencies) / 1e3,
+    }
 
 
 def overlapped_turn(session: Session, seconds: float) -> Json:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import math
 import random
 import statistics
 import time
@@ -18,6 +20,10 @@ Emit = Callable[..., None]
 _TURN_S = 0.04
 _ROUND_S = 0.4
 _LEAST_TURNS = 2
+_MOST_LAPS = 10
+# A run with less than this left of its timeout measures no peaks.
+_PEAKS_S = 20.0
+_QUIET_CORES = 0.25
 
 
 class _Variant:
@@ -31,6 +37,7 @@ class _Variant:
         self.budget = Budget(spec.get("timeout"))
         self.fixed_rounds: int | None = spec.get("rounds") or (stopping.LEAST_ROUNDS if spec.get("seconds") else None)
         self.round_s: float = spec["seconds"] / self.fixed_rounds if spec.get("seconds") else _ROUND_S
+        self.stride = max(2, round(self.round_s / _TURN_S / _MOST_LAPS))
         self.history: list[list[float]] = []
         self.children: list[Child] = []
         self.turns: list[Json] = []
@@ -51,6 +58,7 @@ class Job:
     def __init__(self, folder: Path, request: Json, emit: Emit) -> None:
         self._folder, self._id, self._emit = folder, request["id"], emit
         self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"])]
+        self._peaks: Json = dict(request["known_peaks"])
         # Never seeded: the same order in every job would give every job the same bias.
         self._shuffle = random.SystemRandom().shuffle
         self._round, self._started = 0, time.monotonic()
@@ -126,7 +134,9 @@ class Job:
     def _is_pressed(self, variant: _Variant) -> bool:
         """Whether a lone model is so slow to load that later rounds should replace only its timed process."""
         slow = time.monotonic() - self._started > stopping.CAP_S / stopping.LEAST_ROUNDS
-        return slow and len(self._variants) == 1 and not variant.fixed_rounds and variant.loaded.get("counts_again", False)
+        return (
+            slow and len(self._variants) == 1 and not variant.fixed_rounds and variant.loaded.get("counts_again", False)
+        )
 
     @staticmethod
     def _has_room(company: Sequence[_Variant]) -> bool:
@@ -135,7 +145,7 @@ class Job:
         return bool(hardware.available_bytes() > 4 * largest_mb * 2**20)
 
     def _load(self, variant: _Variant) -> None:
-        spec, first = variant.spec, self._round == 0
+        spec = {**variant.spec, "folder": str(self._folder), "first": self._round == 0}
         fresh = []
         while len(variant.children) < 2:
             fresh.append(Child(self._folder, spec.get("env", {}), variant.budget))
@@ -146,13 +156,13 @@ class Job:
         variant.counted, variant.timed = variant.children
         variant.turns = []
         steady_ms = variant.loaded.get("steady_ms")
-        variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, first=first, steady_ms=steady_ms)
+        variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, steady_ms=steady_ms)
         if variant.counted not in fresh:
             return
-        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], first=first, steady_ms=timed["steady_ms"])
-        if first:
+        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], steady_ms=timed["steady_ms"])
+        if spec["first"]:
             about = {key: timed[key] for key in ("settings", "environment")}
-            about.update({key: counted[key] for key in ("graph", "input_shapes", "fingerprints")})
+            about.update({key: counted[key] for key in ("input_shapes", "fingerprints")})
             self._emit("model", variant=variant.index, **about)
 
     def _take_turns(self, company: Sequence[_Variant], progress: Callable[[float], None]) -> None:
@@ -164,8 +174,8 @@ class Job:
             if time.monotonic() > next_report:
                 progress(0.5 + min(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players) / 2)
                 next_report = time.monotonic() + 2
-            # Latency needs more samples than layers do, so the counted processes play every other turn.
-            order = [(v, v.timed) for v in players] + [(v, v.counted) for v in players if number % 2 == 0]
+            # Latency needs more samples than layers do, so the counted processes skip some turns.
+            order = [(v, v.timed) for v in players] + [(v, v.counted) for v in players if number % v.stride == 0]
             self._shuffle(order)
             for variant, child in order:
                 if not variant.failed:
@@ -176,7 +186,7 @@ class Job:
             number += 1
 
     def _report(self, variant: _Variant, shared: Json) -> None:
-        timed, counted = variant.timed.ask("finish"), variant.counted.ask("finish")
+        timed, counted = (child.ask("finish", first=self._round == 0) for child in (variant.timed, variant.counted))
         variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
         measured = {
             **shared,
@@ -188,4 +198,28 @@ class Job:
             ],
         }
         notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
-        self._emit("round", variant=variant.index, measured=measured, kernels=counted["kernels"], notes=notes)
+        layers = {key: counted[key] for key in ("kernels", "graph")}
+        self._emit("round", variant=variant.index, measured=measured, notes=notes, **layers)
+        if self._round == 0:
+            self._report_peaks(variant, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
+
+    def _report_peaks(self, variant: _Variant, quiet: bool) -> None:
+        """A device's peaks are a by-product. A run does without them rather than fail or pass its timeout."""
+        spec, like, environment = variant.spec, variant.loaded["settings"], variant.loaded["environment"]
+        machine = hardware.describe()
+        identity = [machine["hostname"], machine["cpu"], environment["device_name"], environment["runtime_version"]]
+        key = json.dumps(
+            [*identity, spec["runtime"], spec.get("precision"), like["devices"], like["threads"], like["streams"]]
+        )
+        measured = key not in self._peaks
+        if measured and (variant.budget.left_s() or math.inf) < _PEAKS_S:
+            return
+        if measured:
+            self._peaks[key] = None
+            probed = {**spec, "device": like["devices"][0], "folder": str(self._folder)}
+            try:
+                self._peaks[key] = variant.counted.ask("peaks", variant=probed, like=like)
+            except Failure:
+                variant.close()
+        if self._peaks[key]:
+            self._emit("peaks", variant=variant.index, key=key, peaks=self._peaks[key], keep=measured and quiet)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ class Session(ABC):
     requests = 1
     # Whether laps can go on after `kernels`.
     counts_again = True
+    # Where counters take memory for each call, a lap makes no more calls than this.
+    most_calls = sys.maxsize
 
     @abstractmethod
     def bind(self, values: dict[str, Array]) -> None:
@@ -37,7 +40,7 @@ class Session(ABC):
         """`settings` (device, streams, threads), `environment` and `notes`."""
 
     def graph(self) -> Json | None:
-        """The model's own layers, unless the request brought them."""
+        """After `kernels`: the model's own layers, or only their tensors where the request brought the layers."""
         return None
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:

@@ -13,7 +13,7 @@ from types import ModuleType
 from ..protocol import Failure
 
 # A runtime's name is also that of its module here and of the package that it imports.
-_NAMES = ("openvino",)
+_NAMES = ("openvino", "onnxruntime")
 
 # Lines and prefixes in which runtimes say where in their own source an error passed.
 _TRAIL = re.compile(

@@ -26,7 +26,7 @@ class _Compiled(Session):
         config, self._notes = settings.configure(self._core, variant, like)
         self._model = model = source.read(self._core, variant)
         brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
-        ports = source.ports(model, brought["symbols"] if brought else {})
+        ports = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
         looks_up = any(port.dtype.kind in "iu" for port in ports)
         self.feed = Feed(ports, variant, brought or (source.graph(model, False) if looks_up else None))
         source.fix_shapes(model, self.feed.shapes)

@@ -14,7 +14,14 @@ from ...protocol import Failure, Json, note, suggest
 _COMBINERS = ("AUTO", "HETERO")
 _PRECISIONS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 # The core takes these for any device, and lists them for none.
-_CORE_KEYS = {"CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "FORCE_TBB_TERMINATE", "ALLOW_AUTO_BATCHING", "DEVICE_PROPERTIES"}
+_CORE_KEYS = {
+    "CACHE_DIR",
+    "CACHE_MODE",
+    "ENABLE_MMAP",
+    "FORCE_TBB_TERMINATE",
+    "ALLOW_AUTO_BATCHING",
+    "DEVICE_PROPERTIES",
+}
 
 
 def ask(owner: Any, *key: str) -> Any:
@@ -83,7 +90,9 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
     device, own = variant["device"], dict(variant.get("config", {}))
     real, combined = members(core, device), device.partition(":")[0] in _COMBINERS
     if "PERF_COUNT" in own:
-        raise Failure("Counters are switched on for the layers and off for the latency. Leave PERF_COUNT out of `config`.")
+        raise Failure(
+            "Counters are switched on for the layers and off for the latency. Leave PERF_COUNT out of `config`."
+        )
     if combined:
         # A plain device refuses unknown keys itself, and also takes some that it does not list.
         check_keys(core, device, list(own))
@@ -126,7 +135,11 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
 def short_name(device: str, requested: str, core: ov.Core) -> str:
     """A device as the user would name it: the only GPU is GPU, though OpenVINO reports GPU.0."""
     device = device.strip("()")
-    if device.endswith(".0") and device not in requested and (device[:-2] in requested or device not in core.available_devices):
+    if (
+        device.endswith(".0")
+        and device not in requested
+        and (device[:-2] in requested or device not in core.available_devices)
+    ):
         return device[:-2]
     return device
 

@@ -52,7 +52,9 @@ def _cut(model: ov.Model, names: list[str]) -> ov.Model:
             needed.add(node.get_name())
             waiting += [value.get_node() for value in node.input_values()]
     with attempt(f"cut the model at {', '.join(names)}", "Cut it at another layer"):
-        return ov.Model(outputs, [p for p in model.get_parameters() if p.get_name() in needed], model.get_friendly_name())
+        return ov.Model(
+            outputs, [p for p in model.get_parameters() if p.get_name() in needed], model.get_friendly_name()
+        )
 
 
 def ports(model: ov.Model, symbols: Json) -> list[Port]:
@@ -64,7 +66,10 @@ def ports(model: ov.Model, symbols: Json) -> list[Port]:
         limits: tuple[int | None, ...] = ()
         if shape.rank.is_static:
             named = symbols.get(name) or [""] * len(shape)
-            dims = [dim.get_length() if dim.is_static else str(symbol) for dim, symbol in zip(shape, named)]
+            dims = [
+                dim.get_length() if dim.is_static else symbol if isinstance(symbol, str) else ""
+                for dim, symbol in zip(shape, named)
+            ]
             limits = tuple(dim.get_max_length() if dim.get_max_length() > 0 else None for dim in shape)
         if kind.is_dynamic():
             parameter.set_element_type(ov.Type.f32)

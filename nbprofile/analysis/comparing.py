@@ -1,0 +1,153 @@
+"""Puts alignment, statistics and explanation together for several runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..record.fileformat import Record
+from . import differences, tables
+from .advice import Advice, advise, by_saving
+from .alignment import align
+from .explanation import Side, explain
+from .groups import measure_groups
+from .phrases import number, percent
+from .ratios import Ratio, ratio
+from .summary import KEYS, summarize
+
+# Outputs further than this from the baseline's are flagged. Half precision stays well below it.
+OUTPUT_TOLERANCE = 0.01
+_COLUMNS = ("run", *KEYS, "ratio", "ratio_low", "ratio_high", "verdict", "error", "output_error", "explanation")
+
+
+class Compared:
+    """The analysis of some records, of which those with an `error` failed. The first that did not is the baseline."""
+
+    def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None]) -> None:
+        self._entries, self.labels = entries, differences.labels(entries, fallback_labels)
+        labelled = [(label, entry) for label, entry in zip(self.labels, entries, strict=True) if "error" not in entry]
+        records = [record for _, record in labelled]
+        self.alignment = align(records)
+        self.sides = [
+            Side(label, record, summarize(record), assigned, groups)
+            for (label, record), assigned, groups in zip(
+                labelled, self.alignment.groups, measure_groups(records, self.alignment), strict=True
+            )
+        ]
+        base = self.sides[0]
+        self.ratios = {base.label: Ratio(1.0, 1.0, 1.0, "baseline", took_turns=True)}
+        for side in self.sides[1:]:
+            value = side.summary["latency_ms"] / base.summary["latency_ms"]
+            self.ratios[side.label] = ratio(base.record, side.record, value)
+
+    def _row(self, side: Side) -> dict[str, Any]:
+        base, found = self.sides[0], self.ratios[side.label]
+        error = (
+            math.nan
+            if self.alignment.by_op and side is not base
+            else differences.output_error(base.record, side.record)
+        )
+        explanation = None
+        if side is not base:
+            explanation = explain(base, side, found, self.alignment)
+            if error > OUTPUT_TOLERANCE:
+                explanation += f" {'But its' if found.verdict == 'faster' else 'Its'} outputs differ{_by(error)}."
+        return {
+            "run": side.label,
+            **side.summary,
+            **dict(zip(("ratio", "ratio_low", "ratio_high", "verdict"), found, strict=False)),
+            "error": None,
+            "output_error": error,
+            "explanation": explanation,
+        }
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """The summary, a row per entry."""
+        measured = {side.label: self._row(side) for side in self.sides}
+        return [
+            measured.get(label)
+            or {"run": label, **entry["settings"], "verdict": "failed", "error": entry["error"], "explanation": None}
+            for label, entry in zip(self.labels, self._entries, strict=True)
+        ]
+
+    def summary(self) -> pd.DataFrame:
+        table = pd.DataFrame(self.rows, columns=list(_COLUMNS))
+        for column in ("error", "explanation"):
+            table[column] = pd.Series([row[column] for row in self.rows], dtype=object)
+        return table
+
+    def _sources(self, side: Side) -> list[list[str]]:
+        sources: list[list[str]] = [[] for _ in self.alignment.names]
+        for kernel, group in zip(side.record["kernels"], side.assigned, strict=True):
+            sources[group] += kernel["sources"]
+        return [list(dict.fromkeys(names)) if len(names) > 1 else names for names in sources]
+
+    def layers(self) -> pd.DataFrame:
+        def column(field: str) -> Any:
+            return np.stack([getattr(side.groups, field) for side in self.sides], axis=1).ravel()
+
+        def repeated(values: Sequence[str]) -> Any:
+            return np.repeat(np.array(values, object), len(self.sides))
+
+        sources = [names for group in zip(*map(self._sources, self.sides), strict=True) for names in group]
+        return pd.DataFrame(
+            {
+                "group": repeated(self.alignment.names),
+                "op": repeated(self.alignment.ops),
+                "run": np.tile(np.array([side.label for side in self.sides], object), len(self.alignment.names)),
+                **{field: column(field) for field in ("time_ms", "delta_ms", "matched")},
+                "sources": pd.Series(sources, dtype=object),
+                "within_noise": column("within_noise"),
+            }
+        )
+
+    def _caveats(self, side: Side, row: dict[str, Any]) -> Iterator[Advice]:
+        base = self.sides[0]
+        if row["output_error"] > OUTPUT_TOLERANCE:
+            lead = "It is faster, but its" if row["verdict"] == "faster" else "Its"
+            message = (
+                f"{lead} outputs differ from those of {base.label}{_by(row['output_error'])} on the same inputs. "
+                "Check its accuracy on real `data` before you use it."
+            )
+            yield Advice("different_outputs", message, math.nan, [])
+        found = differences.environment(base.record, side.record)
+        if found:
+            message = f"Its environment differs from that of {base.label}. {'; '.join(found)}."
+            yield Advice("different_environment", message, math.nan, [])
+        unmatched = np.flatnonzero(side.groups.present != base.groups.present)
+        if unmatched.size and not self.alignment.by_op:
+            shares = [
+                percent(np.nansum(s.groups.time_ms[unmatched]) / (s.summary["layers_ms"] or math.nan))
+                for s in (side, base)
+            ]
+            message = (
+                f"Layers without a match take {shares[0]} of its layer time, and {shares[1]} of that of {base.label}."
+            )
+            yield Advice("unmatched_layers", message, math.nan, [self.alignment.names[group] for group in unmatched])
+
+    @cached_property
+    def findings(self) -> list[tuple[str | None, Advice]]:
+        """Advice, each piece with the label of its run, largest saving first."""
+        rows = {row["run"]: row for row in self.rows}
+        found: list[tuple[str | None, Advice]] = []
+        if self.alignment.by_op:
+            message = "The models are unrelated: they have too few layers in common, so they are compared by op type."
+            found.append((None, Advice("unrelated_models", message, math.nan, [])))
+        for side in self.sides:
+            caveats = [] if side is self.sides[0] else self._caveats(side, rows[side.label])
+            found += [(side.label, advice) for advice in (*caveats, *advise(side.record, side.summary))]
+        return sorted(found, key=lambda pair: by_saving(pair[1]))
+
+    def advice(self) -> pd.DataFrame:
+        table = tables.advice([advice for _, advice in self.findings])
+        return table.assign(run=pd.Series([label for label, _ in self.findings], dtype=object))
+
+
+def _by(error: float) -> str:
+    if math.isinf(error):
+        return " in size, or are not finite"
+    return f" by {percent(error)}" if error < 10 else f" by {number(error, 2)} times their size"

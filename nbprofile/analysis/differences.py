@@ -1,0 +1,143 @@
+"""What differs between runs besides their speed: options, environments and outputs."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..record.fileformat import Record
+from .advice import other_load
+
+Json = Mapping[str, Any]
+
+_BARE = ("runtime", "device", "on", "precision", "hint")
+_WORDED = ("batch", "streams", "threads", "shapes", "cut_at", "data", "seed")
+_NOTABLE_LOAD = 0.25
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{name}{_text(shape)}" for name, shape in value.items())
+    if isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    return os.path.basename(value) if isinstance(value, str) else str(value)
+
+
+def _model_names(records: Sequence[Record]) -> list[str]:
+    names = [record["settings"]["model"] or "" for record in records]
+    paths = [record.get("reference") or name for record, name in zip(records, names, strict=True)]
+    if len(set(names)) < len(set(paths)):
+        names = paths
+    # Leading folders that all have in common say nothing.
+    shared = os.path.commonprefix(names).rpartition("/")[0]
+    return [name.removeprefix(f"{shared}/") if shared else name for name in names]
+
+
+def _facets(record: Record) -> dict[str, str]:
+    """A few words for each setting."""
+    options, settings = record["options"], record["settings"]
+    values = {
+        "hint": "latency",
+        "on": settings["machine"],
+        **{key: settings[key] for key in ("runtime", "device")},
+        **options,
+    }
+    if settings["batch"] and "shapes" not in options:
+        values["batch"] = settings["batch"]
+    facets = {key: str(values[key]) for key in _BARE if values.get(key)}
+    facets.update({key: f"{key} {_text(values[key])}" for key in _WORDED if key in values})
+    for option in ("config", "env"):
+        facets.update({f"{option} {key}": f"{key}={value}" for key, value in options.get(option, {}).items()})
+    return facets
+
+
+def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[str]:
+    """A short, unique label for each run: the names that the user gave, or else what differs."""
+    names = [record["name"] for record in records]
+    if len(set(names)) == len(names) and all(record.get("named") for record in records):
+        return names
+    facets = [{"model": name, **_facets(record)} for name, record in zip(_model_names(records), records, strict=True)]
+    keys = [key for key in dict.fromkeys(k for f in facets for k in f) if len({f.get(key) for f in facets}) > 1]
+    if "precision" in keys:
+        for facet, record in zip(facets, records, strict=True):
+            facet.setdefault("precision", record["settings"]["precision"] or "default")
+    found = [", ".join(facet[key] for key in keys if key in facet) or ("default" if keys else "") for facet in facets]
+    if len(set(found)) < len(found) or not keys:
+        extras = [
+            record["name"] if record.get("named") else extra for record, extra in zip(records, fallbacks, strict=True)
+        ]
+        found = [", ".join(filter(None, pair)) or "run" for pair in zip(found, extras, strict=True)]
+    totals, seen = Counter(found), Counter[str]()
+    for index, label in enumerate(found):
+        seen[label] += 1
+        found[index] = label if totals[label] == 1 else f"{label} #{seen[label]}"
+    return found
+
+
+def _circumstances(record: Record) -> dict[str, Any]:
+    environment, settings = record["environment"], record["settings"]
+    return {
+        **{key: environment.get(key) for key in ("hostname", "cpu", "cpu_count", "os", "device_name")},
+        f"{settings['runtime']} version": environment.get("runtime_version"),
+        **{key: settings[key] for key in ("batch", "streams", "threads", "precision")},
+        "inputs": " ".join(environment.get("inputs", {}).values()) or None,
+    }
+
+
+def environment(base: Record, other: Record) -> list[str]:
+    """What differs without being the point of the comparison, as "threads: 2 against 4"."""
+    first, second = _circumstances(base), _circumstances(other)
+    asked = {
+        key for key in {*base["options"], *other["options"]} if base["options"].get(key) != other["options"].get(key)
+    }
+    together = bool({m.get("company") for m in base["rounds"]} & {m.get("company") for m in other["rounds"]} - {None})
+    intended = set()
+    if together:
+        intended = asked | ({"inputs"} if asked & {"batch", "shapes", "data"} else set())
+        intended |= {"device_name"} if asked & {"device", "runtime"} else set()
+        intended |= {"streams", "threads"} if asked & {"hint", "streams"} else set()
+    found = [
+        f"{key.replace('_', ' ')}: {second[key]} against {first[key]}"
+        for key in first
+        if key not in intended and None not in (first[key], second.get(key)) and first[key] != second[key]
+    ]
+    if not together:
+        found += [
+            f"{key}: {json.dumps(other['options'].get(key))} against {json.dumps(base['options'].get(key))}"
+            for key in sorted(asked & {"config", "env", "hint"})
+        ]
+    first_load, second_load = other_load(base), other_load(other)
+    if first_load is not None and second_load is not None and abs(first_load - second_load) >= _NOTABLE_LOAD:
+        found.append(f"other load: {second_load:.1f} cores against {first_load:.1f}")
+    return found
+
+
+def _distance(base: Json, other: Json) -> float:
+    if base["size"] != other["size"]:
+        return math.inf
+    if base["sketch"] is None or other["sketch"] is None:
+        return math.nan if base["sketch"] is None else math.inf
+    apart = float(np.linalg.norm(np.subtract(base["sketch"], other["sketch"])))
+    return apart and apart / (float(np.linalg.norm(base["sketch"])) or math.ulp(apart))
+
+
+def output_error(base: Record, other: Record) -> float:
+    """The distance of the outputs from the baseline's, relative to their size, for the output where it is largest.
+
+    NaN where the inputs differed. Infinite where the outputs differ in size, or only the baseline's are finite.
+    """
+    for first in base.get("fingerprints", ()):
+        for second in other.get("fingerprints", ()):
+            if first["inputs"] == second["inputs"] and first["outputs"]:
+                if len(first["outputs"]) != len(second["outputs"]):
+                    return math.inf
+                named = {output["name"]: output for output in second["outputs"]}
+                by_name = all(output["name"] in named for output in first["outputs"])
+                twins = [named[output["name"]] for output in first["outputs"]] if by_name else second["outputs"]
+                distances = [d for d in map(_distance, first["outputs"], twins) if not math.isnan(d)]
+                return max(distances, default=math.nan)
+    return math.nan

@@ -1,0 +1,162 @@
+"""Says in words how a run compares with the baseline, and where the difference comes from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..record.fileformat import Record
+from .advice import is_reference, on_wrong_device
+from .alignment import Alignment
+from .groups import Groups
+from .phrases import count, listing, ms, number, percent
+from .ratios import MARGIN, Ratio, shared_rounds
+
+Json = Mapping[str, Any]
+
+# A single layer is the story when it holds this much of the gap.
+_LEADS = 0.4
+_WORTH_A_MENTION = 0.15
+
+
+class Side(NamedTuple):
+    label: str
+    record: Record
+    summary: Json
+    assigned: Sequence[int]
+    groups: Groups
+
+
+def _factor(value: float) -> str:
+    return f"{value:.2f}" if value < 1.5 else number(value, 2) if value < 100 else number(value)
+
+
+def _remedy(base: Side, other: Side, found: Ratio) -> str:
+    rounds = len(shared_rounds(base.record, other.record))
+    if found.took_turns:
+        return f"For an answer, pass rounds={3 * rounds} or use a quieter machine."
+    if min(base.summary["rounds"], other.summary["rounds"]) < 2:
+        return "For an answer, measure them together in one `sweep` of at least 3 `rounds`."
+    return "They did not take turns, so the machine may have changed in between. For an answer, measure both in one `sweep`."
+
+
+def _verdict(base: Side, other: Side, found: Ratio) -> str:
+    if math.isnan(found.value):
+        return f"{other.label} and {base.label} cannot be ranked: one of them has no latency."
+    if found.verdict == "slower":
+        span = f"{_factor(found.low)} to {_factor(found.high)}"
+        return f"{other.label} is {_factor(found.value)}× slower than {base.label} ({span})."
+    if found.verdict == "faster":
+        span = f"{_factor(1 / found.high)} to {_factor(1 / found.low)}"
+        return f"{other.label} is {_factor(1 / found.value)}× faster than {base.label} ({span})."
+    span = f"ratio {found.value:.2f}, from {found.low:.2f} to {found.high:.2f}"
+    if found.verdict == "same":
+        return f"{other.label} is the same as {base.label} within {MARGIN:.0%} ({span})."
+    return f"It is unclear whether {other.label} differs from {base.label} ({span}). {_remedy(base, other, found)}"
+
+
+def _total(kernels: Sequence[Json], key: str = "time_ms") -> float:
+    return math.fsum(kernel.get(key) or 0 for kernel in kernels)
+
+
+def _reason(slow: Side, slow_kernels: Sequence[Json], fast: Side, fast_kernels: Sequence[Json]) -> str:
+    """What the two runs' kernels show about why a part is slower in one, as a relative clause."""
+    gap_ms = _total(slow_kernels) - _total(fast_kernels)
+    if not fast_kernels:
+        return f", which {fast.label} does not have"
+    fallen_back = {id(kernel) for kernel in on_wrong_device(slow.record)}
+    if _total([kernel for kernel in slow_kernels if id(kernel) in fallen_back]) > _total(slow_kernels) / 2:
+        return f", which {slow.label} runs on the CPU"
+    slow_flops, fast_flops = _total(slow_kernels, "flops"), _total(fast_kernels, "flops")
+    if fast_flops and slow_flops > 1.2 * fast_flops:
+        return f", with {_factor(slow_flops / fast_flops)}× the arithmetic in {slow.label}"
+
+    def excess(test: Any) -> float:
+        return _total(list(filter(test, slow_kernels))) - _total(list(filter(test, fast_kernels)))
+
+    if excess(lambda kernel: kernel["inserted"]) > gap_ms / 2:
+        return f", where {slow.label} spends more on reordering and converting data"
+    if excess(is_reference) > gap_ms / 2:
+        return f", for which {slow.label} has only a reference kernel"
+    precisions = [
+        max(kernels, key=lambda kernel: kernel["time_ms"] or 0)["precision"] for kernels in (slow_kernels, fast_kernels)
+    ]
+    if all(precisions) and precisions[0] != precisions[1]:
+        return f", which runs in {precisions[0]} against {precisions[1]}"
+    return ""
+
+
+def _share(part_ms: float, gap_ms: float) -> str:
+    return "All of the gap is" if part_ms >= 0.995 * gap_ms else f"{percent(part_ms / gap_ms)} of the gap is"
+
+
+def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
+    signed_ms = other.summary["latency_ms"] - base.summary["latency_ms"]
+    slow, fast = (other, base) if signed_ms > 0 else (base, other)
+    gap_ms, parts = abs(signed_ms), np.nan_to_num(other.groups.delta_ms) * math.copysign(1, signed_ms)
+    if not parts.size:
+        return []
+    top = int(parts.argmax())
+    members = [top]
+    if not alignment.by_op and parts[top] < _LEADS * gap_ms:
+        by_op = defaultdict(list)
+        for group in np.flatnonzero(parts):
+            by_op[alignment.ops[group]].append(int(group))
+        members = max(by_op.values(), key=lambda groups: parts[groups].sum(), default=members)
+    chosen, layers_ms, op = set(members), float(parts[members].sum()), alignment.ops[members[0]]
+    slow_kernels, fast_kernels = (
+        [kernel for kernel, group in zip(side.record["kernels"], side.assigned, strict=True) if group in chosen]
+        for side in (slow, fast)
+    )
+    times = (
+        f"{ms(_total(slow_kernels))} against {ms(_total(fast_kernels))}" if fast_kernels else ms(_total(slow_kernels))
+    )
+    leader = alignment.names[max(members, key=parts.__getitem__)]
+    if alignment.by_op:
+        subject = f"in {op} layers ({times})"
+    elif len(members) == 1:
+        subject = f"{leader} ({op}, {times})"
+    else:
+        subject = f"in {count(len(members), f'{op} layer')} ({times}; most in {leader})"
+    found = [(layers_ms, f"{_share(layers_ms, gap_ms)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
+
+    outside_ms = gap_ms - float(parts.sum())
+    found.append(
+        (outside_ms, f"{_share(outside_ms, gap_ms)} outside the layers: starting kernels, copying and waiting.")
+    )
+    found.sort(reverse=True)
+    sentences = [text for rank, (part_ms, text) in enumerate(found) if part_ms > (rank and _WORTH_A_MENTION * gap_ms)]
+    if sentences and sentences[0].startswith("All"):
+        del sentences[1:]
+
+    stray = on_wrong_device(slow.record)
+    if stray and "runs on the CPU" not in " ".join(sentences):
+        sentences.append(
+            f"In {slow.label}, {listing([kernel['op'] for kernel in stray])} runs on the CPU ({ms(_total(stray))})."
+        )
+    return sentences
+
+
+def _throughput(base: Side, other: Side) -> list[str]:
+    """With other batches or streams, latency alone would mislead."""
+    loads = [(side.summary["batch"], side.record["environment"].get("requests")) for side in (base, other)]
+    gain = other.summary["throughput"] / base.summary["throughput"]
+    if loads[0] == loads[1] or math.isnan(gain):
+        return []
+    rates = f"{number(other.summary['throughput'])} against {number(base.summary['throughput'])} samples/s"
+    return [f"That is per call; its throughput is {gain:.2f}× as high ({rates})."]
+
+
+def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
+    sentences = [_verdict(base, other, found), *_throughput(base, other)]
+    if found.verdict in ("slower", "faster"):
+        sentences += _causes(base, other, alignment)
+    return " ".join(sentences)
+
+
+def leading_layers(side: Side, alignment: Alignment, most: int = 3) -> list[tuple[str, float]]:
+    """The groups that lost the most time against the baseline, with that time."""
+    deltas = np.nan_to_num(side.groups.delta_ms)
+    return [(alignment.names[group], float(deltas[group])) for group in np.argsort(-deltas)[:most] if deltas[group] > 0]

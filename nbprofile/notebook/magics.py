@@ -1,0 +1,87 @@
+"""%nbprofile: the command line's words, with the notebook's variables."""
+
+import argparse
+import os
+import re
+import shlex
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import needs_local_scope, no_var_expand
+
+from .. import cli
+from ..record.errors import Error
+
+_EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+_MARK = re.compile("\0(\\d+)\0")
+
+
+def _split(line: str, evaluate: Any) -> tuple[list[str], list[Any]]:
+    """The line's words, and the values that their marks stand for. A value is never split, whatever it holds."""
+    values: list[Any] = []
+
+    def mark(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0][0]
+        try:
+            values.append(evaluate(found[1].strip()))
+        except Exception as error:
+            raise Error(f"Cannot evaluate {found[0]}: {error}. For a plain brace, write two.") from None
+        return f"\0{len(values) - 1}\0"
+
+    try:
+        words = shlex.split(_EXPRESSION.sub(mark, line), comments=False)
+    except ValueError as error:
+        raise Error(f"Cannot read the line: {error}. Close the quote, or pass the text as {{variable}}.") from None
+
+    def fill(word: str) -> str:
+        whole = _MARK.fullmatch(word)
+        # An object, such as a model or an array, keeps its mark until the words are parsed.
+        if whole and not isinstance(values[int(whole[1])], str | int | float | os.PathLike):
+            return word
+        return _MARK.sub(lambda found: str(values[int(found[1])]), word)
+
+    return list(map(fill, words)), values
+
+
+def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
+    def restored(word: Any) -> Any:
+        found = _MARK.fullmatch(word) if isinstance(word, str) else None
+        return values[int(found[1])] if found else word
+
+    for name, value in vars(arguments).items():
+        setattr(arguments, name, list(map(restored, value)) if isinstance(value, list) else restored(value))
+
+
+def register(shell: InteractiveShell) -> None:
+    @no_var_expand
+    @needs_local_scope
+    def nbprofile(line: str, local_ns: dict[str, Any] | None = None) -> Any:
+        """Profile a neural network. It takes the command line's words, and returns the result.
+
+            %nbprofile run model.onnx -d GPU
+            run = %nbprofile run {model} --batch {batch}
+            %nbprofile run model.onnx -d CPU -d GPU -o report.html
+
+        The commands are run, show, compare, history, delete and devices. `%nbprofile run --help` lists the options.
+        """
+        words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
+        try:
+            arguments = cli.parse(words)
+        except SystemExit:
+            # The parser has printed help or the version.
+            return None
+        _restore(arguments, values)
+        outcome = cli.execute(arguments)
+        for message in outcome.messages:
+            if message.startswith("error"):
+                cli.say(message)
+            else:
+                print(message)
+        if arguments.json:
+            from ..views.export import as_json
+
+            print(as_json(outcome.result))  # type: ignore[arg-type]
+        return outcome.result
+
+    shell.register_magic_function(nbprofile, "line", "nbprofile")

@@ -1,0 +1,90 @@
+"""Several runs side by side."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import Error
+from .fileformat import Record
+from .run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+    from ..analysis.comparing import Compared
+
+
+class Comparison:
+    """The result of `sweep` or `compare`. The first run is the baseline."""
+
+    __module__ = "nbprofile"
+
+    def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None] | None = None) -> None:
+        # An entry is a run's record, or the `name`, `options`, `settings` and `error` of a variant that failed.
+        self._entries = tuple(entries)
+        self._fallback_labels = fallback_labels or [None] * len(entries)
+
+    @cached_property
+    def _compared(self) -> Compared:
+        from ..analysis.comparing import Compared
+
+        return Compared(self._entries, self._fallback_labels)
+
+    @property
+    def runs(self) -> list[Run]:
+        """The runs, without the variants that failed."""
+        return [Run(entry) for entry in self._entries if "error" not in entry]
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row per run: its summary, its ratio to the baseline with an interval, a verdict and an explanation."""
+        return self._compared.summary()
+
+    @property
+    def layers(self) -> pd.DataFrame:
+        """A row per group of matching layers and run."""
+        return self._compared.layers()
+
+    @property
+    def advice(self) -> pd.DataFrame:
+        """Every run's advice, and what to know about the comparison, largest saving first."""
+        return self._compared.advice()
+
+    def best(self, max_latency_ms: float | None = None) -> Run:
+        """The run with the highest throughput among those within the limit."""
+        within = [run for run in self.runs if max_latency_ms is None or run._summary["latency_ms"] <= max_latency_ms]
+        if not within:
+            lowest = min(run._summary["latency_ms"] for run in self.runs)
+            raise Error(
+                f"No run meets max_latency_ms={max_latency_ms:g}: the lowest is {lowest:.3g} ms. Raise the limit."
+            )
+        return max(within, key=lambda run: run._summary["throughput"])
+
+    def plot(self, kind: str | None = None) -> Figure:
+        """A Plotly figure: `summary` (default), `layers`, `ops`, `latency`, `waterfall` or `roofline`."""
+        from ..views.figures import plot
+
+        return plot(self, kind)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .html report, the layers as .csv, or the runs themselves as .nbprofile."""
+        from ..views.export import export
+
+        return export(self, path)
+
+    def __str__(self) -> str:
+        from ..views.terminal import as_text
+
+        return as_text(self)
+
+    __repr__ = __str__
+
+    def _ipython_display_(self) -> None:
+        from ..views.notebook import show
+
+        show(self)

@@ -1,0 +1,202 @@
+"""What a result says, apart from where it is shown. The terminal, the notebook and the report render the same Page."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..analysis.advice import advise
+from ..analysis.comparing import Compared
+from ..analysis.phrases import count, is_known, ms, number, percent
+from ..record.comparison import Comparison
+from ..record.run import Run
+
+Json = Mapping[str, Any]
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    detail: str = ""
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[str]
+    # How many of the columns, from the left, hold text. The others hold numbers.
+    text_columns: int
+    rows: list[list[str]]
+    footnote: str = ""
+
+
+class Page(NamedTuple):
+    title: str
+    subtitle: str
+    lead: list[str]
+    figures: list[Figure]
+    tables: list[Table]
+    advice: list[str]
+
+
+def _interval(summary: Json) -> str:
+    if not is_known(summary.get("latency_low_ms")):
+        return "no interval from one round" if summary.get("rounds") == 1 else ""
+    return f"{number(summary['latency_low_ms'])} to {number(summary['latency_high_ms'])}"
+
+
+def one_line(run: Run) -> str:
+    return (
+        f"<Run {run.id}: {run.name}, {ms(run._summary['latency_ms'])}, {count(len(run._record['kernels']), 'layer')}>"
+    )
+
+
+def _setup(summary: Json, environment: Json) -> str:
+    parts = [
+        f"{summary['runtime']} {environment.get('runtime_version') or ''}".strip(),
+        environment.get("device_name"),
+        summary["precision"],
+        summary["batch"] and f"batch {summary['batch']}",
+        summary["threads"] and count(summary["threads"], "thread"),
+        (summary["streams"] or 1) > 1 and count(summary["streams"], "stream"),
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _figures(summary: Json) -> list[Figure]:
+    interval, outside_ms = _interval(summary), summary["outside_layers_ms"]
+    if outside_ms >= 0:
+        outside = f"{ms(outside_ms)} outside layers"
+    else:
+        outside = "" if math.isnan(outside_ms) else f"{ms(-outside_ms)} over the latency: overlap, counters or noise"
+    return [
+        Figure("Latency", ms(summary["latency_ms"]), f"95%: {interval}" if " to " in interval else interval),
+        Figure(
+            "Throughput",
+            f"{number(summary['throughput'])} /s",
+            f"p90 {ms(summary['p90_ms'])}, p99 {ms(summary['p99_ms'])}",
+        ),
+        Figure("In layers", ms(summary["layers_ms"]), outside),
+        Figure("Compile", ms(summary["compile_ms"]), f"first inference {ms(summary['first_inference_ms'])}"),
+        Figure("Peak memory", f"{number(summary['peak_memory_mb'])} MB", "of the whole process"),
+    ]
+
+
+def _layer_table(run: Run, most: int | None) -> Table:
+    kernels = sorted(run._record["kernels"], key=lambda kernel: -(kernel["time_ms"] or 0))
+    total_ms = run._summary["layers_ms"] or math.nan
+    details = {"device": "Device", "precision": "Precision"}
+    details = {key: title for key, title in details.items() if most is None or len({k[key] for k in kernels}) > 1}
+    columns = {
+        "layer": "Layer",
+        "op": "Op",
+        **details,
+        **({"kernel": "Kernel", "sources": "Covers"} if most is None else {}),
+    }
+
+    def row(kernel: Json) -> list[str]:
+        texts = [", ".join(kernel[key]) if key == "sources" else kernel[key] or "–" for key in columns]
+        time_ms = kernel["time_ms"]
+        rate = kernel["flops"] / time_ms / 1e6 if kernel.get("flops") and time_ms else None
+        return [*texts, number(time_ms), percent(time_ms and time_ms / total_ms), number(rate)]
+
+    rest = kernels[most:] if most else []
+    footnote = f"{len(rest):,} more take {ms(sum(kernel['time_ms'] or 0 for kernel in rest))}." if rest else ""
+    title = "Slowest layers" if rest else "Layers, slowest first"
+    return Table(
+        title, [*columns.values(), "ms", "Share", "GFLOP/s"], len(columns), list(map(row, kernels[:most])), footnote
+    )
+
+
+def _run_page(run: Run, most: int | None) -> Page:
+    summary = run._summary
+    measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
+    subtitle = f"{_setup(summary, run._record['environment'])} · {measured} · run {run.id}"
+    advice = [found.message for found in advise(run._record, summary)]
+    return Page(run.name, subtitle, [], _figures(summary), [_layer_table(run, most)], advice)
+
+
+def _runs_table(compared: Compared) -> Table:
+    def row(values: Json) -> list[str]:
+        if values["verdict"] == "failed":
+            return [values["run"], "failed", *["–"] * 4]
+        ratio = "" if values["verdict"] == "baseline" else f" ({values['ratio_low']:.2f} to {values['ratio_high']:.2f})"
+        error = values["output_error"]
+        return [
+            values["run"],
+            values["verdict"],
+            number(values["latency_ms"]),
+            f"{values['ratio']:.2f}{ratio}" if is_known(values["ratio"]) else "–",
+            number(values["throughput"]),
+            "–" if values["verdict"] == "baseline" or math.isnan(error) else f"{error:.1e}" if error else "0",
+        ]
+
+    columns = ["Run", "Verdict", "Latency, ms", "Ratio (95%)", "Samples/s", "Output error"]
+    return Table("Runs", columns, 2, list(map(row, compared.rows)))
+
+
+def by_difference(compared: Compared) -> list[int]:
+    """The groups, from the one that differs most from the baseline."""
+    deltas = np.nan_to_num([side.groups.delta_ms for side in compared.sides])
+    times = np.nan_to_num(compared.sides[0].groups.time_ms)
+    return [int(group) for group in np.lexsort((-times, -np.abs(deltas).max(axis=0)))]
+
+
+def _differences_table(compared: Compared, most: int | None) -> Table:
+    # More runs than this do not fit beside each other.
+    sides, alignment = compared.sides[: 4 if most else None], compared.alignment
+
+    def cells(group: int) -> list[str]:
+        texts = [alignment.names[group], alignment.ops[group]]
+        for side in sides:
+            found = side.groups
+            texts.append(number(found.time_ms[group]) if found.present[group] else "absent")
+            if side is not sides[0]:
+                delta = found.delta_ms[group]
+                sign = "+" if delta > 0 else "−" if delta < 0 else ""
+                texts.append(f"{'~' if found.within_noise[group] else ''}{sign}{number(abs(delta))}")
+        return texts
+
+    columns = ["Op type" if alignment.by_op else "Layer", "Op", sides[0].label]
+    columns += [title for side in sides[1:] for title in (side.label, "Δ")]
+    groups = by_difference(compared)
+    notes = ["Times in ms; ~ marks a difference within noise."]
+    notes += [f"{len(groups) - most:,} more groups differ less."] if most and len(groups) > most else []
+    notes += [f"`layers` has all {len(compared.sides)} runs."] if len(compared.sides) > len(sides) else []
+    return Table("Largest differences", columns, 2, list(map(cells, groups[:most])), " ".join(notes))
+
+
+def _shared_advice(compared: Compared) -> list[str]:
+    """Each message once, with the runs that it is about."""
+    runs_of: dict[str, list[str]] = {}
+    for label, advice in compared.findings:
+        runs_of.setdefault(advice.message, []).extend([label] if label else [])
+    everyone = len(compared.sides)
+    return [f"{'; '.join(runs)}: {text}" if 0 < len(runs) < everyone else text for text, runs in runs_of.items()]
+
+
+def _lead(rows: Sequence[Json], most: int | None) -> list[str]:
+    explained = [row for row in rows if row["explanation"]]
+    if most and len(explained) > 3:
+        explained.sort(key=lambda row: row["ratio"])
+        explained = [explained[0], explained[-1]]
+    failed = [f"{row['run']} failed: {row['error']}" for row in rows if row["error"]]
+    return [row["explanation"] for row in explained] + failed
+
+
+def _comparison_page(comparison: Comparison, most: int | None) -> Page:
+    compared = comparison._compared
+    base = compared.sides[0]
+    models = list(dict.fromkeys(side.summary["model"] or "" for side in compared.sides))
+    title = f"{models[0]}: " if len(models) == 1 else ""
+    title += (
+        " against ".join(compared.labels[::-1]) if len(compared.labels) == 2 else count(len(compared.labels), "run")
+    )
+    subtitle = f"Baseline {base.label}: {_setup(base.summary, base.record['environment'])}"
+    tables = [_runs_table(compared), *([_differences_table(compared, most)] if len(compared.sides) > 1 else [])]
+    return Page(title, subtitle, _lead(compared.rows, most), [], tables, _shared_advice(compared)[: most and 2 * most])
+
+
+def page(result: Run | Comparison, most_rows: int | None) -> Page:
+    """With no limit on the rows, every detail is given."""
+    return _run_page(result, most_rows) if isinstance(result, Run) else _comparison_page(result, most_rows)

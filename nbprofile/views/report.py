@@ -1,0 +1,58 @@
+"""The HTML report: one file that needs no network."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from .. import __version__
+from ..analysis.phrases import number
+from ..record.comparison import Comparison
+from ..record.fileformat import Record
+from ..record.run import Run
+from . import figures
+from .content import page
+from .templating import render
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}: ")
+        else:
+            text = (
+                ", ".join(map(str, value))
+                if isinstance(value, list)
+                else number(value)
+                if isinstance(value, float)
+                else value
+            )
+            yield f"{prefix}{key}", "–" if text is None else str(text)
+
+
+def _call(record: Record) -> str:
+    model = repr(record["reference"]) if record.get("reference") else "model"
+    return f"nbprofile.profile({', '.join([model, *(f'{key}={value!r}' for key, value in record['options'].items())])})"
+
+
+def report(result: Run | Comparison) -> str:
+    runs = [(result.name, result._record)] if isinstance(result, Run) else [side[:2] for side in result._compared.sides]
+    setups = [
+        {
+            "label": label,
+            "call": _call(record),
+            "facts": [("measured", record["created"]), *_flat(record["environment"])],
+        }
+        for label, record in runs
+    ]
+    return render(
+        "report.html",
+        page=page(result, None),
+        figures=[json.loads(draw(result).to_json()) for draw in figures.kinds(result).values()],
+        setups=setups,
+        is_comparison=isinstance(result, Comparison),
+        plotly=Markup(get_plotlyjs()),
+        version=__version__,
+    )

@@ -1,0 +1,96 @@
+"""Results as text."""
+
+import io
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+import pandas as pd
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from ..analysis.phrases import is_known, number
+from ..record.comparison import Comparison
+from ..record.errors import printable
+from ..record.run import Run
+from .content import Table, page
+
+_ROWS = 12
+_WIDTH_OF_A_FILE = 120
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for position, title in enumerate(table.columns):
+        is_text = position < table.text_columns
+        least = max((len(row[position]) for row in table.rows), default=0)
+        drawn.add_column(
+            _text(title),
+            justify="left" if is_text else "right",
+            overflow="fold",
+            min_width=min(least, 8) if is_text else least,
+        )
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return drawn
+
+
+def _parts(result: Run | Comparison) -> Iterator[RenderableType]:
+    content = page(result, _ROWS)
+    yield _text(content.title, "bold")
+    yield _text(content.subtitle, "dim")
+    for sentence in content.lead:
+        yield ""
+        yield _text(sentence, "bold")
+    if content.figures:
+        grid = RichTable.grid(padding=(0, 2))
+        for figure in content.figures:
+            grid.add_row(_text(figure.label), _text(figure.value, "bold"), _text(figure.detail, "dim"))
+        yield from ("", grid)
+    for table in content.tables:
+        yield from ("", _text(table.title, "bold"), _table(table))
+        if table.footnote:
+            yield _text(table.footnote, "dim")
+    if content.advice:
+        grid = RichTable.grid(padding=(0, 1))
+        for message in content.advice:
+            grid.add_row("•", _text(message))
+        yield from ("", _text("Advice", "bold"), grid)
+
+
+def _console(file: TextIO) -> Console:
+    width = None if file.isatty() else shutil.get_terminal_size((_WIDTH_OF_A_FILE, 24)).columns
+    return Console(file=file, width=width, force_jupyter=False, highlight=False, emoji=False)
+
+
+def show(result: Run | Comparison, file: TextIO) -> None:
+    console = _console(file)
+    for part in _parts(result):
+        console.print(part)
+
+
+def as_text(result: Run | Comparison) -> str:
+    text = io.StringIO()
+    show(result, text)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value)
+    if isinstance(value, pd.Timestamp):
+        return value.to_pydatetime().astimezone().strftime("%Y-%m-%d %H:%M")
+    if isinstance(value, float) and not value.is_integer():
+        return number(value)
+    return str(value).removesuffix(".0" if isinstance(value, float) else "") if is_known(value) else "–"
+
+
+def show_frame(frame: pd.DataFrame, columns: Sequence[str], text_columns: int, file: TextIO) -> None:
+    rows = [list(map(_cell, row)) for row in frame[list(columns)].itertuples(index=False)]
+    _console(file).print(_table(Table("", list(columns), text_columns, rows)))
