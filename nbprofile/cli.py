@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import __version__, api
@@ -96,8 +96,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         if (_ATTACHED_VALUE.fullmatch(word) and " " not in word) or (
             re.fullmatch(r"--[\w-]+", name) and name not in flags
         ):
-            hint = did_you_mean(f"--{name.lstrip('-')}", flags).removesuffix("?")
-            own.error(f"there is no flag {name}{f'.{hint}' if hint else ''}")
+            hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in flags if flag[1] == "-"], prefix="--")
+            raise Error(f"There is no flag {name}.{hint} See `{own.prog} --help`; a value is a word of its own.")
     return own.parse_intermixed_args(words[1:], argparse.Namespace(command=words[0], output=None, json=False))
 
 
@@ -146,7 +146,7 @@ def _delete(arguments: argparse.Namespace) -> Outcome:
     return Outcome(None)
 
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "run": _run,
     "show": _show,
     "compare": _compare,
@@ -164,7 +164,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
         for target in targets:
             check_target(target)
-    outcome: Outcome = _COMMANDS[arguments.command](arguments)
+    outcome = _COMMANDS[arguments.command](arguments)
     for target in targets:
         assert isinstance(outcome.result, Run | Comparison)
         try:

@@ -88,8 +88,9 @@ def _reference_kernels(record: Record, summary: Json) -> Iterator[Advice]:
     if _matters(time_ms, summary):
         first = max(slow, key=lambda kernel: kernel["time_ms"] or 0)
         message = (
-            f"Unoptimised reference kernels, such as {first['kernel']} for {first['op']}, take {_cost(time_ms, summary)} "
-            f"in {listing(layers)}. Try another `precision`, `runtime` or `device`, or more common operations and shapes."
+            f"Unoptimised reference kernels, such as {first['kernel']} for {first['op']}, take "
+            f"{_cost(time_ms, summary)} in {listing(layers)}. Try another `precision`, `runtime` or `device`, or more "
+            "common operations and shapes."
         )
         yield Advice("reference_kernel", message, time_ms, layers)
 
@@ -98,9 +99,9 @@ def _reorder_overhead(record: Record, summary: Json) -> Iterator[Advice]:
     layers, time_ms = _slowest_first([kernel for kernel in record["kernels"] if kernel["inserted"]])
     if _matters(time_ms, summary):
         message = (
-            f"{count(len(layers), 'kernel')} that the runtime inserted to reorder, convert or copy data take"
-            f"{'s' if len(layers) == 1 else ''} {_cost(time_ms, summary)}, most in {listing(layers, 2)}. Feed inputs in the "
-            "device's layout and precision, and avoid transposes and odd channel counts between convolutions."
+            f"Reordering, converting and copying data, in {count(len(layers), 'kernel')} that the runtime inserted, "
+            f"takes {_cost(time_ms, summary)}, most in {listing(layers, 2)}. Feed inputs in the device's layout and "
+            "precision, and avoid transposes and odd channel counts between convolutions."
         )
         yield Advice("reorder_overhead", message, time_ms, layers)
 
@@ -151,8 +152,8 @@ def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:
         )
         calm_ms = min(calm_ms, summary["latency_ms"])
         message = (
-            f"The machine was busy: other work loaded {load:.1f} of its {count(cpus, 'core')} during the measurement, so the "
-            f"times may be too high: the calmest turn took {ms(calm_ms)}. Stop that work, or use a quieter machine."
+            f"The machine was busy: other work loaded {load:.1f} of its {count(cpus, 'core')}, so the times may be too "
+            f"high. The calmest turn took {ms(calm_ms)}. Stop that work, or use a quieter machine."
         )
         yield Advice("noisy_machine", message, summary["latency_ms"] - calm_ms, [])
     elif spread > _WIDE_INTERVAL:

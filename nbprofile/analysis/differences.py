@@ -1,5 +1,6 @@
 """What differs between runs besides their speed: options, environments and outputs."""
 
+import itertools
 import json
 import math
 import os
@@ -33,8 +34,9 @@ def _model_names(records: Sequence[Record]) -> list[str]:
     if len(set(names)) < len(set(paths)):
         names = paths
     # Leading folders that all have in common say nothing.
-    shared = os.path.commonprefix(names).rpartition("/")[0]
-    return [name.removeprefix(f"{shared}/") if shared else name for name in names]
+    folders = zip(*(name.split("/")[:-1] for name in names), strict=False)
+    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, folders)))
+    return [name.split("/", shared)[-1] for name in names]
 
 
 def _facets(record: Record) -> dict[str, str]:

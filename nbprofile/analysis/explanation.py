@@ -39,7 +39,7 @@ def _remedy(base: Side, other: Side, found: Ratio) -> str:
         return f"For an answer, pass rounds={3 * rounds} or use a quieter machine."
     if min(base.summary["rounds"], other.summary["rounds"]) < 2:
         return "For an answer, measure them together in one `sweep` of at least 3 `rounds`."
-    return "They did not take turns, so the machine may have changed in between. For an answer, measure both in one `sweep`."
+    return "The machine may have changed between them. For an answer, measure both in one `sweep`."
 
 
 def _verdict(base: Side, other: Side, found: Ratio) -> str:

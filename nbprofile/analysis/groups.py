@@ -53,17 +53,15 @@ def measure_groups(records: Sequence[Record], alignment: Alignment) -> list[Grou
         _times(record, assigned, len(alignment.names))
         for record, assigned in zip(records, alignment.groups, strict=True)
     ]
-    spreads = [_spread(*run, side[1]) for *run, side in zip(records, alignment.groups, sides, strict=True)]
+    spreads = [_spread(record, alignment.groups[number], sides[number][1]) for number, record in enumerate(records)]
     (in_base, base_ms), result = sides[0], []
     for number, (record, (present, time_ms)) in enumerate(zip(records, sides, strict=True)):
         delta_ms = np.where(present, time_ms, 0) - np.where(in_base, base_ms, 0)
         factor = t_975(len(record["rounds"]) + len(records[0]["rounds"]) - 2)
         level = np.nan_to_num(np.fmin(time_ms, base_ms)) * (present & in_base)
-        # Without a spread, only a difference of half the time counts, as for the latency.
-        noise = (
-            np.nan_to_num(factor * np.sqrt(spreads[0] + spreads[number]), nan=0)
-            + np.isnan(spreads[0] + spreads[number]) * level / 2
-        )
+        noise = factor * np.sqrt(spreads[0] + spreads[number])
+        # With no spread to go by, only half of the time counts as a difference, as for the latency.
+        noise = np.where(np.isnan(noise), level / 2, noise)
         floor = level * (MARGIN if shared_rounds(records[0], record) else DRIFT) + _RESOLUTION_MS
         matched = present & in_base if number else np.all([side[0] for side in sides], axis=0)
         within_noise = ~(np.abs(delta_ms) > np.maximum(noise, floor))

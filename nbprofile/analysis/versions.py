@@ -25,7 +25,7 @@ def _signatures(graph: Json) -> list[tuple[Any, ...]]:
 
 
 def _by_name(base: Sequence[Json], other: Sequence[Json]) -> tuple[dict[int, int], set[int]]:
-    """Positions in `base` by positions in `other`, and those of `other` that share only their output with their twin."""
+    """Positions in `base` by positions in `other`, and those of `other` that share only an output with their twin."""
     named = {node["name"]: index for index, node in enumerate(base)}
     pairs = {index: named[node["name"]] for index, node in enumerate(other) if node["name"] in named}
     taken = set(pairs.values())

@@ -43,14 +43,14 @@ def _join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
     result = []
     for copies in joined.values():
         first = next(filter(None, copies))
-        times = [copy and copy["time_ms"] for copy in copies]
+        times = [copy["time_ms"] if copy else None for copy in copies]
         result.append(
             {
                 **first,
                 # Positions hold within a round only, and the first round's kernels come first.
                 "reads": first["reads"] if copies[0] else [],
                 "time_ms": _median(times),
-                "host_ms": _median([copy and copy["host_ms"] for copy in copies]),
+                "host_ms": _median([copy["host_ms"] for copy in copies if copy]),
                 "rounds_ms": [time and round(time, 6) for time in times],
             }
         )

@@ -108,7 +108,7 @@ class Measurement:
                 for _, collector in self._collectors
             ]
             job = {"task": "profile", "id": secrets.token_hex(4), "variants": variants, "known_peaks": peaks.known()}
-            timeouts = [variant.get("timeout") for variant in variants]
+            timeouts = [variant.get("timeout", 0) for variant in variants]
             try:
                 with closing(local.run_job(folder, job, sum(timeouts) + _GRACE_S if all(timeouts) else None)) as events:
                     self._follow(events, progress)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ def _stop(process: subprocess.Popen[bytes]) -> str:
     return process.communicate()[0].decode(errors="replace").strip()
 
 
-def run_job(folder: Path, request: dict[str, Any], timeout_s: float | None = None) -> Iterator[dict[str, Any]]:
+def run_job(folder: Path, request: dict[str, Any], timeout_s: float | None = None) -> Generator[dict[str, Any]]:
     """Yields the job's events as they happen. Closing the iterator ends the worker."""
     if os.name != "posix":
         raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")

@@ -49,7 +49,8 @@ def check_content(path: Path, what: str = "model") -> bytes:
 
 def _weights_needed(xml: Path) -> int:
     """How many bytes of weights the layers of an IR file refer to."""
-    needed, tags = 0, []
+    needed = 0
+    tags: list[str] = []
 
     def visit(tag: str, attributes: dict[str, str]) -> None:
         nonlocal needed

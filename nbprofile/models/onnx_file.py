@@ -21,7 +21,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the outer tensors that the body of an If or a Loop uses."""
     names = list(node.input)
     for body in _subgraphs(node):
-        own = {value.name for value in (*body.input, *body.initializer)}
+        own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
         own.update(name for inner in body.node for name in inner.output)
         names += [name for inner in body.node for name in reads(inner) if name not in own]
     return names

@@ -60,13 +60,14 @@ def label_of(model: Any) -> str:
 
 def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
     """The model's file, label and reference."""
-    if isinstance(model, getattr(sys.modules.get("openvino"), "Model", ())):
+    # Whoever holds such a model has imported its runtime.
+    if "openvino" in sys.modules and isinstance(model, sys.modules["openvino"].Model):
         return _save_openvino(model, scratch), model.get_friendly_name(), None
     if not isinstance(model, str | os.PathLike) or not str(model) or "\0" in str(model):
         hint = " Pass the model before it is compiled." if "Compiled" in type(model).__name__ else ""
         raise Error(
-            f'Cannot profile {type(model).__name__} {model!r:.60}. Pass a path, an openvino.Model, "hf:owner/repo/file" '
-            f'or "demo:resnet18".{hint}'
+            f"Cannot profile {type(model).__name__} {model!r:.60}. Pass a path, an openvino.Model, "
+            f'"hf:owner/repo/file" or "demo:resnet18".{hint}'
         )
     if isinstance(model, str) and model.startswith("demo:"):
         return _demo(model.removeprefix("demo:").lower()), model.lower(), model.lower()
@@ -84,7 +85,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     if found != "onnx":
         if options["runtime"] == "onnxruntime":
             raise Error(
-                f'ONNX Runtime runs only ONNX files, and {label} is none. Export it to ONNX, or pass runtime="openvino".'
+                f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".'
             )
         return Prepared(label, reference, fields)
 

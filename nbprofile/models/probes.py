@@ -5,7 +5,7 @@ from typing import Any
 
 from ..record import files
 
-_WIDTH = 1024
+_WIDTH = 512
 
 
 def _build(kind: str) -> bytes:

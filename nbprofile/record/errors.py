@@ -27,7 +27,7 @@ class Error(Exception):
         return [printable(f"nbprofile.Error: {self}")]
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence with a leading space that offers the nearest known names, or nothing."""
     close = difflib.get_close_matches(name, sorted(set(known)), 3)
-    return f" Did you mean {' or '.join(close)}?" if close else ""
+    return f" Did you mean {' or '.join(prefix + word for word in close)}?" if close else ""

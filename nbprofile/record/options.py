@@ -108,7 +108,7 @@ def _pairs(value: Any) -> dict[str, str]:
         for part in value if is_list(value) else [value]:
             if not isinstance(part, str) or "=" not in part:
                 raise ValueError("Pass a dict, or KEY=VALUE.")
-            items.append(tuple(part.split("=", 1)))
+            items.append(part.partition("=")[::2])
     pairs = {}
     for key, item in items:
         if not isinstance(item, str | numbers.Real | os.PathLike) or "=" in _text(key) or "\0" in str(item):

@@ -60,7 +60,7 @@ def _setup(summary: Json, environment: Json) -> str:
         summary["threads"] and count(summary["threads"], "thread"),
         (summary["streams"] or 1) > 1 and count(summary["streams"], "stream"),
     ]
-    return " · ".join(filter(None, parts))
+    return " · ".join(str(part) for part in parts if part)
 
 
 def _figures(summary: Json) -> list[Figure]:

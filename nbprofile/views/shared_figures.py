@@ -11,6 +11,10 @@ from .style import colour, figure, plain
 _MOST_POINTS = 500
 
 
+def _shows_peak(kernel: Record, slowest: Record, peaks: Record) -> bool:
+    return bool(kernel["precision"] == peaks["precision"] and kernel["time_ms"] > max(0.05, slowest["time_ms"] / 10))
+
+
 def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
     """Each layer's speed against its arithmetic per byte, under the limits that its device was measured to have."""
     drawn = figure("Roofline: layers far below their roof have room to improve", "FLOP per byte", "GFLOP/s", height=460)
@@ -44,6 +48,10 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
             unmeasured.append(label)
             continue
         compute, memory = peaks["gflops_per_s"], peaks["gb_per_s"]
+        # A probe can have an unlucky moment, and a large layer that beats it has measured the device too.
+        compute = max(
+            [compute, *(rate for k, rate in zip(kernels, rates, strict=True) if _shows_peak(k, kernels[0], peaks))]
+        )
         ridge = compute / memory
         span = [min([ridge, *intensities]) / 2, ridge, max([ridge, *intensities]) * 2]
         roof = f"{number(compute)} GFLOP/s in {plain(str(peaks['precision']))}, {number(memory)} GB/s"

@@ -27,7 +27,8 @@ def _table_rows(graph: Json, name: str) -> int | None:
     for node in graph["nodes"]:
         for tensor in node["inputs"]:
             readers[tensor].append(node)
-    sizes, waiting = [], [name]
+    sizes: list[int] = []
+    waiting = [name]
     while waiting:
         tensor = waiting.pop()
         for node in readers.pop(tensor, ()):

@@ -10,10 +10,10 @@ from .protocol import Json
 
 _KEPT_OPTIONS = ("runtime", "device", "precision", "hint", "streams", "threads", "seed", "folder")
 # A probe starts small, for the sake of slow devices, and grows until a call takes about this long.
-_TARGET_MS = 15.0
+_TARGET_MS = 25.0
 _FIRST_ROWS = 32
 _SECONDS = 0.15
-_WIDTH = 1024
+_WIDTH = 512
 
 
 def _best(runtime: ModuleType, spec: Json, like: Json, rows: int, seconds: float) -> tuple[float, str]:
@@ -40,7 +40,7 @@ def _grown(runtime: ModuleType, variant: Json, like: Json, probe: Json, most_row
 
 def measure_peaks(runtime: ModuleType, variant: Json, like: Json) -> Json:
     # The largest copy moves 128 MB, which outgrows most caches.
-    most_rows = min(16384, available_bytes() // (64 * _WIDTH))
+    most_rows = min(32768, available_bytes() // (64 * _WIDTH))
     rows_per_s, precision = _grown(runtime, variant, like, variant["probes"]["compute"], most_rows // 4)
     copied_per_s, copied_as = _grown(runtime, variant, like, variant["probes"]["memory"], most_rows)
     return {

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 LEAST_ROUNDS = 3
 MOST_ROUNDS = 10
 # Per variant. No round starts that would end after it.
-CAP_S = 10.0
+CAP_S = 9.0
 _TIGHT = 0.03
 # Student's t at 97.5%, from 2 to 9 degrees of freedom.
 _T = (4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)

@@ -84,7 +84,8 @@ def read_kernels(events: Sequence[Json], numbers: Sequence[int], edges: Edges) -
     if not kept:
         raise Failure("ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`.")
     found: dict[str, Json] = {}
-    tensors, writer = {}, {}
+    tensors: Json = {}
+    writer: dict[str, int] = {}
     for event in (event for call in kept for event in call):
         name, details = event["name"][: -len(_SUFFIX)], event["args"]
         if name not in found:

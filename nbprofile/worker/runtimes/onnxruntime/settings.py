@@ -49,7 +49,7 @@ def provider(device: str) -> tuple[str, Json]:
     if kind not in installed or (index and (kind == "CPU" or not index.isdigit())):
         remedy = "Pick one of them, or install the build of onnxruntime that has this provider."
         if kind in ("GPU", "CUDA", "TENSORRT") and kind not in installed:
-            remedy = 'For an NVIDIA GPU, install onnxruntime-gpu in place of onnxruntime; for an Intel GPU, pass runtime="openvino".'
+            remedy = 'For an NVIDIA GPU, install onnxruntime-gpu instead; for an Intel GPU, pass runtime="openvino".'
         present = ", ".join(map(device_of, installed.values()))
         raise Failure(f'ONNX Runtime has no execution provider for the device "{device}". Present: {present}. {remedy}')
     return installed[kind], {"device_id": index} if index else {}

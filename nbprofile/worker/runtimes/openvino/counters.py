@@ -110,7 +110,7 @@ class Counters:
         for by_origin in (False, True):
             for position, node in enumerate(self._graph):
                 if position not in matched and node.get("layerType") not in _NO_KERNELS:
-                    # A GPU kernel that writes an output is named after it in the graph, and after its layer in the rows.
+                    # The graph names a GPU kernel after the output that it writes, and the rows after its layer.
                     names = _origins(node) if by_origin else [node["name"]]
                     kinds = {node.get("layerType") == "Reorder", *([False] if by_origin else [])}
                     options = (index for name in names for kind in kinds for index in free.get((name, kind), ()))
@@ -136,7 +136,7 @@ class Counters:
         # Each reading of the graph makes the GPU plugin count the last inference once more.
         gpu_counts = counts + np.arange(1, len(calls) + 1)[:, None]
         real_us, cpu_us = (np.array([[row[field] for row in lap] for lap in self._rows], float) for field in (5, 6))
-        executed = np.array([[row.executed for row in lap] for lap in self._rows]).any(axis=0)
+        executed = np.array([any(row.executed for row in readings) for readings in zip(*self._rows)])
         last_ms = real_us[list(laps)].mean(axis=0) / 1e3
         if not self._graph:
             # The NPU plugin reports the last inference.
