@@ -46,8 +46,8 @@ def profile(model: Any = None, **options: Any) -> Run:
     `model` is a path (OpenVINO IR, ONNX, TensorFlow, TFLite, Paddle), an `openvino.Model`, "hf:owner/repo/file" or
     "demo:NAME". The default is "demo:resnet18".
 
-    Options: device, runtime, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env, extensions, files,
-    seconds, rounds, timeout, seed, name. `nbprofile run --help` describes them.
+    Options: device, runtime, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env, extensions,
+    files, seconds, rounds, timeout, seed, name. `nbprofile run --help` describes them.
 
     >>> run = profile("model.onnx", device="GPU", batch=8)
     >>> run.layers.nlargest(5, "time_ms")
