@@ -50,7 +50,7 @@ def resnet_latency():
 
 
 def small_latency():
-    _latency("a small model", harness.convolutions(4, 16), 0.10)
+    _latency("a small model", harness.convolutions(4, 22), 0.10)
 
 
 def throughput():

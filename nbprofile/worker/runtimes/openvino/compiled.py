@@ -20,6 +20,15 @@ from .counters import Counters
 _PARALLEL_KEYS = {"PERFORMANCE_HINT", "NUM_STREAMS"}
 
 
+def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
+    """Inputs stay bound and outputs are not copied, or a small model's time would be mostly Python's."""
+    native = getattr(getattr(ov, "_pyopenvino", None), "InferRequest", None)
+    # The public method wraps this one, and adds some ten microseconds.
+    if native and "inputs: dict, share_outputs: bool, decode_strings: bool)" in (native.infer.__doc__ or ""):
+        return partial(native.infer, request, {}, True, False)
+    return partial(request.infer, share_outputs=True)
+
+
 class _Compiled(Session):
     def __init__(self, variant: Json, like: Json | None) -> None:
         self._variant, self._core, device = variant, ov.Core(), variant["device"]
@@ -47,8 +56,7 @@ class _Compiled(Session):
             self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 else None
         self.bind(self.feed.values(0))
-        # Inputs stay bound and outputs are not copied, or a small model's time would be mostly ours.
-        self.call = partial(self._request.infer, share_outputs=True)
+        self.call = _bare_call(self._request)
         if self._request.query_state():
             # The state would grow with every call, and the work with it.
             self.prepare = self._request.reset_state

@@ -1,0 +1,102 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbprofile.analysis.attribution import attribute
+from tests.support.records import chain, compared, kernel, record
+
+
+def _layers(first, second, graphs=(None, None)):
+    both = compared(record([9.0] * 3, first, graph=graphs[0]), record([9.0] * 3, second, graph=graphs[1], device="GPU"))
+    layers = both.layers
+    return (layers[layers["run"] == label].set_index("group") for label in ("CPU", "GPU"))
+
+
+def test_groups_are_the_smallest_that_both_runs_respect():
+    base, other = _layers(
+        [kernel("a b", 1.0), kernel("c", 2.0), kernel("d", 3.0)],
+        [kernel("a", 1.0), kernel("b c", 4.0), kernel("d", 0.5, "Reorder", inserted=True), kernel("d", 3.0)],
+    )
+    assert base["sources"].tolist() == [["a", "b", "c"], ["d"]]
+    assert other["delta_ms"].tolist() == [2.0, 0.5]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), max_size=12))
+def test_groups_end_exactly_where_both_runs_end_a_kernel(cuts):
+    def fused(side):
+        names = "n0" + "".join(f"{'|' if cut[side] else ' '}n{number}" for number, cut in enumerate(cuts, 1))
+        return [kernel(part, 1.0 + position) for position, part in enumerate(names.split("|"))]
+
+    base, other = _layers(fused(0), fused(1))
+    assert len(base) == 1 + sum(map(all, cuts))
+    assert other["time_ms"].sum() == sum(each["time_ms"] for each in fused(1))
+    assert base["sources"].tolist() == other["sources"].tolist()
+
+
+def test_added_and_removed_layers_are_unmatched_and_never_zero():
+    base, other = _layers(
+        [kernel(name, 1.0) for name in ("a", "gone", "b", "c")], [kernel(name, 2.0) for name in ("a", "b", "new", "c")]
+    )
+    assert other["matched"].to_dict() == {"a": True, "gone": False, "b": True, "c": True, "new": False}
+    assert math.isnan(base.loc["new", "time_ms"])
+    assert math.isnan(other.loc["gone", "time_ms"])
+    assert other.loc[["gone", "new"], "delta_ms"].tolist() == [-1.0, 2.0]
+
+
+def test_layers_that_replace_one_match_it_by_its_tensor():
+    quantized = chain(["a", "q", "b_int", "b_scale", "c"], {"q": "DynamicQuantizeLinear", "b_scale": "Mul"})
+    quantized["nodes"][3]["outputs"] = quantized["nodes"][4]["inputs"] = ["b.out"]
+    kernels = [kernel("a q", 1.0), kernel("b_int", 1.0), kernel("b_scale", 0.5), kernel("c", 1.0)]
+    _, other = _layers([kernel(name, 3.0) for name in "abc"], kernels, (None, quantized))
+    assert other["time_ms"].to_dict() == {"a": 1.0, "b": 1.5, "c": 1.0}
+
+
+def test_unrelated_models_are_compared_by_op_type_and_say_so():
+    both = compared(
+        record([3.0] * 3, [kernel("a", 1.0), kernel("b", 2.0)]),
+        record([9.0] * 3, [kernel("x", 5.0), kernel("y", 4.0, "MatMul")], model="other.onnx"),
+    )
+    assert both.layers.query("run == 'other.onnx'")[["group", "delta_ms"]].values.tolist() == [
+        ["Conv", 2.0],
+        ["MatMul", 4.0],
+    ]
+    assert not both.layers["matched"].any()
+    assert "unrelated_models" in both.advice["kind"].tolist()
+
+
+def test_differences_within_the_spread_of_the_rounds_are_marked():
+    def kernels(factor):
+        jumpy = kernel("jumpy", 2.0 * factor, rounds_ms=[factor, 2.0 * factor, 3.0 * factor])
+        return [kernel("steady", 2.0 * factor), jumpy]
+
+    assert [*_layers(kernels(1), kernels(1.5))][1]["within_noise"].to_dict() == {"steady": False, "jumpy": True}
+
+
+def _raw(op, origins, reads, **more):
+    names = origins.split()
+    return {"name": (names or [op])[0], "op": op, "origins": names, "inserted": not names, "reads": reads, **more}
+
+
+def test_a_convolution_that_no_kernel_names_goes_to_the_one_that_computes_it():
+    graph = chain(["conv", "bn", "relu", "pool"], {"bn": "BatchNormalization", "relu": "Relu", "pool": "MaxPool"})
+    kernels = [_raw("Reorder", "", []), _raw("Convolution", "Multiply_7657 bn relu", [0]), _raw("Pooling", "pool", [1])]
+    assert [(each["layer"], each["sources"], each["inserted"]) for each in attribute(kernels, graph)] == [
+        ("conv (Reorder)", ["conv"], True),
+        ("conv", ["conv", "bn", "relu"], False),
+        ("pool", ["pool"], False),
+    ]
+
+
+def test_a_generated_name_is_not_taken_for_a_layer_that_starts_alike():
+    graph = chain(["Add", "norm"], {"Add": "Add", "norm": "LayerNormalization"})
+    found = attribute([_raw("Eltwise", "Add", []), _raw("MVN", "Add_771 MVN_29", [0])], graph)
+    assert [each["sources"] for each in found] == [["Add"], ["norm"]]
+
+
+@pytest.mark.parametrize(("writes", "owner"), [(["token_1"], 0), (["first.out"], 1)])
+def test_an_unnamed_activation_belongs_before_it_unless_that_kernel_writes_its_own_tensor(writes, owner):
+    graph = chain(["first", "relu", "second"], {"relu": "Relu"})
+    kernels = [_raw("Conv", "first.out_nchwc", [], writes=writes), _raw("Conv", "second", [0], writes=["second.out"])]
+    assert "relu" in attribute(kernels, graph)[owner]["sources"]

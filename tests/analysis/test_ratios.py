@@ -1,0 +1,61 @@
+import math
+import random
+
+import pytest
+import scipy.stats
+
+from nbprofile.analysis.intervals import t_975
+from tests.support.records import compared, record, run
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 5, 9, 10, 11, 30, 1000])
+def test_t_agrees_with_scipy(freedom):
+    assert t_975(freedom) == pytest.approx(scipy.stats.t.ppf(0.975, freedom), rel=2e-4)
+
+
+def test_the_interval_comes_from_the_rounds_and_not_from_the_calls():
+    medians = [9.0, 10.0, 11.5]
+    logs = [math.log(median) for median in medians]
+    low, high = scipy.stats.t.interval(0.95, 2, scale=scipy.stats.sem(logs))
+    summary = run(medians).summary
+    assert [summary["latency_low_ms"], summary["latency_high_ms"]] == pytest.approx(
+        [10 * math.exp(low), 10 * math.exp(high)], rel=1e-4
+    )
+
+
+def _row(factors, together=True):
+    drifting = [10.0, 14.0, 9.0][: len(factors)] if together else [10.0] * len(factors)
+    other = record([ms * factor for ms, factor in zip(drifting, factors, strict=True)], company="job", device="GPU")
+    return compared(record(drifting, company="job" if together else "earlier"), other).summary.iloc[1]
+
+
+@pytest.mark.parametrize(
+    ("factors", "verdict"),
+    [
+        ([1.10, 1.11, 1.09], "slower"),
+        ([0.80, 0.81, 0.79], "faster"),
+        ([1.02, 1.025, 1.03], "same"),
+        ([1.0, 1.2, 0.9], "unclear"),
+        ([1.2], "unclear"),
+        ([3.0], "slower"),
+    ],
+)
+def test_turns_cancel_the_drift_that_both_runs_share(factors, verdict):
+    assert _row(factors)["verdict"] == verdict
+
+
+def test_an_unclear_verdict_says_how_to_get_an_answer():
+    assert "pass rounds=9" in _row([1.0, 1.2, 0.9])["explanation"]
+
+
+def test_runs_from_different_times_get_a_wider_interval():
+    apart = _row([1.13, 1.13, 1.13], together=False)
+    assert apart["verdict"] == "unclear"
+    assert "in one `sweep`" in apart["explanation"]
+    assert _row([1.5, 1.5, 1.5], together=False)["verdict"] == "slower"
+
+
+def test_noise_between_processes_rarely_gives_a_verdict():
+    noise = random.Random(0)
+    verdicts = [_row([noise.lognormvariate(0, 0.08) for _ in range(3)])["verdict"] for _ in range(200)]
+    assert verdicts.count("slower") + verdicts.count("faster") <= 10

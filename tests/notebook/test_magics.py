@@ -1,0 +1,82 @@
+"""%nbprofile in a real kernel."""
+
+import json
+import shutil
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from tests.support.running import is_alive, wait_for, workers_of
+
+QUICK = "--rounds 1 -t 0.05"
+
+
+@pytest.fixture(scope="module")
+def kernel(shared_store):
+    manager, client = start_new_kernel(kernel_name="python3")
+    client.execute_interactive("%load_ext nbprofile", timeout=60)
+    yield manager, client
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def cell(kernel):
+    def execute(code):
+        messages = []
+        kernel[1].execute_interactive(code, timeout=120, output_hook=messages.append)
+        return [{"type": message["msg_type"], **message["content"]} for message in messages]
+
+    return execute
+
+
+def _printed(outputs):
+    return "".join(output["text"] for output in outputs if output["type"] == "stream")
+
+
+def test_a_run_is_returned_and_shown_with_a_chart(cell, cnn, tmp_path):
+    path = shutil.copy(cnn, tmp_path / "it's {a} $model.onnx")
+    cell(f"import numpy; path, size, data = {str(path)!r}, 2, numpy.ones((4, 3, 32, 32))")
+    measuring = cell(f"run = %nbprofile run {{path}} -b {{size * 2}} --data {{data}} {QUICK}")
+    bars = [output["data"]["text/html"] for output in measuring if output["type"] == "update_display_data"]
+    assert "<progress" in bars[0]
+    assert bars[-1] == ""
+    assert _printed(cell("print(type(run).__name__, run.summary['batch'])")) == "Run 4\n"
+
+    table, chart = (output["data"] for output in cell("run") if output["type"] == "display_data")
+    assert "Latency" in table["text/html"]
+    assert chart["application/vnd.plotly.v1+json"]["layout"]["yaxis"]["ticktext"][0] == "heavy"
+    assert "heavy" in chart["text/html"]
+    assert len(json.dumps([table, chart])) < 50_000
+
+
+def test_a_comparison_is_shown_with_its_explanation(cell, both_runtimes):
+    outputs = cell(f"%nbprofile compare {' '.join(run.id for run in both_runtimes.runs)}")
+    table, chart = (output["data"] for output in outputs if output["type"] == "display_data")
+    assert both_runtimes.summary["explanation"][1][:30] in table["text/html"]
+    assert "outside layers" in chart["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("run absent.onnx", "does not exist"), ("run {nothing}", "nothing"), ("run 'open", "quote")]
+)
+def test_an_error_is_one_line(cell, line, expected):
+    (error,) = [output for output in cell(f"%nbprofile {line}") if output["type"] == "error"]
+    (shown,) = error["traceback"]
+    assert expected in shown
+
+
+def test_help_leaves_the_kernel_running(cell):
+    outputs = cell("%nbprofile run --help")
+    assert "--cut-at" in _printed(outputs)
+    assert "error" not in [output["type"] for output in outputs]
+
+
+def test_an_interrupt_stops_the_worker_within_a_second(kernel, cell, cnn):
+    manager, client = kernel
+    sent = client.execute(f"%nbprofile run {cnn} -t 300")
+    workers = workers_of(manager.provisioner.pid)
+    manager.interrupt_kernel()
+    wait_for(lambda: not any(map(is_alive, workers)), seconds=1)
+    reply = wait_for(lambda: (found := client.get_shell_msg(timeout=30))["parent_header"]["msg_id"] == sent and found)
+    assert reply["content"]["ename"] == "KeyboardInterrupt"

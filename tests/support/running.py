@@ -1,0 +1,64 @@
+"""Ways to run the product."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import nbprofile
+
+QUICK = {"rounds": 1, "seconds": 0.05}
+QUICK_FLAGS = ["--rounds", "1", "-t", "0.05"]
+COMMAND = [sys.executable, "-m", "nbprofile"]
+
+
+def need(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def quick(model, **options):
+    return nbprofile.profile(model, **{**QUICK, **options})
+
+
+def quick_sweep(model, **options):
+    return nbprofile.sweep(model, **{**QUICK, **options})
+
+
+def refusal(model, **options):
+    with pytest.raises(nbprofile.Error) as caught:
+        quick(model, **options)
+    return str(caught.value)
+
+
+def command(*words, **how):
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=200, **how)
+
+
+def wait_for(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.02)
+    return found
+
+
+def workers_of(pid):
+    """The supervisor and its two children, once they all run."""
+
+    def started():
+        found = psutil.Process(pid).children(recursive=True)
+        return found if sum("--child" in process.cmdline() for process in filter(is_alive, found)) == 2 else None
+
+    return wait_for(started)
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

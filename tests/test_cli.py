@@ -1,0 +1,121 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import nbprofile
+from nbprofile.cli import main
+from nbprofile.record import store
+from tests.support import records
+from tests.support.records import kernel
+from tests.support.running import QUICK_FLAGS, command
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("warnings.showwarning", None)
+
+    def call(*words):
+        status = main(list(map(str, words)))
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def _strict(text):
+    return json.loads(text, parse_constant=pytest.fail)
+
+
+def test_run_prints_only_json_and_writes_its_files(cnn, tmp_path):
+    done = command("run", "--shapes", "x[2,3,32,32]", cnn, *QUICK_FLAGS, "--json", "-o", tmp_path / "r.nbprofile")
+    assert done.returncode == 0
+    printed = _strict(done.stdout)
+    assert list(printed) == ["summary", "layers", "advice"]
+    assert (printed["summary"][0]["batch"], printed["summary"][0]["latency_low_ms"]) == (2, None)
+    assert [row["layer"] for row in printed["layers"]] == nbprofile.load(tmp_path / "r.nbprofile").layers[
+        "layer"
+    ].tolist()
+
+
+def test_a_partly_failed_sweep_prints_its_results_and_exits_with_2(cnn, cli):
+    status, out, err = cli("run", cnn, "-d", "CPU", "-d", "NOPE", *QUICK_FLAGS, "--json")
+    assert status == 2
+    assert [row["verdict"] for row in _strict(out)["summary"]] == ["baseline", "failed"]
+    assert "NOPE failed" in err
+
+
+def test_show_history_and_delete(empty_store, cnn_run, cli):
+    assert "none yet" in cli("history")[1]
+    store.save(cnn_run)
+    assert "heavy" in cli("show", cnn_run.id)[1]
+    assert cnn_run.id in cli("history")[1]
+    assert _strict(cli("history", "--json")[1])[0]["latency_ms"] == cnn_run.summary["latency_ms"]
+    assert cli("delete", cnn_run.id, "absent")[0] == 2
+    assert len(nbprofile.history()) == 1
+    assert cli("delete", cnn_run.id)[0] == 0
+    assert nbprofile.history().empty
+
+
+def test_show_takes_every_run_of_a_file(both_runtimes, tmp_path, cli):
+    path = both_runtimes.export(tmp_path / "both.nbprofile")
+    assert "onnxruntime against openvino" in cli("show", path)[1]
+    with pytest.raises(nbprofile.Error, match=r"holds 2 runs.*compare"):
+        nbprofile.load(path)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["run", "-pc"], "no flag -pc"),
+        (["run", "--dev", "CPU"], "Did you mean --device"),
+        (["run", "--batch", "0"], "whole number from 1"),
+        (["run", "--rounds", "1", "--rounds", "2"], "cannot make a sweep"),
+        (["run", "-o", "report.pdf"], ".html, .csv, .nbprofile"),
+        (["run", "-o", "/no/such/folder/r.html"], "there is no folder"),
+        (["run", "absent.onnx"], "does not exist"),
+        (["show", "nothing"], "no run or file"),
+        (["frobnicate"], "invalid choice"),
+        (["compare", "a", "b", "--fail-slower", "0.05"], "such as 5%"),
+    ],
+)
+def test_mistakes_exit_with_2_and_a_message(cli, words, expected):
+    status, out, err = cli(*words)
+    assert (status, out) == (2, "")
+    assert expected.lower() in err.lower()
+    assert "Traceback" not in err
+
+
+def _stored(path, *latencies_and_devices):
+    runs = [
+        records.record([ms, ms * 1.01, ms * 0.99], [kernel("steady", 5.0), kernel("culprit", ms - 5)], device=device)
+        for ms, device in latencies_and_devices
+    ]
+    return records.compared(*runs).export(path)
+
+
+@pytest.mark.parametrize(("new_ms", "status"), [(15, 1), (11.3, 0), (10, 0), (6, 0)])
+def test_the_gate_trips_only_on_a_slowdown_that_is_shown(tmp_path, cli, new_ms, status):
+    base, new = _stored(tmp_path / "base.nbprofile", (10, "CPU")), _stored(tmp_path / "new.nbprofile", (new_ms, "CPU"))
+    found, out, err = cli("compare", base, new, "--fail-slower", "5%")
+    assert found == status
+    assert "new against base" in out
+    assert ("Layers: culprit (+5.00 ms)" in err) == bool(status)
+
+
+def test_the_gate_compares_like_with_like(tmp_path, cli):
+    base = _stored(tmp_path / "base.nbprofile", (10, "CPU"), (40, "GPU"))
+    assert (
+        cli("compare", base, _stored(tmp_path / "same.nbprofile", (10, "CPU"), (40, "GPU")), "--fail-slower", "5")[0]
+        == 0
+    )
+    assert (
+        cli("compare", base, _stored(tmp_path / "new.nbprofile", (10, "CPU"), (80, "GPU")), "--fail-slower", "5")[0]
+        == 1
+    )
+
+
+def test_importing_the_package_loads_no_library():
+    code = "import sys, nbprofile; print(*{'numpy', 'pandas', 'plotly', 'openvino', 'IPython'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""

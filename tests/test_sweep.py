@@ -1,0 +1,116 @@
+"""`sweep` and `compare` from end to end, on both runtimes."""
+
+import numpy as np
+import pytest
+
+import nbprofile
+from tests.support import models
+from tests.support.running import quick_sweep
+
+
+def _grouped(comparison, run):
+    layers = comparison.layers
+    return layers[layers["run"] == comparison.summary["run"][run]].set_index("group")
+
+
+def test_runtimes_align_layer_by_layer(both_runtimes):
+    assert both_runtimes.summary["run"].tolist() == ["openvino", "onnxruntime"]
+    assert both_runtimes.layers["matched"].all()
+    for number, run in enumerate(both_runtimes.runs):
+        groups = _grouped(both_runtimes, number)
+        assert groups["time_ms"].sum() == pytest.approx(run.summary["layers_ms"], abs=1e-9)
+        assert set(groups.loc["tail", "sources"]) == {"tail", "add", "tail.relu"}
+        assert groups["time_ms"].idxmax() == "heavy"
+
+
+def test_variants_get_the_same_inputs_and_take_turns(both_runtimes):
+    row = both_runtimes.summary.iloc[1]
+    assert 0 <= row["output_error"] < 0.01
+    assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]
+    first, second = ([measured["company"] for measured in run._record["rounds"]] for run in both_runtimes.runs)
+    assert first == second
+    assert len(set(first)) == 3
+
+
+def test_stored_runs_compare_as_they_did_when_measured(both_runtimes):
+    again = nbprofile.compare(*(run.id for run in both_runtimes.runs))
+    assert again.summary.equals(both_runtimes.summary)
+    assert again.layers.equals(both_runtimes.layers)
+
+
+def test_widened_convolution_leads_the_differences(cnn, tmp_path):
+    comparison = quick_sweep([cnn, models.save(models.cnn(wide=256), tmp_path / "wide.onnx")], rounds=3, seconds=0.3)
+    row = comparison.summary.iloc[1]
+    assert (row["run"], row["verdict"]) == ("wide.onnx", "slower")
+    assert "of the gap is heavy (Conv" in row["explanation"]
+    assert "8.0× the arithmetic" in row["explanation"]
+    groups = _grouped(comparison, 1)
+    assert groups["delta_ms"].idxmax() == "heavy"
+    assert not groups.loc["heavy", "within_noise"]
+    assert "different_outputs" in comparison.advice["kind"].tolist()
+
+
+def test_a_layer_added_among_numbered_names_is_found(tmp_path):
+    paths = [
+        models.save(models.numbered(models.cnn(extra=extra)), tmp_path / f"{extra}.onnx") for extra in (False, True)
+    ]
+    groups = _grouped(quick_sweep(paths, runtime="onnxruntime"), 1)
+    assert groups[~groups["matched"]]["sources"].tolist() == [["Conv_5", "Relu_6"]]
+
+
+def test_unnamed_nodes_batches_and_external_data_align(tmp_path):
+    path = models.with_external_data(models.unnamed(models.cnn()), tmp_path / "unnamed.onnx")
+    comparison = quick_sweep(path, variants=[{}, {"runtime": "onnxruntime", "batch": 8}])
+    assert comparison.summary["batch"].tolist() == [1, 8]
+    assert comparison.summary["output_error"][1] < 0.01
+    assert comparison.layers["matched"].all()
+    assert {"stem.out", "heavy.out", "tail.out"} <= set(comparison.layers["group"])
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_int8_aligns_with_its_float_model(cnn, tmp_path, runtime):
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        batches = iter([{"x": np.random.default_rng(0).random((1, 3, 32, 32), np.float32)}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    quantization.quantize_static(cnn, tmp_path / "int8.onnx", Samples(), activation_type=quantization.QuantType.QUInt8)
+    comparison = quick_sweep([cnn, tmp_path / "int8.onnx"], runtime=runtime)
+    assert comparison.summary["precision"][1] == "int8"
+    assert comparison.layers["matched"].all()
+    convolutions = _grouped(comparison, 1).query("op == 'Conv'")
+    assert convolutions.index.tolist() == ["stem", "heavy", "tail"]
+
+
+def test_failed_variants_become_rows_and_the_others_are_kept(cnn, tmp_path):
+    variants = [
+        {"model": tmp_path / "absent.onnx"},
+        {"runtime": "onnxruntime", "streams": 2, "cut_at": "heavy"},
+        {"runtime": "onnxruntime", "device": "cuda"},
+        {"runtime": "onnxruntime", "config": {"session.no_such_key": "1"}},
+        {"timeout": 0.06},
+    ]
+    comparison = quick_sweep(cnn, variants=variants)
+    summary = comparison.summary
+    assert summary["verdict"].tolist() == ["failed", "baseline", "failed", "failed", "failed"]
+    expected = ["does not exist", None, "install onnxruntime-gpu", "no config key", "timeout of 0.06 s"]
+    assert all(
+        error is None if part is None else part in error for error, part in zip(summary["error"], expected, strict=True)
+    )
+    assert summary["run"].is_unique
+    assert summary["latency_ms"].isna().tolist() == [True, False, True, True, True]
+    (kept,) = comparison.runs
+    assert nbprofile.load(kept.id).layers.query("not inserted")["layer"].tolist() == ["stem", "heavy"]
+
+
+def test_a_sweep_in_which_all_fail_is_an_error():
+    with pytest.raises(nbprofile.Error, match=r"(?s)Every variant failed.*a\.onnx.*b\.onnx"):
+        quick_sweep(["a.onnx", "b.onnx"])
+
+
+def test_compare_needs_two_runs(cnn_run):
+    with pytest.raises(nbprofile.Error, match="at least two runs"):
+        nbprofile.compare(cnn_run)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from nbprofile import Error
+from nbprofile.views import figures
+from tests.support.records import compared, kernel, record, run
+
+
+def test_the_layers_plot_starts_with_the_slowest(cnn_run):
+    figure = cnn_run.plot()
+    assert figure.layout.yaxis.ticktext[0] == "heavy"
+    assert list(figure.data[0].x) == sorted(cnn_run.layers["time_ms"], reverse=True)
+
+
+def test_the_other_plots_of_a_run_hold_its_figures(cnn_run):
+    summary = cnn_run.summary
+    assert sum(cnn_run.plot("ops").data[0].x) == pytest.approx(max(summary["latency_ms"], summary["layers_ms"]))
+    timeline = cnn_run.plot("timeline").data[0]
+    assert timeline.base[-1] + timeline.x[-1] == pytest.approx(summary["layers_ms"], abs=1e-5)
+    assert [y for trace in cnn_run.plot("latency").data[:-1] for y in trace.y] == cnn_run.samples["latency_ms"].tolist()
+    points, roof = cnn_run.plot("roofline").data
+    assert points.y[0] == pytest.approx(cnn_run.layers.set_index("layer").loc["heavy", "gflops_per_s"])
+    assert roof.y[-1] >= cnn_run.environment["peaks"]["gflops_per_s"]
+
+
+def test_the_waterfall_leads_from_one_latency_to_the_other(both_runtimes):
+    figure = both_runtimes.plot("waterfall")
+    first, *steps, last = figure.data[0].x
+    assert [first, last] == both_runtimes.summary["latency_ms"].tolist()
+    assert first + sum(steps) == pytest.approx(last)
+    assert figure.layout.yaxis.ticktext[-2] == "outside layers"
+
+
+def test_a_run_keeps_its_colour_in_every_plot(both_runtimes):
+    def colours(kind):
+        return {trace.name: trace.marker.color for trace in both_runtimes.plot(kind).data if "roof" not in trace.name}
+
+    assert len(set(colours("summary").values())) == 2
+    for kind in ("layers", "ops", "latency", "roofline"):
+        assert colours(kind) == colours("summary")
+
+
+def test_a_layer_that_a_run_lacks_has_no_bar():
+    both = compared(record([1.0], [kernel("a", 1.0)]), record([6.0], [kernel("a", 1.0), kernel("new", 5.0)]))
+    assert [trace.x[0] for trace in both.plot("layers").data] == [None, 5.0]
+
+
+@pytest.mark.parametrize("result", [run([1.0], []), compared(record([1.0], []), record([2.0], []))], ids=["run", "two"])
+def test_runs_without_layers_can_be_shown(result):
+    assert "1.00" in str(result)
+    for kind in figures.kinds(result):
+        assert not any(np.isnan(x) for trace in result.plot(kind).data for x in trace.x or ())
+
+
+def test_an_unknown_kind_lists_the_known_ones(cnn_run):
+    with pytest.raises(Error, match="layers, ops, latency, timeline"):
+        cnn_run.plot("pie")

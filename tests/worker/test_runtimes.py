@@ -1,0 +1,107 @@
+"""Traps of the runtimes, each on a model whose truth is known."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import openvino
+import pytest
+from onnx import TensorProto, helper
+
+from nbprofile.models.network import Network
+from nbprofile.worker import rounds
+from nbprofile.worker.runtimes.onnxruntime import events
+from nbprofile.worker.runtimes.openvino.counters import Counters
+from tests.support import models
+from tests.support.running import need, quick, refusal
+
+
+@pytest.fixture(scope="module")
+def napping(tmp_path_factory):
+    """A model whose one custom layer takes 600 ms at first and 3 ms from then on, and its extension."""
+    need("g++")
+    folder, package = tmp_path_factory.mktemp("extension"), Path(openvino.__file__).parent
+    source, library = Path(__file__).parent.parent / "support/custom_op.cpp", folder / "libnap.so"
+    linked = next((package / "libs").glob("libopenvino.so*"))
+    subprocess.run(
+        ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{package}/include", source, linked, "-o", library], check=True
+    )
+    return models.save(models.single("Nap", [1, 8], domain="test"), folder / "nap.onnx"), library
+
+
+def test_a_slow_first_call_is_in_neither_the_latency_nor_the_layers(napping):
+    model, library = napping
+    run = quick(model, extensions=library, seconds=0.1)
+    assert run.summary["first_inference_ms"] >= 600
+    assert run.samples["latency_ms"].max() < 600
+    # The runtime's own running mean would be 600 ms over some 40 calls, and more.
+    assert 3 <= run.layers.set_index("layer").loc["only", "time_ms"] < 10
+
+
+def test_a_custom_operation_without_its_extension_says_what_to_pass(napping):
+    message = refusal(napping[0])
+    assert "Nap" in message
+    assert "`extensions`" in message
+
+
+def test_the_body_of_an_if_is_counted_once(tmp_path):
+    net = Network()
+    x, weight = net.input("x", [64, 64]), net.weight("w", (64, 64), 0.1)
+
+    def branch(name):
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, [64, 64])
+        return helper.make_graph(
+            [helper.make_node("MatMul", [x, weight], [name], f"{name}.product")], name, [], [output]
+        )
+
+    positive = net.layer(
+        "Greater", "test", net.layer("ReduceSum", "sum", x, keepdims=0), net.constant("zero", 0, np.float32)
+    )
+    net.layer("If", "choice", positive, then_branch=branch("then"), else_branch=branch("else"))
+    run = quick(models.save(net.finish("y", [64, 64]), tmp_path / "if.onnx"), runtime="onnxruntime")
+    assert run.layers["layer"].tolist() == ["sum", "test", "choice"]
+    assert set(run.layers["device"]) == {"CPU"}
+
+
+def test_onnxruntime_takes_its_own_settings(cnn):
+    config = {"graph_optimization_level": "ORT_DISABLE_ALL", "session.intra_op.allow_spinning": "0"}
+    run = quick(cnn, runtime="onnxruntime", config=config, threads=1)
+    assert run.layers["sources"].tolist() == [[node.name] for node in models.cnn().graph.node]
+    assert run.summary["threads"] == 1
+
+
+def test_warm_up_calls_are_left_out_of_a_profile():
+    def call(duration_us):
+        details = {"op_name": "Relu", "provider": "CUDAExecutionProvider"}
+        return [{"cat": "Node", "name": "a_kernel_time", "dur": duration_us, "args": details}, {"name": "model_run"}]
+
+    (kernel,), _ = events.read_kernels([*call(9000), *call(10), *call(30)], [1, 2], {})
+    assert (kernel["time_ms"], kernel["device"]) == (pytest.approx(0.02), "cuda")
+
+
+def test_a_device_without_an_execution_graph_still_gives_layers(cnn):
+    # The CPU's counters stand in for the NPU's.
+    class NoGraph:
+        def get_runtime_model(self):
+            raise RuntimeError("not implemented")
+
+    request = openvino.Core().compile_model(cnn, "CPU", {"PERF_COUNT": "YES"}).create_infer_request()
+    counters = Counters(NoGraph(), request, "NPU", {})
+    for _ in range(2):
+        request.infer([np.ones((1, 3, 32, 32), np.float32)])
+        counters.end_lap(1)
+    times = {kernel["name"]: kernel["time_ms"] for kernel in counters.kernels([1])}
+    (row,) = [row for row in request.profiling_info if row.node_name == "heavy"]
+    assert times["heavy"] == pytest.approx(row.real_time.total_seconds() * 1000)
+
+
+def test_variants_that_do_not_fit_together_are_measured_apart(cnn, tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds.hardware, "available_bytes", lambda: 1)
+    variant = {"model": str(cnn), "label": "cnn", "format": "ir", "runtime": "openvino", "device": "CPU", "seed": 0}
+    variant.update(rounds=1, seconds=0.02, timeout=19)
+    emitted = []
+    job = rounds.Job(
+        tmp_path, {"id": "job", "variants": [variant] * 2, "known_peaks": {}}, lambda _, **e: emitted.append(e)
+    )
+    job.run()
+    assert len({event["measured"]["company"] for event in emitted if "measured" in event}) == 2
