@@ -176,10 +176,12 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
 
 def _print(result: Any, arguments: argparse.Namespace) -> None:
-    from .views import export, terminal
+    from .views import terminal
 
     if arguments.json:
-        print(export.as_json(result))
+        from .views.export import as_json
+
+        print(as_json(result))
     elif isinstance(result, Run | Comparison):
         terminal.show(result, sys.stdout)
     elif result.empty:

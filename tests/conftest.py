@@ -9,13 +9,15 @@ for switch in ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DIS
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import pytest  # noqa: E402
-from hypothesis import settings  # noqa: E402
+from hypothesis import Phase, settings  # noqa: E402
 
 import nbprofile  # noqa: E402
 from tests.support import models  # noqa: E402
 from tests.support.running import need, quick  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=60, deadline=None, database=None, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 

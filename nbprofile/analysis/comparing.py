@@ -6,26 +6,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..record.fileformat import Record
-from . import differences, tables
+from ..record.fileformat import Record, collection_paused
+from . import differences
 from .advice import Advice, advise, by_saving
 from .alignment import align
 from .explanation import Side, explain
 from .groups import measure_groups
 from .phrases import number, percent
 from .ratios import Ratio, ratio
-from .summary import KEYS, summarize
+from .summary import summarize
 
 # Outputs further than this from the baseline's are flagged. Half precision stays well below it.
 OUTPUT_TOLERANCE = 0.01
-_COLUMNS = ("run", *KEYS, "ratio", "ratio_low", "ratio_high", "verdict", "error", "output_error", "explanation")
 
 
 class Compared:
     """The analysis of some records, of which those with an `error` failed. The first that did not is the baseline."""
 
+    @collection_paused()
     def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None]) -> None:
         self._entries, self.labels = entries, differences.labels(entries, fallback_labels)
         labelled = [(label, entry) for label, entry in zip(self.labels, entries, strict=True) if "error" not in entry]
@@ -74,37 +73,6 @@ class Compared:
             for label, entry in zip(self.labels, self._entries, strict=True)
         ]
 
-    def summary(self) -> pd.DataFrame:
-        table = pd.DataFrame(self.rows, columns=list(_COLUMNS))
-        for column in ("error", "explanation"):
-            table[column] = pd.Series([row[column] for row in self.rows], dtype=object)
-        return table
-
-    def _sources(self, side: Side) -> list[list[str]]:
-        sources: list[list[str]] = [[] for _ in self.alignment.names]
-        for kernel, group in zip(side.record["kernels"], side.assigned, strict=True):
-            sources[group] += kernel["sources"]
-        return [list(dict.fromkeys(names)) if len(names) > 1 else names for names in sources]
-
-    def layers(self) -> pd.DataFrame:
-        def column(field: str) -> Any:
-            return np.stack([getattr(side.groups, field) for side in self.sides], axis=1).ravel()
-
-        def repeated(values: Sequence[str]) -> Any:
-            return np.repeat(np.array(values, object), len(self.sides))
-
-        sources = [names for group in zip(*map(self._sources, self.sides), strict=True) for names in group]
-        return pd.DataFrame(
-            {
-                "group": repeated(self.alignment.names),
-                "op": repeated(self.alignment.ops),
-                "run": np.tile(np.array([side.label for side in self.sides], object), len(self.alignment.names)),
-                **{field: column(field) for field in ("time_ms", "delta_ms", "matched")},
-                "sources": pd.Series(sources, dtype=object),
-                "within_noise": column("within_noise"),
-            }
-        )
-
     def _caveats(self, side: Side, row: dict[str, Any]) -> Iterator[Advice]:
         base = self.sides[0]
         if row["output_error"] > OUTPUT_TOLERANCE:
@@ -141,10 +109,6 @@ class Compared:
             caveats = [] if side is self.sides[0] else self._caveats(side, rows[side.label])
             found += [(side.label, advice) for advice in (*caveats, *advise(side.record, side.summary))]
         return sorted(found, key=lambda pair: by_saving(pair[1]))
-
-    def advice(self) -> pd.DataFrame:
-        table = tables.advice([advice for _, advice in self.findings])
-        return table.assign(run=pd.Series([label for label, _ in self.findings], dtype=object))
 
 
 def _by(error: float) -> str:

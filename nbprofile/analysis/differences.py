@@ -119,11 +119,11 @@ def environment(base: Record, other: Record) -> list[str]:
 
 
 def _distance(base: Json, other: Json) -> float:
-    if base["size"] != other["size"]:
+    if base["size"] == other["size"] and base["sketch"] is None:
+        return math.nan
+    if base["size"] != other["size"] or len(base["sketch"]) != len(other["sketch"] or ()):
         return math.inf
-    if base["sketch"] is None or other["sketch"] is None:
-        return math.nan if base["sketch"] is None else math.inf
-    apart = float(np.linalg.norm(np.subtract(base["sketch"], other["sketch"])))
+    apart = float(np.linalg.norm(np.subtract(base["sketch"], other["sketch"] or [])))
     return apart and apart / (float(np.linalg.norm(base["sketch"])) or math.ulp(apart))
 
 

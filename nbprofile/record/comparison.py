@@ -43,17 +43,23 @@ class Comparison:
     @property
     def summary(self) -> pd.DataFrame:
         """A row per run: its summary, its ratio to the baseline with an interval, a verdict and an explanation."""
-        return self._compared.summary()
+        from ..analysis.comparison_tables import summary
+
+        return summary(self._compared)
 
     @property
     def layers(self) -> pd.DataFrame:
         """A row per group of matching layers and run."""
-        return self._compared.layers()
+        from ..analysis.comparison_tables import layers
+
+        return layers(self._compared)
 
     @property
     def advice(self) -> pd.DataFrame:
         """Every run's advice, and what to know about the comparison, largest saving first."""
-        return self._compared.advice()
+        from ..analysis.comparison_tables import advice
+
+        return advice(self._compared)
 
     def best(self, max_latency_ms: float | None = None) -> Run:
         """The run with the highest throughput among those within the limit."""

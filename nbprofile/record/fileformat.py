@@ -1,15 +1,19 @@
 """The .nbprofile file: UTF-8 JSON, `{"format": "nbprofile", "version": 1, "runs": [record, ...]}`.
 
 Version 1 is the only one so far. A key may be added within a version if readers can do without it. Any other change
-raises VERSION and comes with a migration in `_records`. docs/reference.md describes a record.
+raises VERSION and comes with a migration in `_records`. schema.py describes a record.
 """
 
+import gc
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from . import schema
 from .errors import Error
 
 VERSION = 1
@@ -17,34 +21,17 @@ SUFFIX = ".nbprofile"
 
 Record = dict[str, Any]
 
-_NUMBER, _NONE = (int, float), type(None)
-_MAYBE_NUMBER, _MAYBE_TEXT = (*_NUMBER, _NONE), (str, _NONE)
-_RECORD = {
-    "id": str,
-    "name": str,
-    "created": str,
-    "options": dict,
-    "settings": dict,
-    "environment": dict,
-    "notes": list,
-    "rounds": list,
-    "kernels": list,
-    "graph": dict,
-}
-_SETTINGS = {
-    **dict.fromkeys(("model", "runtime", "device", "machine", "precision"), _MAYBE_TEXT),
-    **dict.fromkeys(("batch", "streams", "threads"), (int, _NONE)),
-}
-_ROUND = {"turns": list, **dict.fromkeys(("compile_ms", "first_inference_ms", "peak_memory_mb"), _MAYBE_NUMBER)}
-_TURN = {"latency_ms": list, "calls_per_s": _NUMBER}
-_KERNEL = {
-    **dict.fromkeys(("layer", "op", "name"), str),
-    **dict.fromkeys(("kernel", "device", "precision"), _MAYBE_TEXT),
-    **dict.fromkeys(("time_ms", "host_ms"), _MAYBE_NUMBER),
-    **dict.fromkeys(("sources", "rounds_ms"), list),
-    "inserted": bool,
-}
-_NODE = {"name": str, "op": str, "inputs": list, "outputs": list}
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Records hold no cycles. Searching for some while many objects are made takes longer than making them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def encode(records: Sequence[Record]) -> bytes:
@@ -52,24 +39,14 @@ def encode(records: Sequence[Record]) -> bytes:
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
 
 
-def _require(items: Sequence[Any], fields: dict[str, Any]) -> None:
-    for key, kind in fields.items():
-        if not all(isinstance(item[key], kind) for item in items):
-            raise ValueError(f"bad {key}")
-
-
-def _validate(record: Any) -> None:
-    _require([record], _RECORD)
-    _require([record["settings"]], _SETTINGS)
-    _require(record["notes"], {"kind": str, "message": str})
-    _require(record["rounds"], _ROUND)
-    turns = [turn for measured in record["rounds"] for turn in measured["turns"]]
-    _require(turns, _TURN)
-    if not all(min(turn["latency_ms"]) > 0 and math.isfinite(sum(turn["latency_ms"])) for turn in turns):
-        raise ValueError("bad latency_ms")
-    _require(record["kernels"], _KERNEL)
-    _require([record["graph"]], {"nodes": list, "tensors": dict, "inputs": list})
-    _require(record["graph"]["nodes"], _NODE)
+def validate(record: Any) -> None:
+    """Raises ValueError unless this is a sound record."""
+    try:
+        msgspec.convert(record, schema.Record)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    if any(len(kernel["rounds_ms"]) != len(record["rounds"]) for kernel in record["kernels"]):
+        raise ValueError("a kernel lacks a round")
 
 
 def _records(content: dict[str, Any], path: Path) -> list[Record]:
@@ -82,7 +59,7 @@ def _records(content: dict[str, Any], path: Path) -> list[Record]:
     if not records:
         raise ValueError("no runs")
     for record in records:
-        _validate(record)
+        validate(record)
     return records
 
 
@@ -96,12 +73,14 @@ def read(path: Path) -> list[Record]:
     damaged = Error(f"{path} is damaged or cut short. Export or copy it again.")
     foreign = Error(f"{path} is not a {SUFFIX} file. To measure a model, use `profile` or `nbprofile run`.")
     try:
-        content = json.loads(raw)
+        with collection_paused():
+            content = json.loads(raw)
     except (ValueError, RecursionError):
         raise (damaged if path.suffix == SUFFIX else foreign) from None
     if not isinstance(content, dict) or content.get("format") != "nbprofile":
         raise foreign
     try:
-        return _records(content, path)
+        with collection_paused():
+            return _records(content, path)
     except (KeyError, TypeError, ValueError):
         raise damaged from None

@@ -3,9 +3,9 @@
 import io
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TextIO
 
-import pandas as pd
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
@@ -16,6 +16,9 @@ from ..record.comparison import Comparison
 from ..record.errors import printable
 from ..record.run import Run
 from .content import Table, page
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ROWS = 12
 _WIDTH_OF_A_FILE = 120
@@ -84,13 +87,13 @@ def as_text(result: Run | Comparison) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(value)
-    if isinstance(value, pd.Timestamp):
-        return value.to_pydatetime().astimezone().strftime("%Y-%m-%d %H:%M")
+    if isinstance(value, datetime):
+        return datetime.fromtimestamp(value.timestamp()).strftime("%Y-%m-%d %H:%M") if value == value else "–"
     if isinstance(value, float) and not value.is_integer():
         return number(value)
     return str(value).removesuffix(".0" if isinstance(value, float) else "") if is_known(value) else "–"
 
 
-def show_frame(frame: pd.DataFrame, columns: Sequence[str], text_columns: int, file: TextIO) -> None:
+def show_frame(frame: "pd.DataFrame", columns: Sequence[str], text_columns: int, file: TextIO) -> None:
     rows = [list(map(_cell, row)) for row in frame[list(columns)].itertuples(index=False)]
     _console(file).print(_table(Table("", list(columns), text_columns, rows)))

@@ -20,6 +20,12 @@ def _main() -> None:
     assert spec is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
 
+    if sys.argv[1] == "--child" and "OPENBLAS_NUM_THREADS" not in os.environ:
+        # numpy would start a thread per core, and they would spin. Only its import reads this.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
     role, arguments = ("child", sys.argv[2:]) if sys.argv[1] == "--child" else ("supervisor", sys.argv[1:])
     importlib.import_module(f"{_PACKAGE}.{role}").main(*arguments)
 

@@ -24,8 +24,11 @@ class _Commands:
 
     _session: Session
 
-    def start(self, runtime: str) -> Json:
+    def start(self, runtime: str, variant: Json | None = None) -> Json:
+        """Do what is not measured, and so may go on beside other processes."""
         self._runtime = runtimes.load(runtime)
+        if variant and hasattr(self._runtime, "read_ahead"):
+            self._runtime.read_ahead(variant)
         return {}
 
     def devices(self) -> Json:

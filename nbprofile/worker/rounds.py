@@ -21,6 +21,7 @@ _TURN_S = 0.04
 _ROUND_S = 0.4
 _LEAST_TURNS = 2
 _MOST_LAPS = 10
+_SLOW_LOAD_S = 1.2
 # A run with less than this left of its timeout measures no peaks.
 _PEAKS_S = 20.0
 _QUIET_CORES = 0.25
@@ -40,9 +41,11 @@ class _Variant:
         self.stride = max(2, round(self.round_s / _TURN_S / _MOST_LAPS))
         self.history: list[list[float]] = []
         self.children: list[Child] = []
+        # Started early, to be the timed processes of later rounds.
+        self.spares: list[Child] = []
         self.turns: list[Json] = []
         self.loaded: Json = {}
-        self.failed = False
+        self.failed, self.first_load_s = False, 0.0
 
     def wants_turn(self) -> bool:
         return not self.failed and (
@@ -52,6 +55,8 @@ class _Variant:
     def close(self, keep_counted: bool = False) -> None:
         while len(self.children) > keep_counted:
             self.children.pop().close()
+        while self.spares and not keep_counted:
+            self.spares.pop().close()
 
 
 class Job:
@@ -133,7 +138,7 @@ class Job:
 
     def _is_pressed(self, variant: _Variant) -> bool:
         """Whether a lone model is so slow to load that later rounds should replace only its timed process."""
-        slow = time.monotonic() - self._started > stopping.CAP_S / stopping.LEAST_ROUNDS
+        slow = variant.first_load_s > _SLOW_LOAD_S
         return (
             slow and len(self._variants) == 1 and not variant.fixed_rounds and variant.loaded.get("counts_again", False)
         )
@@ -144,22 +149,33 @@ class Job:
         largest_mb = max(variant.loaded.get("peak_memory_mb", 0) for variant in company)
         return bool(hardware.available_bytes() > 4 * largest_mb * 2**20)
 
+    def _start(self, variant: _Variant, count: int) -> list[Child]:
+        children = [Child(self._folder, variant.spec.get("env", {}), variant.budget) for _ in range(count)]
+        for child in children:
+            child.send("start", runtime=variant.spec["runtime"], variant=variant.spec)
+        return children
+
     def _load(self, variant: _Variant) -> None:
         spec = {**variant.spec, "folder": str(self._folder), "first": self._round == 0}
-        fresh = []
-        while len(variant.children) < 2:
-            fresh.append(Child(self._folder, spec.get("env", {}), variant.budget))
-            variant.children.append(fresh[-1])
-            fresh[-1].send("start", runtime=spec["runtime"])
-        for child in fresh:
+        fresh = [variant.spares.pop()] if variant.spares else []
+        started = self._start(variant, 2 - len(variant.children) - len(fresh))
+        fresh += started
+        variant.children += fresh
+        for child in started:
             child.receive()
         variant.counted, variant.timed = variant.children
         variant.turns = []
         steady_ms = variant.loaded.get("steady_ms")
         variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, steady_ms=steady_ms)
+        variant.first_load_s = variant.first_load_s or variant.budget.spent_s
         if variant.counted not in fresh:
             return
+        # The counted process's loading is not measured, so the next rounds' processes can start meanwhile.
+        if spec["first"] and self._is_pressed(variant) and self._has_room([variant]):
+            variant.spares = self._start(variant, stopping.LEAST_ROUNDS - 1)
         counted = variant.counted.ask("load", variant=spec, like=timed["settings"], steady_ms=timed["steady_ms"])
+        for child in variant.spares:
+            child.receive()
         if spec["first"]:
             about = {key: timed[key] for key in ("settings", "environment")}
             about.update({key: counted[key] for key in ("input_shapes", "fingerprints")})

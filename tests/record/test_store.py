@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbprofile
@@ -88,6 +88,7 @@ def _places(value, path=()):
         yield from _places(child, (*path, key))
 
 
+@settings(max_examples=300, report_multiple_bugs=False)
 @given(st.data())
 def test_a_file_with_any_part_replaced_is_refused_or_works(cnn_run, tmp_path_factory, data):
     record = json.loads(json.dumps(cnn_run._record))

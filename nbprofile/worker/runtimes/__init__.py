@@ -1,4 +1,4 @@
-"""The runtimes. Each is a module with `devices()` and `open_session(variant, like)`."""
+"""The runtimes. Each is a module with `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`."""
 
 from __future__ import annotations
 

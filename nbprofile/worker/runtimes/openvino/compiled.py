@@ -18,6 +18,13 @@ from . import host_layers, settings, source
 from .counters import Counters
 
 _PARALLEL_KEYS = {"PERFORMANCE_HINT", "NUM_STREAMS"}
+_CORE = ov.Core()
+_READ_AHEAD: list[ov.Model] = []
+
+
+def read_ahead(variant: Json) -> None:
+    """Read the model of the next session."""
+    _READ_AHEAD.append(source.read(_CORE, variant))
 
 
 def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
@@ -31,9 +38,9 @@ def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
 
 class _Compiled(Session):
     def __init__(self, variant: Json, like: Json | None) -> None:
-        self._variant, self._core, device = variant, ov.Core(), variant["device"]
-        config, self._notes = settings.configure(self._core, variant, like)
-        self._model = model = source.read(self._core, variant)
+        self._variant, device = variant, variant["device"]
+        config, self._notes = settings.configure(_CORE, variant, like)
+        self._model = model = _READ_AHEAD.pop() if _READ_AHEAD else source.read(_CORE, variant)
         brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
         ports = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
         looks_up = any(port.dtype.kind in "iu" for port in ports)
@@ -44,9 +51,9 @@ class _Compiled(Session):
         with attempt(f"compile the model for {device}", remedy):
             started = time.perf_counter()
             try:
-                self._compiled = self._core.compile_model(model, device, config)
+                self._compiled = _CORE.compile_model(model, device, config)
             except RuntimeError as error:
-                settings.check_keys(self._core, device, [key for key in variant.get("config", {}) if key in str(error)])
+                settings.check_keys(_CORE, device, [key for key in variant.get("config", {}) if key in str(error)])
                 raise
             self.compile_ms = elapsed_ms(started)
 
@@ -63,10 +70,10 @@ class _Compiled(Session):
 
         reported = settings.ask(self._compiled, "EXECUTION_DEVICES") or [device]
         names = [reported] if isinstance(reported, str) else reported
-        self._devices = [settings.short_name(name, device, self._core) for name in names]
+        self._devices = [settings.short_name(name, device, _CORE) for name in names]
         if like is not None:
-            placed = self._core.query_model(model, device, config) if len(self._devices) > 1 else {}
-            placement = {layer: settings.short_name(name, device, self._core) for layer, name in placed.items()}
+            placed = _CORE.query_model(model, device, config) if len(self._devices) > 1 else {}
+            placement = {layer: settings.short_name(name, device, _CORE) for layer, name in placed.items()}
             self._counters = Counters(self._compiled, self._request, self._devices[0], placement)
 
     def bind(self, values: dict[str, Array]) -> None:
@@ -91,7 +98,7 @@ class _Compiled(Session):
     def describe(self) -> Json:
         properties = settings.in_effect(self._compiled)
         streams, threads = (properties.get(key, "") for key in ("NUM_STREAMS", "INFERENCE_NUM_THREADS"))
-        names = [str(settings.ask(self._core, name, "FULL_DEVICE_NAME") or name).strip() for name in self._devices]
+        names = [str(settings.ask(_CORE, name, "FULL_DEVICE_NAME") or name).strip() for name in self._devices]
         return {
             "settings": {
                 "devices": self._devices,
@@ -132,7 +139,7 @@ class _Compiled(Session):
         kernels = self._counters.kernels(laps)
         for kernel in kernels:
             if kernel.get("host_of") and kernel["op"] in host_layers.UNCOUNTED:
-                alone_ms = host_layers.time_alone(self._core, self._model, kernel, self.feed.values(0))
+                alone_ms = host_layers.time_alone(_CORE, self._model, kernel, self.feed.values(0))
                 kernel.update(time_ms=alone_ms, host_ms=alone_ms, timed_alone=True)
         return kernels
 

@@ -1,0 +1,140 @@
+"""What a run's record holds. Readers check it with these types, and ignore keys that they do not know."""
+
+from typing import Annotated, Any, NotRequired, TypedDict
+
+from msgspec import Meta
+
+_Positive = Annotated[float, Meta(gt=0, lt=1e18)]
+_Amount = Annotated[float, Meta(ge=0, lt=1e30)]
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class Settings(TypedDict):
+    """What was in effect, which is not always what was asked for."""
+
+    model: str | None
+    runtime: str | None
+    device: str | None
+    machine: str | None
+    batch: _Count | None
+    streams: _Count | None
+    threads: _Count | None
+    precision: str | None
+
+
+class Options(TypedDict, total=False):
+    config: dict[str, str]
+    env: dict[str, str]
+    shapes: dict[str, list[int]] | list[int]
+
+
+class Peaks(TypedDict):
+    gflops_per_s: _Positive
+    gb_per_s: _Positive
+    precision: str | None
+
+
+class Environment(TypedDict, total=False):
+    runtime_version: str | None
+    device_name: str | None
+    execution_devices: list[str]
+    cpu_count: _Count | None
+    requests: _Count
+    inputs: dict[str, str]
+    peaks: Peaks
+
+
+class Note(TypedDict):
+    kind: str
+    message: str
+
+
+class Turn(TypedDict):
+    latency_ms: Annotated[list[_Positive], Meta(min_length=1)]
+    calls_per_s: _Positive
+
+
+class Round(TypedDict):
+    """What one fresh process measured."""
+
+    # Rounds of different runs that have the same company took turns.
+    company: NotRequired[str]
+    other_load_cores: NotRequired[_Amount | None]
+    compile_ms: _Amount | None
+    first_inference_ms: _Amount | None
+    peak_memory_mb: _Amount | None
+    turns: Annotated[list[Turn], Meta(min_length=1)]
+
+
+class Kernel(TypedDict):
+    layer: str
+    # The runtime's own name for it.
+    name: str
+    op: str
+    # The kind of layer that it computes or serves, in the same words for every runtime.
+    family: NotRequired[str]
+    kernel: str | None
+    device: str | None
+    precision: str | None
+    time_ms: _Amount | None
+    host_ms: _Amount | None
+    # Its time in each round.
+    rounds_ms: list[_Amount | None]
+    sources: list[str]
+    inserted: bool
+    flops: NotRequired[_Amount | None]
+    bytes: NotRequired[_Amount | None]
+    # The positions of the kernels that it reads from.
+    reads: NotRequired[list[_Count]]
+
+
+class Node(TypedDict):
+    """One of the model's own layers that depends on an input."""
+
+    name: str
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    # Other names of its outputs.
+    aliases: NotRequired[list[str]]
+    # Where a converter split a layer, that layer's name.
+    part_of: NotRequired[str]
+    attributes: NotRequired[dict[str, Any]]
+
+
+class Graph(TypedDict):
+    inputs: list[str]
+    # Producers come first.
+    nodes: list[Node]
+    # Bytes per element and shape.
+    tensors: dict[str, tuple[float | None, list[int] | None]]
+
+
+class Output(TypedDict):
+    name: str
+    size: _Count
+    sketch: list[float] | None
+
+
+class Fingerprint(TypedDict):
+    # A checksum.
+    inputs: int
+    outputs: list[Output]
+
+
+class Record(TypedDict):
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}\Z")]
+    name: str
+    # Whether the user chose the name.
+    named: NotRequired[bool]
+    created: str
+    # What to pass as the model to get it again.
+    reference: NotRequired[str | None]
+    options: Options
+    settings: Settings
+    environment: Environment
+    notes: list[Note]
+    rounds: list[Round]
+    kernels: list[Kernel]
+    graph: Graph
+    fingerprints: NotRequired[list[Fingerprint]]
