@@ -69,7 +69,7 @@ def test_show_takes_every_run_of_a_file(both_runtimes, tmp_path, cli):
     ("words", "expected"),
     [
         (["run", "-pc"], "no flag -pc"),
-        (["run", "--dev", "CPU"], "Did you mean --device"),
+        (["run", "--devi", "CPU"], "Did you mean --device"),
         (["run", "--batch", "0"], "whole number from 1"),
         (["run", "--rounds", "1", "--rounds", "2"], "cannot make a sweep"),
         (["run", "-o", "report.pdf"], ".html, .csv, .nbprofile"),

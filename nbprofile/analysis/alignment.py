@@ -42,6 +42,14 @@ def _helpers(graph: Json, paired: Mapping[str, Any] | None) -> dict[str, str | N
         if node["name"] in helpers:
             target = served[node["name"]] = next(filter(None, map(reader.get, node["outputs"])), None)
         reader.update(dict.fromkeys(node["inputs"], target))
+    # At the model's end there is no next layer, and they belong to the last one.
+    writer: dict[str, str | None] = {}
+    for node in graph["nodes"] if None in served.values() else []:
+        target = node.get("part_of", node["name"])
+        if node["name"] in helpers:
+            target = next(filter(None, map(writer.get, node["inputs"])), None)
+            served[node["name"]] = served[node["name"]] or target
+        writer.update(dict.fromkeys(node["outputs"], target))
     return served
 
 

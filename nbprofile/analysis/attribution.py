@@ -198,8 +198,20 @@ def _layer_name(node: Json) -> str:
     return str(node.get("part_of", node["name"]))
 
 
+def _is_added(kernel: Json, names: set[str], constants: set[str]) -> bool:
+    """ONNX Runtime does not mark the transposes that it adds, nor the kernels that only prepare weights."""
+    if not kernel.get("writes") or kernel["name"] in names:
+        return False
+    return (kernel["op"] == "Transpose" and kernel["name"].startswith("Transpose")) or constants.issuperset(
+        kernel["writes"]
+    )
+
+
 def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     """The kernels, each with its `sources` and with a `layer` name that is the same in every process."""
+    names = {node["name"] for node in graph["nodes"]}
+    constants = set(graph["tensors"]).difference(*(node["outputs"] for node in graph["nodes"]))
+    kernels = [{**kernel, "inserted": True} if _is_added(kernel, names, constants) else kernel for kernel in kernels]
     claims = _Claims(kernels, graph)
     claims.by_name()
     claims.by_position()

@@ -22,7 +22,12 @@ def saved(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "convolution"),
-    [("frozen.pb", "first_conv"), ("saved", "first_conv"), ("model.tflite", "first_conv"), ("model.pdmodel", "conv2d")],
+    [
+        ("frozen.pb", "first_conv"),
+        ("saved", "Convolution"),
+        ("model.tflite", "first_conv"),
+        ("model.pdmodel", "conv2d"),
+    ],
 )
 def test_layers_have_the_frameworks_names(saved, name, convolution):
     run = quick(saved / name)
@@ -30,6 +35,16 @@ def test_layers_have_the_frameworks_names(saved, name, convolution):
     assert any(convolution in source for source in row.sources)
     assert row.flops == pytest.approx(2 * 32 * 32 * 16 * 27, rel=0.05)
     assert run.summary["batch"] == 1
+
+
+def test_a_frozen_graph_is_cut_at_a_name_that_openvino_drops(saved):
+    assert quick(saved / "frozen.pb").layers.query("op == 'Convolution'")["sources"].item() == [
+        "first_conv",
+        "first_relu",
+    ]
+    layers = quick(saved / "frozen.pb", cut_at="first_conv").layers
+    assert {name for sources in layers["sources"] for name in sources} == {"first_conv"}
+    assert "no layer of the model" in refusal(saved / "frozen.pb", cut_at="nonsense")
 
 
 @pytest.mark.parametrize("name", ["frozen.pb", "model.tflite"])

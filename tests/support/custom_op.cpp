@@ -1,4 +1,4 @@
-// An OpenVINO extension with one ONNX operation, test.Nap, which copies its input and takes 3 ms.
+// An OpenVINO extension with one ONNX operation, Nap, which copies its input and takes 3 ms.
 #include <chrono>
 #include <cstring>
 #include <thread>

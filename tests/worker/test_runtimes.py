@@ -26,7 +26,7 @@ def napping(tmp_path_factory):
     subprocess.run(
         ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{package}/include", source, linked, "-o", library], check=True
     )
-    return models.save(models.single("Nap", [1, 8], domain="test"), folder / "nap.onnx"), library
+    return models.save(models.single("Nap", [1, 8]), folder / "nap.onnx"), library
 
 
 def test_a_slow_first_call_is_in_neither_the_latency_nor_the_layers(napping):

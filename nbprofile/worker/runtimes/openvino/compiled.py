@@ -14,7 +14,7 @@ from ...inputs import Array, Feed
 from ...protocol import Json
 from ...session import Session, elapsed_ms
 from .. import attempt
-from . import host_layers, settings, source
+from . import converted, host_layers, settings, source
 from .counters import Counters
 
 _PARALLEL_KEYS = {"PERFORMANCE_HINT", "NUM_STREAMS"}
@@ -44,7 +44,7 @@ class _Compiled(Session):
         brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
         ports = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
         looks_up = any(port.dtype.kind in "iu" for port in ports)
-        self.feed = Feed(ports, variant, brought or (source.graph(model, False) if looks_up else None))
+        self.feed = Feed(ports, variant, brought or (source.graph(model) if looks_up else None))
         source.fix_shapes(model, self.feed.shapes)
 
         remedy = "Check `config`, or try another `precision` or `device`, such as HETERO:GPU,CPU"
@@ -64,7 +64,7 @@ class _Compiled(Session):
         self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 else None
         self.bind(self.feed.values(0))
         self.call = _bare_call(self._request)
-        if self._request.query_state():
+        if model.get_variables():
             # The state would grow with every call, and the work with it.
             self.prepare = self._request.reset_state
 
@@ -117,7 +117,10 @@ class _Compiled(Session):
     def graph(self) -> Json | None:
         if self._variant.get("graph"):
             return {"tensors": source.tensors(self._model)}
-        return source.graph(self._model, converted=self._variant["format"] != "ir")
+        graph = source.graph(self._model)
+        if self._variant["format"] != "ir":
+            converted.mark_parts(graph["nodes"], self._model, self._variant["model"])
+        return graph
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         queue, clock = self._queue, time.perf_counter

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import openvino as ov
 from ...protocol import Failure, Json, suggest
 from ...shapes import Port
 from .. import attempt
+from . import converted
 
 _ATTRIBUTES = {"MatMul": ("transpose_a",), "MaxPool": ("kernel",), "AvgPool": ("kernel",)}
 
@@ -31,6 +31,12 @@ def read(core: ov.Core, variant: Json) -> ov.Model:
     for library in variant.get("extensions", []):
         with attempt(f"load the extension {Path(library).name}", "Build it against this version of OpenVINO"):
             core.add_extension(library)
+    if variant.get("cut_at") and variant["format"] == "tensorflow":
+        model = converted.ending_at(
+            variant["model"], [name if ":" in name else f"{name}:0" for name in variant["cut_at"]]
+        )
+        if model:
+            return model
     remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
     with attempt(f"read {variant['label']}", remedy):
         model = core.read_model(variant["model"])
@@ -106,8 +112,8 @@ def _tensor(output: ov.Output) -> list[object]:
     return [output.get_element_type().bitwidth / 8, list(shape.to_shape()) if shape.is_static else None]
 
 
-def graph(model: ov.Model, converted: bool) -> Json:
-    """The layers that depend on an input. In a `converted` model, OpenVINO made several layers out of some."""
+def graph(model: ov.Model) -> Json:
+    """The layers that depend on an input."""
     described: Json = {}
     live, nodes, taken = {}, [], set()
     for op in model.get_ordered_ops():
@@ -136,17 +142,4 @@ def graph(model: ov.Model, converted: bool) -> Json:
             if kind in _ATTRIBUTES:
                 node["attributes"] = {key: op.get_attributes()[key] for key in _ATTRIBUTES[kind]}
             nodes.append(node)
-    if converted:
-        _mark_parts(nodes)
     return {"inputs": [_input_name(p) for p in model.get_parameters()], "nodes": nodes, "tensors": described}
-
-
-def _mark_parts(nodes: list[Json]) -> None:
-    """The last layer of a converted operation has its name; those before it have names such as Transpose_123."""
-    owner_of_tensor: dict[str, str] = {}
-    for node in reversed(nodes):
-        if re.fullmatch(rf"{node['op']}_\d+", node["name"]) and node["outputs"][0].startswith(f"{node['name']}:"):
-            owner = next((owner_of_tensor[name] for name in node["outputs"] if name in owner_of_tensor), None)
-            if owner:
-                node["part_of"] = owner
-        owner_of_tensor.update(dict.fromkeys(node["inputs"], node.get("part_of", node["name"])))
