@@ -115,6 +115,7 @@ def mark_parts(nodes: Sequence[Json], model: ov.Model, path: str) -> None:
 
     reader: dict[str, str] = {}
     for node in reversed(nodes):
-        if node["name"] in unresolved:
-            node.update({"part_of": reader[name] for name in node["outputs"] if name in reader})
+        after = [reader[name] for name in node["outputs"] if name in reader]
+        if after and node["name"] in unresolved:
+            node["part_of"] = after[0]
         reader.update(dict.fromkeys(node["inputs"], node.get("part_of", node["name"])))
