@@ -104,6 +104,20 @@ def test_the_gate_trips_only_on_a_slowdown_that_is_shown(tmp_path, cli, new_ms, 
     assert ("Layers: culprit (+5.00 ms)" in err) == bool(status)
 
 
+@pytest.mark.parametrize(
+    ("rounds_ms", "yardstick_ms", "status"), [([15, 30, 16], 1, 1), ([15, 30, 16], 1.5, 0), ([10, 30, 31], 1, 0)]
+)
+def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, rounds_ms, yardstick_ms, status):
+    def stored(name, latencies, yardstick):
+        record = records.record(latencies)
+        for measured in record["rounds"]:
+            measured["turns"][0]["yardstick_ms"] = yardstick
+        return nbprofile.Run(record).export(tmp_path / f"{name}.nbprofile")
+
+    base, new = stored("base", [10, 21, 20], 1), stored("new", rounds_ms, yardstick_ms)
+    assert cli("compare", base, new, "--fail-slower", "5%")[0] == status
+
+
 def test_the_gate_compares_like_with_like(tmp_path, cli):
     base = _stored(tmp_path / "base.nbprofile", (10, "CPU"), (40, "GPU"))
     assert (

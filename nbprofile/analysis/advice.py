@@ -143,10 +143,15 @@ def other_load(record: Record) -> float | None:
     return sum(loads) / len(loads) if loads else None
 
 
+def is_busy(record: Record) -> bool:
+    cpus = record["environment"].get("cpu_count") or 1
+    return (other_load(record) or 0) >= max(_BUSY_CORES, _BUSY_SHARE * cpus)
+
+
 def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:
     load, cpus = other_load(record), record["environment"].get("cpu_count") or 1
     spread = summary["latency_high_ms"] / summary["latency_ms"] - 1
-    if load is not None and load >= max(_BUSY_CORES, _BUSY_SHARE * cpus):
+    if is_busy(record):
         calm_ms = min(
             statistics.median(turn["latency_ms"]) for measured in record["rounds"] for turn in measured["turns"]
         )

@@ -52,6 +52,8 @@ class Note(TypedDict):
 class Turn(TypedDict):
     latency_ms: Annotated[list[_Positive], Meta(min_length=1)]
     calls_per_s: _Positive
+    # The time of a fixed loop, around this turn.
+    yardstick_ms: NotRequired[_Positive]
 
 
 class Round(TypedDict):

@@ -8,9 +8,12 @@ import resource
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from .protocol import Json
+
+_YARDSTICK_STEPS, _YARDSTICK_CPUS = 8000, 4
 
 
 def read_text(path: str | Path) -> str:
@@ -91,6 +94,29 @@ def peak_memory_mb() -> float:
     if peak is None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return peak / 2**20
+
+
+def yardstick_ms() -> float:
+    """How long a fixed loop takes just now, on the slowest of some of our CPUs.
+
+    It shows what the kernel cannot: a lowered clock, or a neighbour on the same physical core.
+    """
+
+    def once() -> float:
+        started = time.perf_counter()
+        sum(range(_YARDSTICK_STEPS))
+        return (time.perf_counter() - started) * 1e3
+
+    cpus, times = usable_cpus(), []
+    try:
+        for cpu in sorted(cpus)[:: max(1, len(cpus) // _YARDSTICK_CPUS)]:
+            with suppress(AttributeError, OSError):
+                os.sched_setaffinity(0, {cpu})
+            times.append(min(once() for _ in range(3)))
+    finally:
+        with suppress(AttributeError, OSError):
+            os.sched_setaffinity(0, cpus)
+    return max(times)
 
 
 class LoadMeter:

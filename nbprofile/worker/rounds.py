@@ -182,7 +182,7 @@ class Job:
             self._emit("model", variant=variant.index, **about)
 
     def _take_turns(self, company: Sequence[_Variant], progress: Callable[[float], None]) -> None:
-        number, next_report = 0, 0.0
+        number, next_report, after_ms = 0, 0.0, hardware.yardstick_ms()
         while True:
             players = [variant for variant in company if variant.wants_turn()]
             if not players:
@@ -198,7 +198,9 @@ class Job:
                     with self._guard(variant):
                         seconds = min(_TURN_S, variant.round_s / 4)
                         turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round)
-                        variant.turns += [turn] if child is variant.timed else []
+                        before_ms, after_ms = after_ms, hardware.yardstick_ms()
+                        if child is variant.timed:
+                            variant.turns.append({**turn, "yardstick_ms": max(before_ms, after_ms)})
             number += 1
 
     def _report(self, variant: _Variant, shared: Json) -> None:
@@ -208,10 +210,7 @@ class Job:
             **shared,
             **{key: variant.loaded[key] for key in ("compile_ms", "first_inference_ms", "warmup_iterations")},
             "peak_memory_mb": timed["peak_memory_mb"],
-            "turns": [
-                {"latency_ms": [round(ms, 6) for ms in turn["latency_ms"]], "calls_per_s": turn["calls_per_s"]}
-                for turn in variant.turns
-            ],
+            "turns": [{**turn, "latency_ms": [round(ms, 6) for ms in turn["latency_ms"]]} for turn in variant.turns],
         }
         notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
         layers = {key: counted[key] for key in ("kernels", "graph")}
