@@ -203,19 +203,19 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
         outcome = execute(arguments)
-        if outcome.result is not None:
-            _print(outcome.result, arguments)
-        sys.stdout.flush()
+        try:
+            if outcome.result is not None:
+                _print(outcome.result, arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has all that it wanted, as `head` does. Python would complain once more at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         for message in outcome.messages:
             say(message)
         return outcome.status
     except KeyboardInterrupt:
         say("interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:
-        # The reader has all that it wanted, as `head` does. Python would complain once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except Error as error:
         say(f"error: {error}")
     except Exception as error:

@@ -9,7 +9,7 @@ from nbprofile.cli import main
 from nbprofile.record import store
 from tests.support import records
 from tests.support.records import kernel
-from tests.support.running import QUICK_FLAGS, command
+from tests.support.running import COMMAND, QUICK_FLAGS, command
 
 
 @pytest.fixture
@@ -128,6 +128,16 @@ def test_the_gate_compares_like_with_like(tmp_path, cli):
         cli("compare", base, _stored(tmp_path / "new.nbprofile", (10, "CPU"), (80, "GPU")), "--fail-slower", "5")[0]
         == 1
     )
+
+
+@pytest.mark.parametrize(("new_ms", "flags", "status"), [(10, [], 0), (20, ["--json"], 1)])
+def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path, new_ms, flags, status):
+    files = [_stored(tmp_path / f"{name}.nbprofile", (ms, "CPU")) for name, ms in (("base", 10), ("new", new_ms))]
+    with subprocess.Popen(
+        [*COMMAND, "compare", *files, "--fail-slower", "5%", *flags], stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.close()
+    assert process.returncode == status
 
 
 def test_importing_the_package_loads_no_library():

@@ -131,7 +131,7 @@ def test_odd_characters_in_paths_and_names_just_work(hostile_run):
     assert layers["sources"].tolist() == [[name] for name in models.HOSTILE_NAMES]
 
 
-def test_a_model_in_memory_leaves_the_files_it_came_from_alone(cnn, tmp_path):
+def test_a_model_in_memory_leaves_the_files_it_came_from_alone(cnn, cnn_run, tmp_path):
     import openvino
 
     openvino.save_model(openvino.Core().read_model(cnn), tmp_path / "m.xml")
@@ -142,6 +142,8 @@ def test_a_model_in_memory_leaves_the_files_it_came_from_alone(cnn, tmp_path):
     before = digests()
     run = quick(openvino.Core().read_model(tmp_path / "m.xml"), batch=3)
     assert digests() == before
+    # The file stores its weights in half precision, which is not what they are computed in.
+    assert run.summary["precision"] == cnn_run.summary["precision"]
     assert run.summary["batch"] == 3
     assert "heavy" in run.layers.set_index("layer").loc["heavy", "sources"]
 

@@ -1,6 +1,9 @@
 """`sweep` and `compare` from end to end, on both runtimes."""
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 
 import nbprofile
@@ -114,3 +117,26 @@ def test_a_sweep_in_which_all_fail_is_an_error():
 def test_compare_needs_two_runs(cnn_run):
     with pytest.raises(nbprofile.Error, match="at least two runs"):
         nbprofile.compare(cnn_run)
+
+
+def test_repeated_names_and_dimensions_called_question_mark_align(tmp_path):
+    model = models.cnn()
+    for node in model.graph.node:
+        node.name = node.op_type
+    for axis in (0, 2, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "?"
+    path = models.save(model, tmp_path / "repeated.onnx")
+    comparison = quick_sweep(path, runtime=["openvino", "onnxruntime"], shapes=[1, 3, 32, 32])
+    assert {"stem.out", "heavy.out", "tail.out"} <= set(comparison.layers["group"])
+    assert comparison.summary["output_error"][1] < 0.01
+
+
+def test_each_convolution_of_a_model_with_duplicates_belongs_to_a_convolution_kernel():
+    path = Path(onnx.__file__).parent / "backend/test/data/light/light_inception_v2.onnx"
+    for run in quick_sweep(path, runtime=["openvino", "onnxruntime"]).runs:
+        convolutions = {node["name"] for node in run._record["graph"]["nodes"] if node["op"] == "Conv"}
+        kernels = run.layers[run.layers["op"].str.contains("Conv(?:olution)?$")]
+        assert convolutions <= {name for sources in kernels["sources"] for name in sources}
+        # ONNX Runtime also runs a lone BatchNormalization as a convolution.
+        if run.summary["runtime"] == "openvino":
+            assert all(convolutions.intersection(sources) for sources in kernels["sources"])

@@ -39,6 +39,8 @@ def _slowest_first(kernels: Sequence[Json]) -> tuple[list[str], float]:
 def _cost(time_ms: float, summary: Json) -> str:
     if math.isnan(time_ms):
         return "a time that could not be measured"
+    if summary["layers_ms"] > summary["latency_ms"]:
+        return f"{ms(time_ms)} ({percent(time_ms / summary['layers_ms'])} of the layers' time)"
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
 

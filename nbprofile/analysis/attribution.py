@@ -87,6 +87,10 @@ class _Claims:
                     if node is not None and not self.owners[node]:
                         self.give(node, *self.feeders[index])
 
+    def _lacks_kernel(self, node: int) -> bool:
+        kernels = [self.kernels[kernel]["op"] for kernel in self.owners[node]]
+        return is_heavy(self.nodes[node]["op"]) and not any(is_heavy(op) or op == "Subgraph" for op in kernels)
+
     def by_position(self) -> None:
         """A kernel that has only generated names takes the first free layer of its kind after its inputs."""
         for index, kernel in enumerate(self.kernels):
@@ -94,6 +98,10 @@ class _Claims:
                 continue
             starts = [c for feeder in self.feeders[index] for node in self.owned[feeder] for c in self.consumers[node]]
             reached = [node for node in dict.fromkeys(starts or self.entries) if not self.owners[node]]
+            # The steps that prepare a heavy layer's inputs may have taken its name.
+            reached += [
+                node for feeder in self.feeders[index] for node in self.owned[feeder] if self._lacks_kernel(node)
+            ]
             kinds = {family(name.partition("_")[0]) for name in kernel["origins"]} | {family(kernel["op"])}
             for node in reached:
                 if family(self.nodes[node]["op"]) in kinds:
@@ -161,6 +169,35 @@ class _Claims:
                 heavy = [kernel for kernel in candidates if is_heavy(self.kernels[kernel]["op"])]
                 self.give(index, (heavy if heavy and is_heavy(self.nodes[index]["op"]) else candidates)[0])
 
+    def merged_convolutions(self) -> None:
+        """Of convolutions that compute the same, a runtime runs one. The others go to its kernel."""
+        kinds: list[int] = []
+        twins = defaultdict(list)
+        for index, node in enumerate(self.nodes):
+            reads = [
+                kinds[self._writer[n]] if n in self._writer else n if n in self._inputs else str(self._tensors.get(n))
+                for n in node["inputs"]
+            ]
+            kinds.append(hash((node["op"], *reads, str(self._tensors.get(node["outputs"][0])))))
+            if family(node["op"]) == "Conv":
+                twins[kinds[-1]].append(index)
+
+        def is_run(node: int) -> bool:
+            """A kernel computes the last of the convolutions that it was given."""
+            return any(
+                family(self.kernels[kernel]["op"]) == "Conv"
+                and node == max(other for other in self.owned[kernel] if family(self.nodes[other]["op"]) == "Conv")
+                for kernel in self.owners[node]
+            )
+
+        for nodes in (nodes for nodes in twins.values() if len(nodes) > 1):
+            running = list(filter(is_run, nodes))
+            for node in (node for node in nodes if running and node not in running and not self._certain[node]):
+                for kernel in self.owners[node]:
+                    self.owned[kernel].remove(node)
+                self.owners[node] = []
+                self.give(node, self.owners[running[0]][0])
+
     def to_producers(self) -> None:
         for index, producers in enumerate(self.producers):
             candidates = [kernel for producer in producers for kernel in self.owners[producer]]
@@ -218,6 +255,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims.renamed_epilogues()
     claims.epilogues()
     claims.to_consumers()
+    claims.merged_convolutions()
     claims.to_producers()
     served, nodes = claims.served(), claims.nodes
     leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}
@@ -227,6 +265,8 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     for index, kernel in enumerate(kernels):
         if index in leaders:
             name = _layer_name(nodes[leaders[index]])
+            heavy_owners = [other for other in claims.owners[leaders[index]] if is_heavy(kernels[other]["op"])]
+            name += f" ({kernel['op']})" if heavy_owners and index not in heavy_owners else ""
             sources = list(dict.fromkeys(_layer_name(nodes[node]) for node in sorted(claims.owned[index])))
         elif index in served:
             sources = [_layer_name(nodes[leaders[served[index]]])]

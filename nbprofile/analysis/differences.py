@@ -63,6 +63,18 @@ def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[s
     if len(set(names)) == len(names) and all(record.get("named") for record in records):
         return names
     facets = [{"model": name, **_facets(record)} for name, record in zip(_model_names(records), records, strict=True)]
+    # A variant that failed never learnt its batch, which is no difference.
+    usual_batch = next(
+        (
+            facet["batch"]
+            for facet, record in zip(facets, records, strict=True)
+            if "batch" in facet and "batch" not in record["options"]
+        ),
+        None,
+    )
+    for facet, record in zip(facets, records, strict=True):
+        if "error" in record and usual_batch:
+            facet.setdefault("batch", usual_batch)
     keys = [key for key in dict.fromkeys(k for f in facets for k in f) if len({f.get(key) for f in facets}) > 1]
     if "precision" in keys:
         for facet, record in zip(facets, records, strict=True):

@@ -19,6 +19,7 @@ Json = Mapping[str, Any]
 # A single layer is the story when it holds this much of the gap.
 _LEADS = 0.4
 _WORTH_A_MENTION = 0.15
+_INFLATED = 1.5
 
 
 class Side(NamedTuple):
@@ -110,9 +111,8 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
         [kernel for kernel, group in zip(side.record["kernels"], side.assigned, strict=True) if group in chosen]
         for side in (slow, fast)
     )
-    times = (
-        f"{ms(_total(slow_kernels))} against {ms(_total(fast_kernels))}" if fast_kernels else ms(_total(slow_kernels))
-    )
+    times = ms(_total(slow_kernels))
+    times += f" in {slow.label} against {ms(_total(fast_kernels))}" if fast_kernels else ""
     leader = alignment.names[max(members, key=parts.__getitem__)]
     if alignment.by_op:
         subject = f"in {op} layers ({times})"
@@ -128,8 +128,17 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
     )
     found.sort(reverse=True)
     sentences = [text for rank, (part_ms, text) in enumerate(found) if part_ms > (rank and _WORTH_A_MENTION * gap_ms)]
-    if sentences and sentences[0].startswith("All"):
+    # Where other layers gained time, two shares would add up to more than the gap.
+    if layers_ms + outside_ms > gap_ms:
         del sentences[1:]
+    for side in (slow, fast):
+        if side.summary["layers_ms"] > _INFLATED * side.summary["latency_ms"]:
+            times_over = _factor(side.summary["layers_ms"] / side.summary["latency_ms"])
+            sentences = [
+                f"The layers cannot account for the gap: those of {side.label} add up to {times_over}× its latency, "
+                "through the counters' own cost, overlap or noise.",
+                *([f"The largest difference is {subject}."] if layers_ms > 0 else []),
+            ]
 
     stray = on_wrong_device(slow.record)
     if stray and "runs on the CPU" not in " ".join(sentences):

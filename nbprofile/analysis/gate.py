@@ -77,4 +77,6 @@ def check(
             )
         else:
             lines.append(f"Passed: {label} is not shown to be more than {allowed * 100:g}% slower: {figures}.")
+        caveats = ("unrelated_models", "different_environment")
+        lines += [f"{label}: {advice.message}" for _, advice in compared.findings if advice.kind in caveats]
     return tripped, lines

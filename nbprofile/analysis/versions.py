@@ -3,21 +3,22 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .operations import family, is_heavy, prominence
 
 Json = Mapping[str, Any]
+# A layer's family, and the shape of its weights.
+Signature = tuple[Any, ...]
 
-# Exporters number such names, so a layer that is added shifts all the later ones.
-_NUMBERED = re.compile(r"[A-Za-z:]*[_.]?\d+")
+_NOT_LETTERS = re.compile(r"[\W\d_]+")
 # How many layers may stand for one, as the five that a quantizer makes of a MatMul.
 _MOST_PARTS = 8
 _MOST_TO_DIFF = 3000
 
 
-def _signatures(graph: Json) -> list[tuple[Any, ...]]:
+def _signatures(graph: Json) -> list[Signature]:
     def weights(node: Json) -> tuple[int, ...]:
         return tuple(graph["tensors"].get(node["inputs"][1], (None, None))[1] or ()) if len(node["inputs"]) > 1 else ()
 
@@ -25,12 +26,13 @@ def _signatures(graph: Json) -> list[tuple[Any, ...]]:
 
 
 def _by_name(base: Sequence[Json], other: Sequence[Json]) -> tuple[dict[int, int], set[int]]:
-    """Positions in `base` by positions in `other`, and those of `other` that share only an output with their twin."""
+    """Positions in `base` by positions in `other`, and those of `other` that end what replaced their twin."""
     named = {node["name"]: index for index, node in enumerate(base)}
     pairs = {index: named[node["name"]] for index, node in enumerate(other) if node["name"] in named}
     taken = set(pairs.values())
     writers = {name: index for index, node in enumerate(base) if index not in taken for name in node["outputs"] if name}
-    replaced = set()
+    # A converter leaves the name on the last of the layers that it makes of one.
+    replaced = {index for index, twin in pairs.items() if family(other[index]["op"]) != family(base[twin]["op"])}
     for index, node in enumerate(other):
         if index not in pairs:
             twin = next(
@@ -42,7 +44,7 @@ def _by_name(base: Sequence[Json], other: Sequence[Json]) -> tuple[dict[int, int
     return pairs, replaced
 
 
-def _by_order(base: Sequence[tuple[Any, ...]], other: Sequence[tuple[Any, ...]]) -> dict[int, int] | None:
+def _by_order(base: Sequence[Signature], other: Sequence[Signature]) -> dict[int, int] | None:
     shorter = min(len(base), len(other))
     head = next((count for count in range(shorter) if base[count] != other[count]), shorter)
     tail = next((count for count in range(shorter - head) if base[-1 - count] != other[-1 - count]), shorter - head)
@@ -77,12 +79,45 @@ def _layer(node: Json) -> str:
     return str(node.get("part_of", node["name"]))
 
 
-def _is_alike(base: Json, other: Json, pairs: Mapping[int, int]) -> bool:
-    def real(node: Json) -> bool:
-        return prominence(node["op"]) > 0
+def _is_numbered(nodes: Sequence[Json]) -> bool:
+    """Whether names say only the operation and a position, as Conv_12 or /3/Conv. An added layer shifts such names."""
+    return len({_NOT_LETTERS.sub("", node["name"]) for node in nodes}) <= len({node["op"] for node in nodes}) + 1
 
-    least = min(sum(map(real, graph["nodes"])) for graph in (base, other))
-    return bool(pairs) and 2 * sum(real(base["nodes"][twin]) for twin in pairs.values()) >= least
+
+def _is_alike(base: Sequence[Signature], other: Sequence[Signature], pairs: Mapping[int, int], strictly: bool) -> bool:
+    """Half of the layers must have a twin, and a third of the heavy ones a twin of their kind.
+
+    Any two networks have activations in common. Where names prove nothing, the weights' shapes must agree too.
+    """
+
+    def fewest(test: Callable[[str], object]) -> int:
+        return min(sum(bool(test(signature[0])) for signature in side) for side in (base, other))
+
+    twins = [(base[twin], other[index]) for index, twin in pairs.items()]
+    heavy = sum(is_heavy(a[0]) and (a == b and len(a) > 1 if strictly else a[0] == b[0]) for a, b in twins)
+    return (
+        bool(twins)
+        and 2 * sum(prominence(a[0]) > 0 for a, _ in twins) >= fewest(prominence)
+        and 3 * heavy >= fewest(is_heavy)
+    )
+
+
+def _pair(base: Json, other: Json) -> tuple[dict[int, int], set[int]] | None:
+    left, right = _signatures(base), _signatures(other)
+    pairs, replaced = _by_name(base["nodes"], other["nodes"])
+    # A layer that several have replaced is judged as if it had stayed.
+    judged = [
+        left[pairs[index]] if index in replaced and not is_heavy(own[0]) and prominence(own[0]) < 2 else own
+        for index, own in enumerate(right)
+    ]
+    alike = _is_alike(left, judged, pairs, strictly=_is_numbered(other["nodes"]))
+    agreeing = sum(judged[index] == left[twin] for index, twin in pairs.items())
+    if not alike or agreeing < 0.95 * len(pairs):
+        ordered = _by_order(left, right) or {}
+        better = sum(right[index] == left[twin] for index, twin in ordered.items()) > agreeing
+        if (better or not alike) and _is_alike(left, right, ordered, strictly=True):
+            return ordered, set()
+    return (pairs, replaced) if alike else None
 
 
 def same_layers(base: Json, other: Json) -> bool:
@@ -98,24 +133,10 @@ def pair_layers(base: Json, other: Json) -> tuple[dict[str, list[str]], dict[str
     None if the models are unrelated.
     """
     first, second = base["nodes"], other["nodes"]
-    pairs, replaced = _by_name(first, second)
-    if 2 * sum(bool(_NUMBERED.fullmatch(node["name"])) for node in second) > len(second):
-        left, right = _signatures(base), _signatures(other)
-        named = [(index, twin) for index, twin in pairs.items() if index not in replaced]
-        if (
-            not _is_alike(base, other, pairs)
-            or sum(right[index] != left[twin] for index, twin in named) > len(named) / 20
-        ):
-            ordered = _by_order(left, right)
-            if ordered is not None:
-                pairs, replaced = ordered, set()
-                heavy = [(index, twin) for index, twin in pairs.items() if is_heavy(second[index]["op"])]
-                # Any two networks have a run of convolutions and activations in common, but not their weights' shapes.
-                if 3 * sum(right[index] == left[twin] for index, twin in heavy) < len(heavy):
-                    return None
-    if not _is_alike(base, other, pairs):
+    found = _pair(base, other)
+    if found is None:
         return None
-
+    pairs, replaced = found
     keys = {index: _layer(first[twin]) for index, twin in pairs.items()}
     _absorb(second, keys, replaced)
     twins = {twin: _layer(first[twin]) for twin in pairs.values()}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .operations import MOVE_ONLY, family, is_epilogue
+from .operations import MOVE_ONLY, family, is_epilogue, is_heavy
 
 Json = Mapping[str, Any]
 Shapes = Sequence[Sequence[int]]
@@ -129,7 +129,10 @@ def add_work(kernels: Sequence[Json], graph: Json) -> list[dict[str, Any]]:
         # Several convolutions in one kernel are duplicates that the runtime merged, and it is not known which ran.
         elif nodes and len({flops(node, tensors) for node in convs}) <= 1:
             nodes = [node for node in nodes if not any(node is other for other in convs[1:])]
-            total = math.fsum(flops(node, tensors) for node in nodes)
+            # Beside a convolution or a product, an activation that has no formula makes no difference.
+            minor = any(is_heavy(node["op"]) for node in nodes)
+            counts = [(flops(node, tensors), is_heavy(node["op"])) for node in nodes]
+            total = math.fsum(amount for amount, heavy in counts if heavy or not minor or not math.isnan(amount))
             traffic = _traffic(nodes, kernel["precision"], tensors, readers)
         known = {
             key: None if math.isnan(value) else int(value) for key, value in (("flops", total), ("bytes", traffic))

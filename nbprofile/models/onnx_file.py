@@ -1,5 +1,6 @@
 """Reads, checks and edits an ONNX model in memory. Its file is never changed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,10 @@ def read(path: Path) -> onnx.ModelProto:
 
 def name_nodes(model: onnx.ModelProto) -> bool:
     """Give each node a name of its own, and tell whether any lacked one."""
-    taken, renamed = set(), False
+    taken, renamed, uses = set(), False, Counter(node.name for node in model.graph.node)
     for node in model.graph.node:
         # OpenVINO, too, names such a node after its output.
-        name = node.name if node.name and node.name not in taken else next(filter(None, node.output), node.op_type)
+        name = node.name if node.name and uses[node.name] == 1 else next(filter(None, node.output), node.op_type)
         while name in taken:
             name += "'"
         taken.add(name)
@@ -123,9 +124,15 @@ def input_symbols(model: onnx.ModelProto) -> dict[str, list[str]]:
     }
 
 
-def free_inputs(model: onnx.ModelProto) -> bool:
-    """Make the inputs' fixed dimensions dynamic, and tell whether there were any."""
-    fixed = [dim for value in real_inputs(model.graph) for dim in value.type.tensor_type.shape.dim if not dim.dim_param]
+def symbol(dim: onnx.TensorShapeProto.Dimension) -> str:
+    """A dynamic dimension's name. Some exporters call all of them "?", which does not make them equal."""
+    return "" if dim.dim_param.lower() in ("?", "*", "none", "-1", "unk", "unknown") else dim.dim_param
+
+
+def free_inputs(model: onnx.ModelProto, fixed_too: bool) -> bool:
+    """Give the inputs' unnamed dimensions names of their own, and tell whether there were any."""
+    dims = [dim for value in real_inputs(model.graph) for dim in value.type.tensor_type.shape.dim]
+    fixed = [dim for dim in dims if not symbol(dim) and (fixed_too or dim.dim_value <= 0)]
     for number, dim in enumerate(fixed):
         dim.dim_param = f"nbprofile_{number}"
     if fixed:

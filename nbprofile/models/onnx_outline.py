@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .onnx_file import reads, real_inputs, replace
+from .onnx_file import reads, real_inputs, replace, symbol
 
 # Constants up to this size may hold shapes or axes, which shape inference has to read.
 _SMALL = 256
-_ATTRIBUTES = {"transA": "transpose_a", "kernel_shape": "kernel"}
+_ATTRIBUTES = {"transA": "transpose_a", "kernel_shape": "kernel", "axis": "axis"}
 _RANDOM = {"RandomNormal", "RandomUniform"}
 
 
 def _port(value: onnx.ValueInfoProto) -> dict[str, Any]:
     kind = value.type.tensor_type
-    dims = [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in kind.shape.dim]
+    dims = [dim.dim_value if dim.dim_value > 0 else symbol(dim) for dim in kind.shape.dim]
     try:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
     except KeyError:

@@ -102,7 +102,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     described = outline.for_worker()
     if options["runtime"] == "onnxruntime":
         # ONNX Runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
-        freed = bool({"batch", "shapes"} & set(options)) and onnx_file.free_inputs(content)
+        freed = onnx_file.free_inputs(content, fixed_too=bool({"batch", "shapes"} & set(options)))
         described["free_dims"] = onnx_file.input_symbols(content)
         if renamed or freed or options.get("cut_at"):
             fields["adapted"] = str(graph.with_suffix(".onnx"))

@@ -67,9 +67,15 @@ def _parts(result: Run | Comparison) -> Iterator[RenderableType]:
         yield from ("", _text("Advice", "bold"), grid)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # rich would exit with 1, which reads as a tripped gate.
+        raise BrokenPipeError
+
+
 def _console(file: TextIO) -> Console:
     width = None if file.isatty() else shutil.get_terminal_size((_WIDTH_OF_A_FILE, 24)).columns
-    return Console(file=file, width=width, force_jupyter=False, highlight=False, emoji=False)
+    return _Console(file=file, width=width, force_jupyter=False, highlight=False, emoji=False)
 
 
 def show(result: Run | Comparison, file: TextIO) -> None:

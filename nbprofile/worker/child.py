@@ -58,7 +58,10 @@ class _Commands:
             session.end_lap(warm["calls"])
         elif warm["falling"]:
             self._notes.append(
-                note("warm_up", "The model was still getting faster when warm-up ended. Raise `seconds`.")
+                note(
+                    "warm_up",
+                    "The model was still getting faster after 3 s of warm-up. With more `seconds`, that matters less.",
+                )
             )
         self._latency_ms = warm["latency_ms"]
         # The first inference and the warm-up were laps too.
@@ -143,6 +146,7 @@ def main(commands_fd: str, replies_fd: str) -> None:
                 reply = {"failure": "The machine ran out of memory. Pass a smaller `batch` or `shapes`."}
             except Exception as error:
                 traceback.print_exc()
-                reply = {"failure": runtimes.explain(error, "run the model", "Check `shapes` and `data`")}
+                remedy = "Check `batch`, `shapes` and `data`; a model with sizes built in must be exported again"
+                reply = {"failure": runtimes.explain(error, "run the model", remedy)}
             print(json.dumps(reply), file=replies, flush=True)
     os._exit(0)

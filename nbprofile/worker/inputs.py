@@ -21,8 +21,8 @@ _PASS_VALUES = {"Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten",
 _CHUNK = 1 << 20
 
 
-def _table_rows(graph: Json, name: str) -> int | None:
-    """The size of the smallest embedding table that the input `name` indexes."""
+def _table_rows(graph: Json, name: str) -> list[int]:
+    """The sizes of the embedding tables that the input `name`, or a part of it, indexes."""
     readers = defaultdict(list)
     for node in graph["nodes"]:
         for tensor in node["inputs"]:
@@ -34,10 +34,11 @@ def _table_rows(graph: Json, name: str) -> int | None:
         for node in readers.pop(tensor, ()):
             if node["op"] in _LOOKUPS and node["inputs"][1] == tensor:
                 dims = graph["tensors"].get(node["inputs"][0], (None, None))[1]
-                sizes += dims[:1] if dims else []
+                axis = node.get("attributes", {}).get("axis", 0)
+                sizes += [dims[axis]] if dims and -len(dims) <= axis < len(dims) else []
             elif node["op"] in _PASS_VALUES and node["inputs"][0] == tensor:
                 waiting += node["outputs"]
-    return min(sizes, default=None)
+    return sizes
 
 
 def _random(shape: list[int], dtype: np.dtype[Any], scale: int, seed: list[int]) -> Array:
@@ -111,11 +112,12 @@ class Feed:
         self._stand_ins: dict[str, Array] = {}
         self._assumed = list(plan.assumed)
         for position, port in enumerate(ports):
-            rows = _table_rows(graph, port.name) if graph else None
+            tables = _table_rows(graph, port.name) if graph else []
             if port.name in self._data:
-                _check_data(port, self._data[port.name], rows)
+                _check_data(port, self._data[port.name], max(tables, default=None))
             else:
-                self._stand_ins[port.name], assumption = _stand_in(port, plan, rows, [variant["seed"], position])
+                values, assumption = _stand_in(port, plan, min(tables, default=None), [variant["seed"], position])
+                self._stand_ins[port.name] = np.asarray(values)
                 self._assumed += [f"{port.name} {assumption}"] if assumption else []
 
     def values(self, number: int) -> dict[str, Array]:

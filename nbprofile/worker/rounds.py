@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import random
@@ -223,9 +224,15 @@ class Job:
         spec, like, environment = variant.spec, variant.loaded["settings"], variant.loaded["environment"]
         machine = hardware.describe()
         identity = [machine["hostname"], machine["cpu"], environment["device_name"], environment["runtime_version"]]
-        key = json.dumps(
-            [*identity, spec["runtime"], spec.get("precision"), like["devices"], like["threads"], like["streams"]]
-        )
+        settings = [
+            spec["runtime"],
+            spec.get("precision"),
+            spec.get("env"),
+            like["devices"],
+            like["threads"],
+            like["streams"],
+        ]
+        key = hashlib.sha256(json.dumps([identity, settings]).encode()).hexdigest()[:16]
         measured = key not in self._peaks
         if measured and (variant.budget.left_s() or math.inf) < _PEAKS_S:
             return

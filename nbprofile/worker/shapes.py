@@ -65,6 +65,8 @@ def _shape_for_data(port: Port, data: tuple[int, ...], shape: list[int] | None, 
     if dims is not None and len(data) == len(dims) + 1:
         # Each sample is a whole input.
         wanted, first = list(data[1:]), 0
+    elif _batch_axis(port):
+        raise Failure(f"The batch of {_show(port)} is not its first axis. Pass whole inputs, as data[None] does.")
     else:
         rows = batch or (dims[0] if dims and isinstance(dims[0], int) else 1)
         wanted, first = [rows, *data[1:]], 1
@@ -78,11 +80,15 @@ def _shape_for_data(port: Port, data: tuple[int, ...], shape: list[int] | None, 
     return wanted
 
 
+def _batch_axis(port: Port) -> int:
+    """The axis that the model calls its batch; the second, where a sequence comes first; or else the usual one."""
+    names = [dim if isinstance(dim, str) else "" for dim in port.dims or ()]
+    named = [axis for axis, name in enumerate(names) if _BATCH.search(name)]
+    return named[0] if named else 1 if names and _SEQUENCE.search(names[0]) else port.batch_axis
+
+
 def _is_batch(port: Port, axis: int, dim: str) -> bool:
-    if _BATCH.search(dim):
-        return True
-    named_elsewhere = any(isinstance(other, str) and _BATCH.search(other) for other in port.dims or ())
-    return axis == port.batch_axis and not named_elsewhere and not _SEQUENCE.search(dim)
+    return axis == _batch_axis(port) and not _SEQUENCE.search(dim)
 
 
 def _is_sequence(port: Port, axis: int, dim: str) -> bool:
@@ -95,35 +101,45 @@ def _is_sequence(port: Port, axis: int, dim: str) -> bool:
     return bool(_SEQUENCE.search(dim)) or (len(dims) == 3 and axis == 1 and isinstance(dims[2], int))
 
 
-def _with_batch(ports: Sequence[Port], batch: int) -> list[Port]:
-    """The inputs, with a fixed batch dimension replaced. Tables and thresholds beside the batched inputs stay."""
-    sizes = [port.dims[port.batch_axis] for port in ports if port.dims and len(port.dims) > 1]
-    old = sizes[0] if sizes else None
-    if old is None and not any(port.dims and isinstance(port.dims[0], str) for port in ports) and batch != 1:
-        raise Failure(f"No input has a batch dimension: {'; '.join(map(_show, ports))}. Pass `shapes` instead.")
+def _batched(ports: Sequence[Port]) -> list[tuple[Port, int]]:
+    """The inputs that have a batch dimension, each with its axis. A fixed vector is a table or a threshold."""
+    found = [(port, _batch_axis(port), port.dims or []) for port in ports]
     return [
-        port._replace(dims=[batch if axis == port.batch_axis else dim for axis, dim in enumerate(port.dims)])
-        if port.dims and isinstance(old, int) and port.dims[port.batch_axis] == old
-        else port
-        for port in ports
+        (port, axis) for port, axis, dims in found if axis < len(dims) and (len(dims) > 1 or isinstance(dims[0], str))
     ]
 
 
+def _with_batch(ports: Sequence[Port], batch: int) -> list[Port]:
+    """The inputs, with a fixed batch dimension replaced. Those that start with another size are not batched."""
+    sizes = {port.name: (axis, list(port.dims or [])) for port, axis in _batched(ports)}
+    if not sizes and batch != 1 and all(port.dims is not None for port in ports):
+        raise Failure(f"No input has a batch dimension: {'; '.join(map(_show, ports))}. Pass `shapes` instead.")
+    old = next((dims[axis] for axis, dims in sizes.values()), None)
+    for axis, dims in sizes.values():
+        dims[axis] = batch if isinstance(old, int) and dims[axis] == old else dims[axis]
+    return [port._replace(dims=sizes[port.name][1]) if port.name in sizes else port for port in ports]
+
+
 def _batch_of(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> int | None:
-    for port in ports:
-        if port.name in shapes:
-            shape, dims = shapes[port.name], port.dims or []
-            named = [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and _is_batch(port, axis, dim)]
-            if named or len(shape) > 1:
-                return shape[named[0] if named else port.batch_axis]
-    return None
+    shaped = [port._replace(dims=port.dims or [*shapes[port.name]]) for port in ports if port.name in shapes]
+    return next((shapes[port.name][axis] for port, axis in _batched(shaped)), None)
+
+
+def _example(port: Port, shape: Sequence[int | None] | None, named: dict[str, int]) -> list[int]:
+    if shape is None:
+        return [1, 3, 224, 224]
+    sizes = []
+    for axis, (dim, size) in enumerate(zip(map(str, port.dims or shape), shape)):
+        is_image = len(shape) == 4 and not _CACHE.search(port.name)
+        channels = "channel" in dim.lower() or (is_image and axis == 1 and shape[3] is None)
+        guess = size or (3 if channels else 224 if is_image else 128)
+        sizes.append(named.setdefault(dim, guess) if dim and not size else guess)
+    return sizes
 
 
 def _refuse_unknown(ports: Sequence[Port], shapes: Mapping[str, Sequence[int | None] | None]) -> Failure:
-    example = {
-        name: [1, 3, 224, 224] if shape is None else [dim or (224 if len(shape) == 4 else 128) for dim in shape]
-        for name, shape in shapes.items()
-    }
+    named: dict[str, int] = {}
+    example = {port.name: _example(port, shapes[port.name], named) for port in ports}
     python = ", ".join(f'"{name}": {tuple(shape)}' for name, shape in example.items())
     flag = ",".join(f"{name}[{','.join(map(str, shape))}]" for name, shape in example.items())
     return Failure(

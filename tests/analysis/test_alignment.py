@@ -100,3 +100,33 @@ def test_an_unnamed_activation_belongs_before_it_unless_that_kernel_writes_its_o
     graph = chain(["first", "relu", "second"], {"relu": "Relu"})
     kernels = [_raw("Conv", "first.out_nchwc", [], writes=writes), _raw("Conv", "second", [0], writes=["second.out"])]
     assert "relu" in attribute(kernels, graph)[owner]["sources"]
+
+
+def _network(pattern, widths, op="Conv"):
+    """Layers of these widths, each with an activation, named by their positions."""
+    kinds = [kind for _ in widths for kind in (op, "Relu")]
+    names = [pattern.format(number=number, op=kind) for number, kind in enumerate(kinds)]
+    graph = chain(names, dict(zip(names, kinds, strict=True)))
+    for node, width in zip(graph["nodes"][::2], widths, strict=True):
+        node["inputs"].append(f"{node['name']}.weight")
+        graph["tensors"][node["inputs"][1]] = [4, [width, 8]]
+    kernels = [kernel(" ".join(names[2 * n : 2 * n + 2]), float(width), op) for n, width in enumerate(widths)]
+    return record([9.0] * 3, kernels, graph=graph)
+
+
+@pytest.mark.parametrize("pattern", ["{op}_{number}", "/{number}/{op}", "node_{op}_{number}"])
+def test_a_layer_added_among_numbered_names_shifts_no_other(pattern):
+    layers = compared(_network(pattern, [1, 2, 3, 4]), _network(pattern, [1, 9, 2, 3, 4])).layers[1::2]
+    assert layers[["delta_ms", "matched"]].values.tolist() == [[0, True]] * 4 + [[9, False]]
+
+
+def test_a_renamed_model_is_still_the_same_one():
+    assert (
+        compared(_network("{op}{number}", [1, 2, 3]), _network("net/{op}{number}", [1, 2, 3])).layers["matched"].all()
+    )
+
+
+@pytest.mark.parametrize(("widths", "op"), [([1, 2, 3], "Gemm"), ([5, 6, 7, 8], "Conv")])
+def test_shared_activations_and_numbers_do_not_make_models_related(widths, op):
+    both = compared(_network("/{number}/{op}", [1, 2, 3]), _network("/{number}/{op}", widths, op))
+    assert "unrelated_models" in both.advice["kind"].tolist()

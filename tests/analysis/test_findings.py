@@ -47,7 +47,7 @@ def test_a_fallback_that_makes_the_gap_is_named():
     other = [kernel("conv", 9.0, device="GPU"), kernel("boxes", 8.0, "DetectionOutput")]
     assert _explanation(10.0, base, 18.0, other, device="GPU") == (
         "GPU is 1.8× slower than CPU (1.8 to 1.8). "
-        "75% of the gap is boxes (DetectionOutput, 8.00 ms against 2.00 ms), which GPU runs on the CPU."
+        "75% of the gap is boxes (DetectionOutput, 8.00 ms in GPU against 2.00 ms), which GPU runs on the CPU."
     )
 
 
@@ -55,12 +55,18 @@ def test_a_gap_spread_over_many_layers_is_given_by_op_type():
     base, other = ([kernel(f"n{number}", time_ms) for number in range(5)] for time_ms in (2.0, 1.0))
     assert _explanation(10.0, base, 5.0, other, runtime="onnxruntime") == (
         "onnxruntime is 2.0× faster than openvino (2.0 to 2.0). "
-        "All of the gap is in 5 Conv layers (10.0 ms against 5.00 ms; most in n0)."
+        "All of the gap is in 5 Conv layers (10.0 ms in openvino against 5.00 ms; most in n0)."
     )
 
 
 def test_a_gap_outside_the_layers_is_blamed_on_no_layer():
     assert "All of the gap is outside the layers" in _explanation(7.0, [PLAIN], 14.0, [PLAIN], runtime="onnxruntime")
+
+
+def test_layers_that_counters_inflate_explain_nothing():
+    text = _explanation(6.0, [PLAIN], 12.0, [kernel("a", 48.0)], runtime="onnxruntime")
+    assert "cannot account for the gap: those of onnxruntime add up to 4.0× its latency" in text
+    assert "% of the gap" not in text
 
 
 def test_a_larger_batch_is_also_judged_by_its_throughput():

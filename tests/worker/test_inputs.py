@@ -52,16 +52,32 @@ def test_batch_leaves_other_inputs_alone():
     assert _feed([*IMAGE, _port("anchors", [9, 4])], batch=5).shapes == {"image": [5, 3, 4, 4], "anchors": [9, 4]}
 
 
-def test_a_batch_that_is_not_first_is_found_by_its_name():
-    feed = _feed([_port("x", ["seq_len", "batch_size", 8])], batch=3)
-    assert (feed.shapes["x"], feed.batch) == ([128, 3, 8], 3)
+@pytest.mark.parametrize(
+    ("dims", "batch", "shape"),
+    [
+        (["seq_len", "batch_size", 8], 3, [128, 3, 8]),
+        ([50, "batch", 8], 4, [50, 4, 8]),
+        (["seq", 1, 8], None, [128, 1, 8]),
+        (["seq", 1, 8], 4, [128, 4, 8]),
+    ],
+)
+def test_a_sequence_that_comes_first_is_not_taken_for_the_batch(dims, batch, shape):
+    feed = _feed([_port("x", dims)], batch=batch)
+    assert (feed.shapes["x"], feed.batch) == (shape, shape[1])
+
+
+def test_indices_are_checked_against_the_axis_that_they_pick_from(tmp_path):
+    node = {"op": "Gather", "inputs": ["x", "picks"], "outputs": ["y"], "attributes": {"axis": 1}}
+    graph = {"nodes": [node], "tensors": {"x": [4, [1, 100, 8]]}}
+    feed = Feed([_port("picks", [1], "int64")], {"seed": 0, "data": _saved(tmp_path, picks=np.array([99]))}, graph)
+    assert feed.values(0)["picks"].tolist() == [99]
 
 
 @pytest.mark.parametrize(
     ("ports", "variant", "expected"),
     [
         (
-            [_port("image", ["N", 3, "h", "w"])],
+            [_port("image", ["N", "num_channels", "h", "w"])],
             {},
             'shapes={"image": (1, 3, 224, 224)} or --shapes "image[1,3,224,224]"',
         ),

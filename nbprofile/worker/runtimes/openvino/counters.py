@@ -18,6 +18,7 @@ from .host_layers import UNCOUNTED
 _NO_KERNELS = {"Input", "Output", "Parameter", "Result", "Const", "Constant", "Data"}
 _SUBGRAPH = re.compile(r"subgraph(\d+): ")
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "f64": "fp64", "i8": "int8", "u8": "int8", "i32": "int32", "i64": "int64"}
+_FLOATS = ("f32", "f16", "bf16")
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -178,6 +179,9 @@ class Counters:
             if device.startswith("GPU") and _on_host(op, name, row):
                 kernel.update(device="CPU", host_of=device)
             precision = node.get("runtimePrecision", "").lower()
+            # With weights stored in half precision, it tells theirs. The kernel's name tells what it computes in.
+            if precision in _FLOATS and name.rpartition("_")[2].lower() in _FLOATS:
+                precision = name.rpartition("_")[2].lower()
             kernel.update(
                 name=node["name"],
                 op=op,

@@ -51,16 +51,20 @@ def _cut(model: ov.Model, names: list[str]) -> ov.Model:
         if name not in ends:
             raise Failure(f'`cut_at` names "{name}", which is no layer of the model. {suggest(name, ends)}')
     outputs = [output for name in names for output in ends[name]]
-    needed, waiting = set(), [output.get_node() for output in outputs]
+    writers = {sink.get_variable_id(): sink for sink in model.get_sinks()}
+    needed, sinks, waiting = set(), [], [output.get_node() for output in outputs]
     while waiting:
         node = waiting.pop()
         if node.get_name() not in needed:
             needed.add(node.get_name())
             waiting += [value.get_node() for value in node.input_values()]
+            # A state that is read must also be written.
+            if node.get_type_name() == "ReadValue" and node.get_variable_id() in writers:
+                sinks.append(writers[node.get_variable_id()])
+                waiting.append(sinks[-1])
+    parameters = [parameter for parameter in model.get_parameters() if parameter.get_name() in needed]
     with attempt(f"cut the model at {', '.join(names)}", "Cut it at another layer"):
-        return ov.Model(
-            outputs, [p for p in model.get_parameters() if p.get_name() in needed], model.get_friendly_name()
-        )
+        return ov.Model([ov.op.Result(output) for output in outputs], sinks, parameters, model.get_friendly_name())
 
 
 def ports(model: ov.Model, symbols: Json) -> list[Port]:
@@ -141,5 +145,7 @@ def graph(model: ov.Model) -> Json:
                 node["aliases"] = sorted(aliases)
             if kind in _ATTRIBUTES:
                 node["attributes"] = {key: op.get_attributes()[key] for key in _ATTRIBUTES[kind]}
+            if kind == "Gather" and values[2].get_node().get_type_name() == "Constant":
+                node["attributes"] = {"axis": int(values[2].get_node().get_data().item())}
             nodes.append(node)
     return {"inputs": [_input_name(p) for p in model.get_parameters()], "nodes": nodes, "tensors": described}
