@@ -1,0 +1,78 @@
+"""A machine that runs the worker. This class is this machine; `Remote` is any other."""
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..record import files
+from ..record.errors import Error
+from . import agent
+from .registry import LOCAL, Machine
+
+# Told what is being done, and which fraction of it is done.
+Progress = Callable[[str, float], None]
+Json = dict[str, Any]
+
+WORKER = Path(__file__).parent.parent / "worker"
+
+
+class Host:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def _call(self, function: str, **arguments: Any) -> Any:
+        with files.writing(files.home() / "jobs"):
+            return getattr(agent, function)(**arguments)
+
+    def set_up(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
+        """Get ready to run the worker, and return the folder of each runtime that Python would not find itself."""
+        if os.name != "posix":
+            raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")
+        return dict.fromkeys(runtimes)
+
+    def job_folder(self, job_id: str) -> str:
+        return str(files.folder("jobs") / job_id / "worker")
+
+    def send(self, folder: str, paths: Sequence[Path], progress: Progress) -> Callable[[str], str]:
+        """Make these files available to a job, and return what turns a path here into the one there."""
+        return str
+
+    def start(self, folder: str, request: Json) -> None:
+        self._call("start", folder=folder, worker=str(WORKER), request=request, cwd=None)
+
+    def watch(self, folder: str, offset: int) -> tuple[bytes, str | None]:
+        """New events; and once the worker is gone, what to tell if it did not finish."""
+        seen = self._call("watch", folder=folder, offset=offset)
+        return seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"])
+
+    def _full_disk(self) -> str:
+        return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
+
+    def _obituary(self, status: int | None, log: str, disk_full: bool) -> str:
+        if disk_full or any(words in log for words in ("No space left", "quota", "File too large")):
+            return self._full_disk()
+        if status is None or status < 0:
+            how = f" ({signal.Signals(-status).name})" if status else ", or its machine was restarted"
+            return f"The worker was killed{how}. If memory ran out, free some or pass a smaller `batch`. {log}".strip()
+        return f"The worker ended early (exit status {status}). Check this, and run again: {log.strip()}"
+
+    def stop(self, folder: str) -> None:
+        self._call("stop", folder=folder)
+
+    def discard(self, folder: str) -> None:
+        """End a job's worker, and delete its files."""
+        self._call("discard", folder=folder)
+
+
+_HOSTS: dict[tuple[Path, Machine], Host] = {}
+
+
+def host_of(machine: Machine) -> Host:
+    """A connection lasts as long as this process, so that passwords are asked for once."""
+    if machine == LOCAL:
+        return Host(machine)
+    from .remote import Remote
+
+    return _HOSTS.setdefault((files.home(), machine), Remote(machine))

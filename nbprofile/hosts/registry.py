@@ -1,0 +1,150 @@
+"""The machines that the user has added: a file each. They hold no secret, only the path of a key."""
+
+import hashlib
+import json
+import os
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ..record import files
+from ..record.errors import Error, did_you_mean
+from . import sshconfig
+
+_VERSION = 1
+_FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
+
+
+class Machine(msgspec.Struct, frozen=True):
+    name: str
+    target: str
+    key: str | None = None
+    jump: str | None = None
+    python: str | None = None
+    own_runtime: bool = False
+    dir: str = "~/.nbprofile"
+    setup: tuple[str, ...] = ()
+    fingerprint: tuple[str, ...] = ()
+    cache: bool = True
+    cache_gb: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = 10.0
+
+
+LOCAL = Machine("local", "local")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    machine: Machine
+    state: str
+    # Why it failed.
+    problem: str | None = None
+    # The process that is connecting or configuring.
+    pid: int | None = None
+    # Whether anything was put there.
+    settled: bool = False
+    version: int = _VERSION
+
+
+def _texts(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def make(name: str, target: str, given: dict[str, Any]) -> Machine:
+    if not isinstance(name, str) or not name.strip() or name.lower() == "local" or re.search(r"[:@\x00-\x1f]", name):
+        raise Error(f'{name!r} cannot name a machine. Choose a name that is not "local", without ":" or "@".')
+    sshconfig.split(target)
+    settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
+    settings = {key: _texts(value) if key in ("setup", "fingerprint") else value for key, value in settings.items()}
+    try:
+        machine = msgspec.convert({"name": name, "target": target, **{k: v for k, v in settings.items() if v is not None}}, Machine)
+    except msgspec.ValidationError as error:
+        raise Error(f"A setting of {name} cannot be used: {error}. See `nbprofile machine add --help`.") from None
+    for hop in machine.jump.split(",") if machine.jump else ():
+        sshconfig.split(hop.strip())
+    fingerprints = tuple(part.strip().rstrip("=") for text in machine.fingerprint for part in text.split(","))
+    if not all(map(_FINGERPRINT.fullmatch, fingerprints)):
+        raise Error("A fingerprint is SHA256: and 43 characters, as `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints there.")
+    key = machine.key and os.path.abspath(os.path.expanduser(machine.key))
+    if key and not os.path.isfile(key):
+        # It may be a key's content, which must not be echoed.
+        raise Error(f"`key` names no file{'' if len(key) > 200 or 'PRIVATE' in key else f': {key}'}. Pass the path of a private key.")
+    setup = tuple(line.replace("\r\n", "\n") for line in machine.setup if line.strip())
+    return msgspec.structs.replace(machine, key=key, fingerprint=fingerprints, setup=setup)
+
+
+def _path(name: str) -> Path:
+    return files.home() / "machines" / f"{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}.json"
+
+
+def _is_running(pid: int | None) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        if pid:
+            os.kill(pid, 0)
+            return True
+    return False
+
+
+def _read(path: Path) -> Entry:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["version"] > _VERSION:
+            raise Error(f"{path} was written by a newer nbprofile. Upgrade nbprofile.")
+        entry = msgspec.convert(content, Entry)
+    except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError):
+        raise Error(f"{path} is damaged. Delete it, and add the machine again.") from None
+    if entry.state in ("connecting", "configuring") and not _is_running(entry.pid):
+        return msgspec.structs.replace(entry, state="failed", problem="Its set-up was interrupted. Check it again.")
+    return entry
+
+
+def entries() -> list[Entry]:
+    found = []
+    for path in _path("").parent.glob("*.json"):
+        try:
+            found.append(_read(path))
+        except Error as error:
+            warnings.warn(f"Left out of the machines: {error}", stacklevel=3)
+    return sorted(found, key=lambda entry: entry.machine.name)
+
+
+def lookup(name: str) -> Entry | None:
+    return _read(_path(name)) if _path(name).exists() else None
+
+
+def save(entry: Entry) -> None:
+    files.folder("machines")
+    files.write(_path(entry.machine.name), msgspec.json.encode(entry))
+
+
+def update(machine: Machine, **changes: Any) -> None:
+    """Machines that were never added have no state to keep."""
+    with suppress(Error):
+        entry = lookup(machine.name)
+        if entry and entry.machine == machine and any(getattr(entry, key) != value for key, value in changes.items()):
+            save(msgspec.structs.replace(entry, **changes, pid=os.getpid()))
+
+
+def forget(name: str) -> None:
+    with files.writing(_path(name)):
+        _path(name).unlink(missing_ok=True)
+
+
+def resolve(on: str) -> Machine:
+    """What `on` stands for: this machine, one that was added, an alias or an address."""
+    if not isinstance(on, str):
+        raise Error(f"{on!r} is no machine. Pass its name.")
+    if on.lower() == "local":
+        return LOCAL
+    if entry := lookup(on):
+        return entry.machine
+    if "@" in on or sshconfig.is_alias(on):
+        sshconfig.split(on)
+        return Machine(on, on)
+    names = ["local", *(entry.machine.name for entry in entries())]
+    raise Error(
+        f'There is no machine "{on}".{did_you_mean(on, names)} Pass one of: {", ".join(names)}; an alias of '
+        "~/.ssh/config; or user@host. `nbprofile machine add` adds one."
+    )

@@ -1,0 +1,174 @@
+"""An SSH host: sets it up inside one folder, and keeps what was sent to it."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+
+from ..record import files
+from ..record.errors import Error
+from . import agent, registry, wheels
+from .digests import digests
+from .faults import Fault, Unreachable
+from .host import WORKER, Host, Json, Progress
+from .link import Link, disk_full
+from .registry import Machine
+
+_CHUNK = 1 << 15
+_TRIES = 3
+_INSTALL_TIMEOUT_S = 600
+
+
+class Facts(TypedDict):
+    """What a machine says of itself. Some of it goes into the names of files here, hence the patterns."""
+
+    python: Annotated[str, msgspec.Meta(pattern=r"\A\d+\.\d+\.[\w+]+\Z")]
+    executable: str
+    system: str
+    architecture: Annotated[str, msgspec.Meta(pattern=r"\A\w{1,20}\Z")]
+    glibc: Annotated[str, msgspec.Meta(pattern=r"\A(\d+(\.\d+)+)?\Z")]
+    root: str
+
+
+class Remote(Host):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.link = Link(machine)
+        self._facts: dict[str, str] = {}
+        self._worker = ""
+
+    def _retried(self, action: Callable[[], Any]) -> Any:
+        """Every function of the agent can be repeated. A machine that was never reached gets one try."""
+        for _ in range(_TRIES - 1 if self._facts else 0):
+            try:
+                return action()
+            except Unreachable as error:
+                # Waiting as long again would not help.
+                if error.timed_out:
+                    raise
+                time.sleep(0.2)
+        return action()
+
+    def _call(self, function: str, **arguments: Any) -> Any:
+        slow = {"timeout_s": _INSTALL_TIMEOUT_S + 30} if function in ("pip_install", "unpack", "unsettle", "take_cached") else {}
+        return self._retried(lambda: self.link.call(function, arguments, None, **slow))
+
+    def facts(self) -> dict[str, str]:
+        try:
+            self._facts = dict(msgspec.convert(self._call("describe", folder=self.machine.dir), Facts))  # type: ignore[arg-type]
+        except msgspec.ValidationError as error:
+            raise Fault("Python", f"{self.machine.name} described itself wrongly: {error}.", "Pass another `--python`.") from None
+        return self._facts
+
+    def settle(self) -> int:
+        """Create our folder, and tell how many bytes are free in it."""
+        registry.update(self.machine, settled=True)
+        return int(self._call("settle", root=self._facts["root"]))
+
+    def unsettle(self) -> list[str]:
+        """Delete our folder, unless it holds jobs, which are returned."""
+        return [str(job) for job in self._call("unsettle", root=self.facts()["root"])]
+
+    @contextmanager
+    def noting_state(self) -> Iterator[None]:
+        registry.update(self.machine, state="connecting")
+        try:
+            yield
+        except BaseException as error:
+            problem = str(error) if isinstance(error, Error) else "Its set-up was interrupted. Check it again."
+            registry.update(self.machine, state="failed", problem=problem)
+            raise
+        registry.update(self.machine, state="available", problem=None)
+
+    def set_up(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
+        with self.noting_state():
+            progress("connecting", 0)
+            self.facts()
+            self.settle()
+            return self.install(runtimes, progress)
+
+    def install(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
+        sources = sorted(WORKER.rglob("*.py"))
+        name = f"worker-{hashlib.sha256(repr(digests(sources)).encode()).hexdigest()[:16]}"
+        self._worker = f"{self._facts['root']}/code/{name}"
+        if not self._call("exists", path=self._worker):
+            archive = files.folder("runtimes") / f"{name}.zip"
+            wheels.pack(WORKER, archive)
+            self._ship(archive, self._worker, "the worker", progress)
+        return {runtime: self._install_runtime(runtime, progress) for runtime in runtimes}
+
+    def _install_runtime(self, runtime: str, progress: Progress) -> str | None:
+        name, version, theirs = self.machine.name, agent.version_of(runtime), self._call("version_of", package=runtime)
+        # Their Python may have it without its package's metadata, so the worker has the last word.
+        if self.machine.own_runtime or (theirs and version in (theirs, None)):
+            return None
+        target = f"{self._facts['root']}/code/{wheels.build_name(runtime, version, self._facts)}"
+        if not self._call("exists", path=target):
+            registry.update(self.machine, state="configuring")
+            progress(f"installing {runtime}", 0)
+            wanted = f"{runtime}=={version}" if version else runtime
+            root = self._facts["root"]
+            if not self._call("pip_install", root=root, requirement=wanted, target=target, timeout_s=_INSTALL_TIMEOUT_S):
+                progress(f"fetching {runtime} here", 0)
+                self._ship(wheels.fetch(runtime, version, self._facts, name), target, runtime, progress)
+        return target
+
+    def _ship(self, archive: Path, target: str, what: str, progress: Progress) -> None:
+        root = self._facts["root"]
+        there = f"{root}/tmp/{secrets.token_hex(8)}/archive.zip"
+        self._upload(archive, there, *digests([archive])[0], 0, lambda done: progress(f"sending {what}", done))
+        self._call("unpack", root=root, archive=there, target=target)
+
+    def _upload(self, path: Path, there: str, digest: str, size: int, cache_bytes: int, progress: Callable[[float], None]) -> None:
+        if size > _CHUNK and size > self.settle():
+            raise disk_full(self.machine)
+
+        def chunks() -> Iterator[bytes]:
+            shown = 0.0
+            with path.open("rb") as file:
+                for sent in range(0, size, _CHUNK):
+                    if time.monotonic() - shown > 0.2:
+                        shown = time.monotonic()
+                        progress(sent / size)
+                    # A file that shrinks meanwhile is filled up, and then fails its check.
+                    wanted = min(_CHUNK, size - sent)
+                    yield file.read(wanted).ljust(wanted, b"\0")
+
+        arguments = {"root": self._facts["root"], "path": there, "digest": digest, "cache_bytes": cache_bytes}
+        self._retried(lambda: self.link.call("receive", arguments, (size, chunks())))
+
+    def job_folder(self, job_id: str) -> str:
+        return f"{self._facts['root']}/jobs/{job_id}"
+
+    def send(self, folder: str, paths: Sequence[Path], progress: Progress) -> Callable[[str], str]:
+        # Files keep their whole paths, and so find each other there as they do here.
+        def there(path: str) -> str:
+            return f"{folder}/files{path}"
+
+        known = {there(str(path)): (path, *found) for path, found in zip(paths, digests(paths), strict=True)}
+        missing, sent = list(known), set()
+        cache_bytes = int(self.machine.cache_gb * 2**30) if self.machine.cache else 0
+
+        def not_cached(targets: Sequence[str]) -> list[str]:
+            wanted = [(*known[target][1:], target) for target in targets]
+            left = set(self._call("take_cached", root=self._facts["root"], wanted=wanted)) if cache_bytes else targets
+            return [target for target in targets if target in left]
+
+        for target in not_cached(missing):
+            path, digest, size = known[target]
+            if digest not in sent or not_cached([target]):
+                text = f"sending {path.name} ({size / 1e6:,.0f} MB)" if size > 1e6 else "sending files"
+                self._upload(path, target, digest, size, cache_bytes, lambda done, text=text: progress(text, done))  # type: ignore[misc]
+                sent.add(digest)
+        return there
+
+    def start(self, folder: str, request: Json) -> None:
+        self._call("start", folder=folder, worker=self._worker, request=request, cwd=folder)
+
+    def _full_disk(self) -> str:
+        return str(disk_full(self.machine))

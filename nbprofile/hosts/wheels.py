@@ -1,0 +1,72 @@
+"""Fetches a runtime here, built for another machine's Python and platform, and packs it for shipping."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..record import files
+from .faults import Fault
+
+# The glibc versions that uv has a platform name for.
+_GLIBC_MINORS = (17, 28, *range(31, 41))
+_TIMEOUT_S = 900
+
+
+def build_name(runtime: str, version: str | None, facts: Mapping[str, str]) -> str:
+    python = ".".join(facts["python"].split(".")[:2])
+    return f"{runtime}-{version or 'newest'}-python{python}-{facts['architecture']}-glibc{facts['glibc']}"
+
+
+def _platform(facts: Mapping[str, str], machine: str) -> str:
+    minor = int(facts["glibc"].split(".")[1]) if facts["glibc"] else 0
+    if facts["system"] != "Linux" or minor < _GLIBC_MINORS[0]:
+        raise Fault(
+            "runtime",
+            f"The runtimes are built for Linux with glibc 2.17 or newer, which {machine} is not.",
+            "Install one there yourself, and add the machine with `--own-runtime`.",
+        )
+    return f"{facts['architecture']}-manylinux_2_{max(known for known in _GLIBC_MINORS if known <= minor)}"
+
+
+def _index() -> dict[str, str]:
+    """uv does not read pip's settings, where a company's mirror usually is."""
+    if {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & set(os.environ):
+        return {}
+    asked = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    url = os.environ.get("PIP_INDEX_URL") or subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    return {"UV_DEFAULT_INDEX": url} if url else {}
+
+
+def pack(folder: Path, archive: Path) -> None:
+    with files.replacing(archive) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed:
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts[len(folder.parts) :]:
+                packed.write(path, path.relative_to(folder))
+
+
+def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: str) -> Path:
+    """An archive of this version or, where the machine cannot run it, of the newest one before it."""
+    archive = files.folder("runtimes") / f"{build_name(runtime, version, facts)}.zip"
+    if archive.exists():
+        return archive
+    with files.writing(archive), tempfile.TemporaryDirectory(dir=archive.parent) as folder:
+        command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary", ":all:", "--target", folder]
+        command += ["--python", sys.executable, "--python-version", facts["python"], "--python-platform", _platform(facts, machine)]
+        try:
+            wanted = f"{runtime}<={version}" if version else runtime
+            done = subprocess.run([*command, wanted], capture_output=True, text=True, cwd=folder, env={**os.environ, **_index()}, timeout=_TIMEOUT_S)
+            said = " ".join(done.stderr.split())[-400:] if done.returncode else None
+        except subprocess.TimeoutExpired:
+            said = f"the download took over {_TIMEOUT_S} s"
+        if said is not None:
+            raise Fault(
+                "runtime",
+                f"Cannot fetch {runtime} for Python {facts['python']} on {machine}, there or here: {said}.",
+                "Check this machine's network, pass another `--python`, or install it there and pass `--own-runtime`.",
+            )
+        pack(Path(folder), archive)
+    return archive
