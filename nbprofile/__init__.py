@@ -1,6 +1,6 @@
 """nbprofile: per-layer timings of neural networks, in a notebook, in Python and on the command line.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Every other submodule is private.
 """
 
 # Importing `typing` would take longer than all the rest of this module.
@@ -8,15 +8,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from .api import compare, delete, devices, history, load, profile, sweep
+    from . import machines
+    from .api import compare, delete, devices, history, jobs, load, profile, submit, sweep
+    from .job import Job
     from .record.comparison import Comparison
     from .record.errors import Error
     from .record.run import Run
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "Error", "Run", "compare", "delete", "devices", "history", "load", "profile", "sweep"]
+__all__ = ["Comparison", "Error", "Job", "Run", "compare", "delete", "devices", "history", "jobs", "load", "machines", "profile", "submit", "sweep"]
 
-_HOMES = {"Comparison": "record.comparison", "Error": "record.errors", "Run": "record.run"}
+_HOMES = {"Comparison": "record.comparison", "Error": "record.errors", "Job": "job", "Run": "record.run"}
 
 
 def __getattr__(name: str) -> object:
@@ -24,6 +26,8 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
+    if name == "machines":
+        return import_module(".machines", __name__)
     return getattr(import_module(f".{_HOMES.get(name, 'api')}", __name__), name)
 
 

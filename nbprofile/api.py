@@ -3,40 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .record import store
 from .record.comparison import Comparison
 from .record.errors import Error
-from .record.fileformat import SUFFIX
-from .record.request import Request, expand, make_request, single_request
+from .record.fileformat import SUFFIX, Record
+from .record.request import Request, expand, single_request
 from .record.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .dispatch.jobs import Measurement
+    from .job import Job
 
 _Result = TypeVar("_Result", Run, Comparison)
 
 
-def _measure(requests: Sequence[Request]) -> Measurement:
-    from .dispatch.jobs import Measurement
+def _measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
+    from .dispatch.jobs import Dispatch
+    from .job import conclude
     from .views.progress import progress_bar
 
-    measurement = Measurement(requests)
     with progress_bar() as progress:
-        measurement.run(progress)
-    return measurement
-
-
-def _saved(measurement: Measurement, result: _Result) -> _Result:
-    if measurement.unsaved:
-        error = Error(f"{measurement.unsaved} The measurement itself succeeded, and is this error's `result`.")
+        dispatch = Dispatch.start(requests, progress, waiting=True)
+        try:
+            dispatch.wait(progress)
+        except BaseException:
+            dispatch.abandon()
+            raise
+    dispatch.forget()
+    result = shape(conclude(dispatch))
+    if dispatch.unsaved:
+        error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
         error.result = result
-        raise error from measurement.unsaved
+        raise error from dispatch.unsaved
     return result
 
 
@@ -46,34 +49,47 @@ def profile(model: Any = None, **options: Any) -> Run:
     `model` is a path (OpenVINO IR, ONNX, TensorFlow, TFLite, Paddle), an `openvino.Model`, "hf:owner/repo/file" or
     "demo:NAME". The default is "demo:resnet18".
 
-    Options: device, runtime, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env, extensions,
-    files, seconds, rounds, timeout, seed, name. `nbprofile run --help` describes them.
+    Options: device, runtime, on, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env,
+    extensions, files, seconds, rounds, timeout, seed, name. See `nbprofile run --help`.
 
     >>> run = profile("model.onnx", device="GPU", batch=8)
     >>> run.layers.nlargest(5, "time_ms")
     """
-    measurement = _measure([single_request(model, options)])
-    (entry,) = measurement.entries
-    if "error" in entry:
-        raise Error(entry["error"])
-    return _saved(measurement, Run(entry))
+    return _measure([single_request(model, options)], lambda entries: Run(entries[0]))
 
 
 def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Comparison:
     """Measure several variants in turns, store each run, and compare them with the first.
 
-    It takes what `profile` takes. A list for the model, device, runtime, batch, precision, hint, streams or threads
+    It takes what `profile` takes. A list for the model, device, runtime, on, batch, precision, hint, streams or threads
     makes an axis of a grid; so does a list of dicts for shapes, config or env. `variants` names single points.
 
     >>> sweep("model.onnx", device=["CPU", "GPU"], batch=[1, 8])
     >>> sweep("model.onnx", variants=[{"device": "GPU"}, {"runtime": "onnxruntime"}])
     """
-    measurement = _measure(expand(model, options, variants))
-    errors = [entry["error"] for entry in measurement.entries if "error" in entry]
-    if len(errors) == len(measurement.entries):
-        messages = list(dict.fromkeys(errors))
-        raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
-    return _saved(measurement, Comparison(measurement.entries))
+    return _measure(expand(model, options, variants), Comparison)
+
+
+def submit(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Job:
+    """Start a `sweep`, and return as soon as its machines have what they need. It goes on without this process."""
+    from .dispatch.jobs import Dispatch
+    from .job import Job, conclude
+    from .views.progress import progress_bar
+
+    with progress_bar() as progress:
+        dispatch = Dispatch.start(expand(model, options, variants), progress, waiting=False)
+    if dispatch.status == "failed":
+        dispatch.abandon()
+        conclude(dispatch)
+    return Job(dispatch)
+
+
+def jobs() -> list[Job]:
+    """The jobs that were submitted, newest first. It connects to no machine: a job's `status` does."""
+    from .dispatch.jobs import stored_jobs
+    from .job import Job
+
+    return list(map(Job, stored_jobs()))
 
 
 def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
@@ -115,7 +131,8 @@ def delete(run: str | Run) -> None:
 def devices(on: str = "local") -> pd.DataFrame:
     """The devices that a machine's runtimes can use: `device`, `name`, `runtimes`, `precisions`, `memory_gb`."""
     from .analysis import tables
-    from .dispatch.jobs import list_devices
+    from .dispatch.inspection import list_devices
+    from .views.progress import progress_bar
 
-    make_request(None, {"on": on})
-    return tables.devices(list_devices())
+    with progress_bar() as progress:
+        return tables.devices(list_devices(on, progress))

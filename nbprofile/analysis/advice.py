@@ -145,9 +145,12 @@ def other_load(record: Record) -> float | None:
     return sum(loads) / len(loads) if loads else None
 
 
+def busy_from(cpus: int) -> float:
+    return max(_BUSY_CORES, _BUSY_SHARE * cpus)
+
+
 def is_busy(record: Record) -> bool:
-    cpus = record["environment"].get("cpu_count") or 1
-    return (other_load(record) or 0) >= max(_BUSY_CORES, _BUSY_SHARE * cpus)
+    return (other_load(record) or 0) >= busy_from(record["environment"].get("cpu_count") or 1)
 
 
 def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:

@@ -1,7 +1,7 @@
 """A run as pandas tables."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,3 +63,17 @@ def devices(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         merged.setdefault(row["device"], {**row, "runtimes": []})["runtimes"].append(row["runtime"])
     table = pd.DataFrame(list(merged.values()), columns=["device", "name", "runtimes", "precisions", "memory_gb"])
     return table.astype({"memory_gb": float})
+
+
+def of_tuples(rows: Sequence[NamedTuple]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=list(rows[0]._fields), dtype=object)
+
+
+def machines(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    settings = ["key", "jump", "python", "own_runtime", "dir", "setup", "cache", "cache_gb"]
+    return pd.DataFrame(list(rows), columns=["name", "target", "state", "problem", *settings])
+
+
+def jobs(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows), columns=["id", "status", "created", "models", "machines", "runs"])
+    return table.assign(created=pd.to_datetime(table["created"], utc=True, format="ISO8601"))

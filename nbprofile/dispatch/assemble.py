@@ -1,18 +1,18 @@
 """Turns one variant's events into a run's record."""
 
+import json
 import re
-import secrets
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from .. import __version__
 from ..analysis import attribution, operations, work
-from ..models.prepare import Prepared
-from ..record.fileformat import Record
-from ..record.request import Request
+from ..analysis.phrases import count
+from ..record.fileformat import Record, validate
 
 Json = dict[str, Any]
 _NUMBERS = re.compile(r"\d+")
@@ -66,30 +66,9 @@ def _precision(kernels: Sequence[Json]) -> str | None:
     return str(counts.most_common(1)[0][0]) if counts else None
 
 
-def _heading(request: Request, label: str, reference: str | None) -> Json:
-    """What is known before anything is measured."""
-    options = {**request.options, "env": request.public_env()}
-    return {
-        "name": options.get("name") or f"{label} on {options['device']}",
-        "named": "name" in options,
-        "reference": reference,
-        "options": {name: value for name, value in options.items() if name != "name" and value != {}},
-        "settings": {
-            "model": label,
-            "machine": options["on"],
-            **{key: options.get(key) for key in ("runtime", "device", "batch", "streams", "threads", "precision")},
-        },
-    }
-
-
-def failure(request: Request, label: str, reference: str | None, message: str) -> Json:
-    """What stands in a comparison for a variant that failed."""
-    return {**_heading(request, label, reference), "error": message}
-
-
 class Collector:
-    def __init__(self, request: Request, model: Prepared) -> None:
-        self.request, self.model = request, model
+    def __init__(self, plan: Json, folder: Path, machine: Json) -> None:
+        self._plan, self._folder, self._machine = plan, folder, machine["environment"]
         self._events: dict[str, list[Json]] = {}
 
     def add(self, event: Json) -> None:
@@ -97,41 +76,50 @@ class Collector:
 
     def _notes(self, precision: str | None) -> list[Json]:
         notes = [note for event in self._events["round"] for note in event["notes"]]
-        options = self.request.options
+        options = self._plan["heading"]["options"]
         if precision and options.get("precision", precision) != precision:
             message = (
                 f"{options['precision']} was asked for, but the model ran in {precision} on {options['device']}. "
                 "`nbprofile devices` lists each device's precisions."
             )
             notes.append({"kind": "precision_replaced", "message": message})
+        here, there = self._plan["version_here"], self._events["model"][0]["environment"]["runtime_version"]
+        if here not in (there, None):
+            message = f"{options['on']} ran {options['runtime']} {there}, and this machine has {here}. Speed can differ for that alone."
+            notes.append({"kind": "different_version", "message": message})
+        if self._machine["other_users"]:
+            users = count(self._machine["other_users"], "other user")
+            message = f"{users} had processes on {options['on']}, which may have disturbed the run. Measure when it is idle."
+            notes.append({"kind": "other_users", "message": message})
         return list({note["message"]: note for note in notes}.values())
 
     def record(self) -> Record:
-        options, about, rounds = self.request.options, self._events["model"][0], self._events["round"]
+        heading, about, rounds = self._plan["heading"], self._events["model"][0], self._events["round"]
         graph = rounds[0]["graph"]
-        if self.model.outline:
-            graph = self.model.outline.graph(about["input_shapes"], graph["tensors"])
+        if self._plan["outline"]:
+            from ..models.onnx_outline import Outline
+
+            graph = Outline.load(self._folder / self._plan["outline"]).graph(about["input_shapes"], graph["tensors"])
         kernels = attribution.attribute(_join_rounds([event["kernels"] for event in rounds], graph), graph)
         kernels = work.add_work(kernels, graph)
         precision = _precision(kernels)
         environment = {
-            **self._events["machine"][0]["environment"],
+            **self._machine,
             "nbprofile_version": __version__,
-            "runtime": options["runtime"],
+            "runtime": heading["options"]["runtime"],
             **about["environment"],
             "execution_devices": about["settings"]["devices"],
             "requests": about["settings"]["requests"],
         }
-        withheld = sorted(set(options.get("env", {})) - set(self.request.public_env()))
-        if withheld:
-            environment["env_not_stored"] = withheld
+        if self._plan["env_not_stored"]:
+            environment["env_not_stored"] = self._plan["env_not_stored"]
         for event in self._events.get("peaks", ()):
             environment["peaks"] = {key: event["peaks"][key] for key in ("gflops_per_s", "gb_per_s", "precision")}
-        heading = _heading(self.request, self.model.label, self.model.reference)
+        # A job may be collected long after it ran. A clock that runs ahead there must not reorder the history.
+        finished = max(datetime.fromtimestamp(self._events["finished"][0]["time"], UTC), datetime.fromisoformat(self._plan["created"]))
         in_effect = {key: about["settings"][key] for key in ("batch", "streams", "threads")}
-        return {
-            "id": secrets.token_hex(4),
-            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+        record = {
+            "created": min(datetime.now(UTC), finished).isoformat(timespec="microseconds"),
             **heading,
             "settings": {**heading["settings"], **in_effect, "precision": precision},
             "environment": environment,
@@ -141,3 +129,10 @@ class Collector:
             "graph": graph,
             "fingerprints": about["fingerprints"],
         }
+        # What a machine sends is data. It is stored only if it would load again.
+        validate(record)
+        json.dumps(record, allow_nan=False)
+        return record
+
+    def new_peaks(self) -> list[tuple[str, Json]]:
+        return [(str(event["key"]), event["peaks"]) for event in self._events.get("peaks", ()) if event["keep"]]

@@ -1,129 +1,280 @@
-"""Drives a job: prepares its models, starts the worker, and saves each run as it finishes."""
+"""A job: some requests, measured on one or more machines at once. Any process can take it up from its folder."""
 
+import fcntl
+import json
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+import shutil
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from ..hosts import local
-from ..models import data
-from ..models.prepare import Prepared, label_of, prepare
-from ..models.probes import probes
-from ..record import peaks, store
+import msgspec
+
+from ..hosts import registry
+from ..hosts.host import Progress
+from ..record import files, peaks, store
 from ..record.errors import Error
 from ..record.fileformat import Record
 from ..record.request import Request
 from ..record.run import Run
-from .assemble import Collector, failure
+from .part import Part
+from .plans import plan_all
 
-# Told what is being done, and which fraction of the work is done.
-Progress = Callable[[str, float], None]
-# The worker enforces timeouts itself. This is for a worker that hangs.
-_GRACE_S = 10
+Json = dict[str, Any]
 
-
-def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str, str]:
-    """A value that names one of the run's files becomes its full path, which holds wherever the worker runs."""
-    by_name = {os.path.basename(path): path for path in paths}
-    full = {value: os.path.abspath(value) for value in config.values() if os.path.abspath(value) in paths}
-    return {key: full.get(value) or by_name.get(value, value) for key, value in config.items()}
+_VERSION = 1
+_STATE = "job.json"
+_POLL_S = 0.05
+# A machine that cannot be reached for this long is left to go on by itself.
+RECONNECT_S = 30
+_KEEP_S = 30 * 24 * 3600
 
 
-class Measurement:
-    """Some requests, measured together. `entries` holds a record or a failure for each."""
-
-    def __init__(self, requests: Sequence[Request]) -> None:
-        self._requests = requests
-        self._entries: dict[int, Record] = {}
-        self._collectors: list[tuple[int, Collector]] = []
+class Dispatch:
+    def __init__(self, folder: Path, state: Json, stored: bool) -> None:
+        self.id, self._folder, self._state, self._stored = folder.name, folder, state, stored
+        self._records: dict[str, Record] = {}
         # Set when a run was measured and could not be saved.
         self.unsaved: Error | None = None
+        self.parts = [
+            Part(part, [state["variants"][index] for index in part["variants"]], folder, self._keep) for part in state["parts"]
+        ]
 
-    @property
-    def entries(self) -> list[Record]:
-        return [self._entries[index] for index in sorted(self._entries)]
-
-    def _prepare(self, folder: Path) -> None:
-        models: dict[str, Prepared] = {}
-        data_files: dict[int, str] = {}
-        for index, request in enumerate(self._requests):
-            options = dict(request.options)
-            given = options.pop("data", None)
-            try:
-                if given is not None:
-                    options["data"] = data_files[id(given)] = data_files.get(id(given)) or data.as_file(given)
-                if "config" in options:
-                    options["config"] = _resolve_files(options["config"], options.get("files", []))
-                shaped = bool({"batch", "shapes"} & set(options))
-                key = repr((id(request.model), options["runtime"], options.get("cut_at"), shaped))
-                models[key] = models.get(key) or prepare(request.model, options, folder)
-                self._collectors.append((index, Collector(Request(request.model, options), models[key])))
-            except Error as error:
-                self._entries[index] = failure(
-                    Request(request.model, options), label_of(request.model), None, str(error)
-                )
-
-    def _fail(self, index: int, collector: Collector, message: str) -> None:
-        self._entries[index] = failure(collector.request, collector.model.label, collector.model.reference, message)
-
-    def _finish(self, index: int, collector: Collector) -> None:
-        self._entries[index] = collector.record()
+    @classmethod
+    def start(cls, requests: Sequence[Request], progress: Progress, waiting: bool) -> Self:
+        """With `waiting`, the caller stays until the end, and work on this machine ends if the caller dies."""
+        machines = {on: registry.resolve(on) for on in dict.fromkeys(request.options["on"] for request in requests)}
+        folder = files.folder("jobs") / secrets.token_hex(4)
+        job = None
         try:
-            store.save(Run(self._entries[index]))
+            with files.writing(folder):
+                folder.mkdir(mode=0o700)
+            progress("preparing", 0)
+            variants, specs = zip(*plan_all(requests, folder), strict=True)
+            shares: dict[registry.Machine, list[int]] = {}
+            for index, request in enumerate(requests):
+                if specs[index]:
+                    shares.setdefault(machines[request.options["on"]], []).append(index)
+            parts = [
+                {"machine": msgspec.to_builtins(machine), "variants": indexes, "folder": None, "running": False, "log": []}
+                for machine, indexes in shares.items()
+            ]
+            state = {"version": _VERSION, "created": datetime.now(UTC).isoformat(), "variants": variants, "parts": parts}
+            job = cls(folder, {**state, "cancelled": False}, stored=not waiting or bool(set(shares) - {registry.LOCAL}))
+            with job._held():
+                job._launch(specs, progress, waiting)
+        except BaseException:
+            if job:
+                job.abandon()
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return job
+
+    def _launch(self, specs: Sequence[Json], progress: Progress, waiting: bool) -> None:
+        # All machines are set up before any measures, since setting one up loads this one.
+        ready = []
+        for part in self.parts:
+            own = [specs[index] for index in part.state["variants"]]
+            prefix = "" if part.machine == registry.LOCAL else f"{part.machine.name}: "
+            try:
+                ready.append((part, part.prepare(self.id, own, _prefixed(prefix, progress), self._save)))
+            except Error as error:
+                part.fail(str(error))
+        for number, (part, variants) in enumerate(ready):
+            attached = waiting and part.machine == registry.LOCAL
+            request = {"task": "profile", "id": f"{self.id}.{number}", "variants": variants, "known_peaks": peaks.known()}
+            try:
+                part.start({**request, "attached": attached and (part.state["folder"] if self._stored else str(self._folder))})
+            except Error as error:
+                part.fail(str(error))
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        try:
+            state = json.loads((folder / _STATE).read_bytes())
+            if state["version"] > _VERSION:
+                raise Error(f"The job in {folder} was started by a newer nbprofile. Upgrade nbprofile.")
+            return cls(folder, state, stored=True)
+        except (OSError, ValueError, LookupError, TypeError, msgspec.ValidationError):
+            raise Error(f"The job in {folder} is damaged. Delete that folder.") from None
+
+    def _save(self) -> None:
+        content = json.dumps(self._state).encode()
+        if self._stored and (not (self._folder / _STATE).exists() or (self._folder / _STATE).read_bytes() != content):
+            files.write(self._folder / _STATE, content)
+
+    @contextmanager
+    def _held(self, wait: bool = True) -> Iterator[bool]:
+        """Takes turns with other processes that follow this job, and learns what they have seen."""
+        if not self._stored or not self._folder.exists():
+            yield True
+            return
+        with files.writing(self._folder):
+            lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                yield False
+                return
+            except OSError:
+                # Some network file systems have no locks. Runs have fixed ids, so collecting twice does no harm.
+                pass
+            with suppress(OSError, ValueError):
+                seen = json.loads((self._folder / _STATE).read_bytes())
+                self._state["cancelled"] = seen["cancelled"]
+                for key in ("variants", "parts"):
+                    for ours, theirs in zip(self._state[key], seen[key], strict=True):
+                        ours.update(theirs)
+            try:
+                yield True
+            finally:
+                self._tidy()
+        finally:
+            os.close(lock)
+
+    def _tidy(self) -> None:
+        try:
+            self._save()
+        except Error as error:
+            self.unsaved = self.unsaved or error
+        if self.is_settled:
+            for path in self._folder.iterdir():
+                if path.name not in (_STATE, "lock"):
+                    path.unlink() if path.is_file() else shutil.rmtree(path, ignore_errors=True)
+
+    def _keep(self, record: Record) -> None:
+        self._records[record["id"]] = record
+        try:
+            store.save(Run(record))
         except Error as error:
             self.unsaved = error
+            if self._stored:
+                # The machine keeps the results until they can be saved.
+                raise
 
-    def _follow(self, events: Iterable[dict[str, Any]], progress: Progress) -> None:
-        for event in events:
-            if event["event"] == "progress":
-                progress(event["text"], event["fraction"])
-            elif event["event"] == "machine":
-                for _, collector in self._collectors:
-                    collector.add(event)
-            else:
-                index, collector = self._collectors[event["variant"]]
-                collector.add(event)
-                if event["event"] == "failed":
-                    self._fail(index, collector, event["message"])
-                elif event["event"] == "finished":
-                    self._finish(index, collector)
-                elif event["event"] == "peaks" and event["keep"]:
-                    peaks.remember(event["key"], event["peaks"])
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is over, and nothing of it is left on any machine."""
+        return all(part.is_over and part.state["folder"] is None for part in self.parts)
 
-    def run(self, progress: Progress) -> None:
-        with local.job_folder() as folder:
-            progress("preparing", 0)
-            self._prepare(folder)
-            if not self._collectors:
+    def poll(self) -> None:
+        with self._held(wait=False) as held:
+            for part in self.parts if held else ():
+                if part.state["folder"] is None:
+                    part.fail("Its start was interrupted. Submit it again.")
+                part.poll()
+
+    def wait(self, progress: Progress) -> None:
+        """Returns when every part is over, or has been out of reach for too long."""
+        shown = None
+        while True:
+            self.poll()
+            going = [part for part in self.parts if not part.is_over]
+            going = [part for part in going if not part.lost or time.monotonic() - part.lost[0] < RECONNECT_S]
+            if not going:
                 return
-            variants = [
-                {
-                    **collector.request.options,
-                    **collector.model.fields,
-                    "label": collector.model.label,
-                    "probes": probes(),
-                }
-                for _, collector in self._collectors
+            texts = [
+                ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.machine.name}: ")
+                + ("reconnecting" if part.lost else part.progress[0])
+                for part in going
             ]
-            job = {"task": "profile", "id": secrets.token_hex(4), "variants": variants, "known_peaks": peaks.known()}
-            timeouts = [variant.get("timeout", 0) for variant in variants]
-            try:
-                with closing(local.run_job(folder, job, sum(timeouts) + _GRACE_S if all(timeouts) else None)) as events:
-                    self._follow(events, progress)
-            except Error as error:
-                for index, collector in self._collectors:
-                    if index not in self._entries:
-                        self._fail(index, collector, str(error))
+            news = "; ".join(texts), sum(1 if part.is_over else part.progress[1] for part in self.parts) / len(self.parts)
+            if news != shown:
+                progress(*news)
+                shown = news
+            time.sleep(1 if all(part.lost for part in going) else _POLL_S)
+
+    def cancel(self) -> None:
+        with self._held():
+            unreached = []
+            self._state["cancelled"] |= not all(part.is_over for part in self.parts)
+            # This machine comes first: another may take long to answer.
+            for part in sorted(self.parts, key=lambda part: part.machine != registry.LOCAL):
+                try:
+                    part.cancel()
+                except Error as error:
+                    unreached.append(f"The job may still run on {part.machine.name}. {error}")
+        if unreached:
+            raise Error(f"{' '.join(unreached)} Cancel it again with `nbprofile jobs {self.id} --cancel`.")
+
+    def abandon(self) -> None:
+        """End a job that nobody will ask about, and forget it unless something is left on a machine."""
+        if not self.is_settled:
+            with suppress(Error):
+                self.cancel()
+        self.forget()
+
+    def forget(self) -> None:
+        if self.is_settled:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def status(self) -> str:
+        going = [part for part in self.parts if not part.is_over]
+        if going:
+            return "running" if any(part.state["running"] for part in going) else "queued"
+        if self._state["cancelled"]:
+            return "cancelled"
+        return "done" if any(variant.get("finished") for variant in self._state["variants"]) else "failed"
+
+    @property
+    def log(self) -> str:
+        early = {index for part in self.parts for index in part.state["variants"]}
+        lines = [f"failed: {each['error']}" for index, each in enumerate(self._state["variants"]) if index not in early]
+        return "\n".join([*lines, *(f"{part.machine.name}: {line}" for part in self.parts for line in part.state["log"])])
+
+    def describe(self) -> Json:
+        settings = [variant["heading"]["settings"] for variant in self._state["variants"]]
+        return {
+            "id": self.id,
+            "status": self.status,
+            "created": self._state["created"],
+            "models": list(dict.fromkeys(each["model"] for each in settings)),
+            "machines": list(dict.fromkeys(each["machine"] for each in settings)),
+            "runs": [variant["heading"]["id"] for variant in self._state["variants"] if variant.get("finished")],
+        }
+
+    def entries(self) -> list[Record]:
+        """For each request, its record, or its heading with an `error`."""
+        stranded = {index: part.lost[1] for part in self.parts if part.lost for index in part.state["variants"]}
+        found = []
+        for index, variant in enumerate(self._state["variants"]):
+            heading = variant["heading"]
+            if heading["id"] in self._records:
+                found.append(self._records[heading["id"]])
+            elif variant.get("finished"):
+                try:
+                    found.append(store.find(heading["id"])[0]._record)
+                except Error:
+                    found.append({**heading, "error": f"Its run {heading['id']} was deleted or is damaged."})
+            else:
+                later = f"The job goes on there: collect it later with `nbprofile jobs {self.id}`."
+                found.append({**heading, "error": variant.get("error") or f"{stranded.get(index, '')} {later}".strip()})
+        return found
 
 
-def list_devices() -> list[dict[str, Any]]:
-    """A row per runtime and device."""
-    with local.job_folder() as folder:
-        events = list(local.run_job(folder, {"task": "devices"}))
-    found = [{**row, "runtime": event["runtime"]} for event in events for row in event.get("devices", [])]
-    if not found:
-        reasons = [event["message"] for event in events if event["event"] == "failed"]
-        raise Error(" ".join(reasons) or "No runtime is installed. Run `pip install openvino`.")
-    return found
+def _prefixed(prefix: str, progress: Progress) -> Progress:
+    return lambda text, fraction: progress(prefix + text, fraction)
+
+
+def stored_jobs() -> list[Dispatch]:
+    """Newest first. Jobs that ended a month ago are dropped; their runs stay."""
+    found = []
+    for path in (files.home() / "jobs").glob(f"*/{_STATE}"):
+        try:
+            job = Dispatch.open(path.parent)
+            if job.is_settled and time.time() - path.stat().st_mtime > _KEEP_S:
+                job.forget()
+            else:
+                found.append(job)
+        except Error as error:
+            if path.exists():
+                warnings.warn(f"Left out of the jobs: {error}", stacklevel=3)
+    return sorted(found, key=lambda job: str(job.describe()["created"]), reverse=True)

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +33,11 @@ class Host:
         return dict.fromkeys(runtimes)
 
     def job_folder(self, job_id: str) -> str:
-        return str(files.folder("jobs") / job_id / "worker")
+        own = files.folder("jobs") / job_id
+        # The client may keep files of its own for the job, which must outlast the worker's.
+        return str(own / "worker" if own.exists() else own)
 
-    def send(self, folder: str, paths: Sequence[Path], progress: Progress) -> Callable[[str], str]:
+    def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
         """Make these files available to a job, and return what turns a path here into the one there."""
         return str
 
@@ -45,7 +47,10 @@ class Host:
     def watch(self, folder: str, offset: int) -> tuple[bytes, str | None]:
         """New events; and once the worker is gone, what to tell if it did not finish."""
         seen = self._call("watch", folder=folder, offset=offset)
-        return seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"])
+        try:
+            return seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"])
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return b"", "The machine's answer cannot be read. Run it again."
 
     def _full_disk(self) -> str:
         return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..record import files
-from . import prompts
+from ..record import console
 from .faults import Fault
 from .sshconfig import Endpoint
 
@@ -82,7 +82,7 @@ def verify(endpoint: Endpoint, kind: str, key: bytes, accepted: Sequence[str], m
         )
     if shown not in accepted:
         question = f"{endpoint.known_as} is a new host. Its {kind} key is {shown}.\nType yes to trust it: "
-        if not may_ask or (prompts.ask(question, secret=False) or "").strip().lower() != "yes":
+        if not may_ask or (console.ask(question, secret=False) or "").strip().lower() != "yes":
             raise NotAccepted(
                 "host key",
                 f"The host key of {endpoint.known_as} is {shown}, which is "

@@ -10,7 +10,7 @@ from queue import Empty, Queue
 import paramiko
 from paramiko.agent import AgentSSH
 
-from . import prompts
+from ..record import console
 from .faults import Fault, Unreachable
 from .sshconfig import Endpoint
 
@@ -65,7 +65,7 @@ class _Login:
 
     def _unlock(self, path: str) -> paramiko.PKey | None:
         for _ in range(_TRIES):
-            passphrase = prompts.ask(f"Passphrase for {path}: ", secret=True)
+            passphrase = console.ask(f"Passphrase for {path}: ", secret=True)
             if not passphrase:
                 self.notes.append(f"{path} needs a passphrase, and none was typed")
                 return None
@@ -95,7 +95,7 @@ class _Login:
                 yield path, key
 
     def _answer(self, title: str, instructions: str, questions: Sequence[tuple[str, bool]]) -> list[str]:
-        return [prompts.ask(f"({self._endpoint}) {text}", secret=not echo) or "" for text, echo in questions]
+        return [console.ask(f"({self._endpoint}) {text}", secret=not echo) or "" for text, echo in questions]
 
     def _converse(self) -> list[str]:
         """paramiko would ask from its own thread, where a notebook cannot show a prompt."""
@@ -128,17 +128,17 @@ class _Login:
                 self.notes.append(f"{found[0]} was refused")
                 return methods
         for method, tries in self._tries.items():
-            if method in methods and tries < _TRIES and prompts.can_ask():
+            if method in methods and tries < _TRIES and console.can_ask():
                 self._tries[method] += 1
                 try:
                     if method != "password":
                         return self._converse()
-                    password = prompts.ask(f"Password for {self._endpoint}: ", secret=True) or ""
+                    password = console.ask(f"Password for {self._endpoint}: ", secret=True) or ""
                     return self._transport.auth_password(user, password, fallback=False)
                 except paramiko.AuthenticationException:
                     self.notes.append("the password or code was refused")
                     return methods
-        if set(self._tries) & set(methods) and not prompts.can_ask():
+        if set(self._tries) & set(methods) and not console.can_ask():
             self.notes.append("there is no terminal or notebook to ask for a password or code in")
         return None
 

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -145,7 +145,9 @@ class Remote(Host):
     def job_folder(self, job_id: str) -> str:
         return f"{self._facts['root']}/jobs/{job_id}"
 
-    def send(self, folder: str, paths: Sequence[Path], progress: Progress) -> Callable[[str], str]:
+    def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
+        paths = list(dict.fromkeys(paths))
+
         # Files keep their whole paths, and so find each other there as they do here.
         def there(path: str) -> str:
             return f"{folder}/files{path}"

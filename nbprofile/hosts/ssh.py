@@ -11,7 +11,8 @@ from typing import Any
 
 import paramiko
 
-from . import hostkeys, login, prompts, sshconfig
+from ..record import console
+from . import hostkeys, login, sshconfig
 from .faults import Fault, Unreachable
 from .sshconfig import Endpoint
 
@@ -39,6 +40,10 @@ class Connection:
         with ExitStack() as self._resources:
             self.transport = self._open(self.endpoint, jump or self.endpoint.jump, 0)
             self._resources = self._resources.pop_all()
+
+    @property
+    def fingerprint(self) -> str:
+        return hostkeys.fingerprint(self.transport.get_remote_server_key().asbytes())
 
     def close(self) -> None:
         self._resources.close()
@@ -124,7 +129,7 @@ class Connection:
             hop = sshconfig.resolve(last.strip())
             hop = dataclasses.replace(hop, keys=(*([self._key] if self._key else []), *hop.keys))
             via = self._open(hop, earlier or hop.jump, depth + 1)
-        may_ask = not self._fingerprints or (depth > 0 and prompts.can_ask())
+        may_ask = not self._fingerprints or (depth > 0 and console.can_ask())
         transport = self._verified(endpoint, via, may_ask)
         login.log_in(transport, endpoint)
         transport.set_keepalive(_KEEPALIVE_S)

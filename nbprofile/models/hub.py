@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from ..record import files
 from ..record.errors import Error, did_you_mean
+from .checks import WEIGHTS_SUFFIXES
 
-_SIDE_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
 _MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".pb", ".pdmodel")
 
 
@@ -62,8 +62,8 @@ def download(reference: str) -> Path:
         )
     repository, name = "/".join(parts[:2]), PurePosixPath(parts[2])
     path = _fetch(repository, str(name))
-    if name.suffix in _SIDE_SUFFIXES:
-        _fetch(repository, str(name.with_suffix(_SIDE_SUFFIXES[name.suffix])))
+    if name.suffix in WEIGHTS_SUFFIXES:
+        _fetch(repository, str(name.with_suffix(WEIGHTS_SUFFIXES[name.suffix])))
     elif name.suffix == ".onnx":
         from . import onnx_file
 

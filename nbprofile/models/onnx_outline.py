@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from ..record import files
 from .onnx_file import reads, real_inputs, replace, symbol
 
 # Constants up to this size may hold shapes or axes, which shape inference has to read.
@@ -84,6 +86,20 @@ class Outline:
                     if item.name in _ATTRIBUTES
                 }
                 self._nodes.append({**described, "attributes": attributes} if attributes else described)
+
+    def save(self, path: Path) -> None:
+        bare = onnx.ModelProto()
+        bare.CopyFrom(self._model)
+        # The inputs that stand for weights become weights again, without content.
+        for value in bare.graph.input[len(self._inputs) :]:
+            kind = value.type.tensor_type
+            dims = [dim.dim_value for dim in kind.shape.dim]
+            bare.graph.initializer.add(name=value.name, data_type=kind.elem_type, dims=dims, data_location=onnx.TensorProto.EXTERNAL)
+        files.write(path, bare.SerializeToString())
+
+    @classmethod
+    def load(cls, path: Path) -> "Outline":
+        return cls(onnx.ModelProto.FromString(path.read_bytes()))
 
     def for_worker(self) -> dict[str, Any]:
         """What it takes to choose valid inputs."""

@@ -9,14 +9,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..record import files
 from ..record.errors import Error, did_you_mean
 from . import checks, hub
 
-if TYPE_CHECKING:
-    from .onnx_outline import Outline
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,8 @@ class Prepared:
     reference: str | None
     # The worker's `model`, `format`, `graph` and `cut_at`.
     fields: Mapping[str, Any]
-    outline: Outline | None = None
+    # The name of the file in the job's folder that holds its outline.
+    outline: str | None = None
 
 
 def _demo(name: str) -> Path:
@@ -87,7 +86,8 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
             raise Error(
                 f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".'
             )
-        return Prepared(label, reference, fields)
+        weights = path.with_suffix(checks.WEIGHTS_SUFFIXES.get(path.suffix, path.suffix))
+        return Prepared(label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []})
 
     from . import onnx_file
     from .onnx_outline import Outline
@@ -108,4 +108,5 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
             fields["adapted"] = str(graph.with_suffix(".onnx"))
             files.write(graph.with_suffix(".onnx"), content.SerializeToString())
     files.write(graph, json.dumps(described).encode())
-    return Prepared(label, reference, {**fields, "graph": str(graph)}, outline)
+    outline.save(graph.with_suffix(".outline"))
+    return Prepared(label, reference, {**fields, "graph": str(graph)}, graph.with_suffix(".outline").name)

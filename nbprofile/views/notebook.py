@@ -8,10 +8,10 @@ from IPython.display import display
 
 from ..analysis.phrases import number
 from ..record.comparison import Comparison
+from ..record.console import in_notebook
 from ..record.run import Run
 from . import figures, terminal
 from .content import page
-from .progress import in_notebook
 from .templating import render
 
 _ROWS = 10

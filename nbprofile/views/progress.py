@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..record.console import ON_HOLD, in_notebook
+from ..record.errors import printable
+
 Progress = Callable[[str, float], None]
 _LOG_EVERY_S = 15
-
-
-def in_notebook() -> bool:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel")
 
 
 @contextmanager
@@ -45,7 +43,17 @@ def _in_terminal() -> Iterator[Progress]:
     # It is drawn only when there is news: a refreshing thread would load the machine that is being measured.
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=1)
-        yield lambda text, fraction: bar.update(task, description=text, completed=fraction, refresh=True)
+
+        def show(text: str, fraction: float) -> None:
+            bar.update(task, description=printable(text), completed=fraction)
+            bar.start()
+            bar.refresh()
+
+        ON_HOLD.append(bar.stop)
+        try:
+            yield show
+        finally:
+            ON_HOLD.remove(bar.stop)
 
 
 @contextmanager
@@ -56,7 +64,7 @@ def _in_log() -> Iterator[Progress]:
         nonlocal last
         if time.monotonic() - last > _LOG_EVERY_S:
             last = time.monotonic()
-            print(f"nbprofile: {fraction:.0%}, {text}", file=sys.stderr, flush=True)
+            print(printable(f"nbprofile: {fraction:.0%}, {text}"), file=sys.stderr, flush=True)
 
     yield show
 

@@ -32,7 +32,7 @@ class _Commands:
         return {}
 
     def devices(self) -> Json:
-        return {"devices": self._runtime.devices()}
+        return {"devices": self._runtime.devices(), "version": self._runtime.VERSION}
 
     def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""

@@ -18,6 +18,10 @@ def _gpu_vendors() -> set[str]:
     return {read_text(card / "vendor").strip() for card in cards}
 
 
+def has_gpu() -> bool:
+    return bool(_gpu_vendors() & {_INTEL, _NVIDIA})
+
+
 def _has_library(name: str) -> bool:
     try:
         ctypes.CDLL(name)

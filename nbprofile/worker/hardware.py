@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import pwd
 import resource
 import sys
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from .protocol import Json
 
+_FIRST_PERSON, _NOBODY = 1000, 65534
 _YARDSTICK_STEPS, _YARDSTICK_CPUS = 8000, 4
 
 
@@ -63,6 +65,21 @@ def describe() -> Json:
         "memory_gb": memory and round(memory / 2**30, 1),
         "python": platform.python_version(),
     }
+
+
+def other_users() -> list[str]:
+    """The other people who have processes here. System accounts are not people."""
+    owners = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            owners.add(process.stat().st_uid)
+    names = []
+    for uid in sorted(uid for uid in owners - {os.getuid(), _NOBODY} if uid >= _FIRST_PERSON):
+        try:
+            names.append(pwd.getpwuid(uid).pw_name)
+        except KeyError:
+            names.append(str(uid))
+    return names
 
 
 def _cgroup_room() -> Iterable[int]:

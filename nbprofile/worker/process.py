@@ -31,7 +31,10 @@ class Budget:
 class Child:
     """Between commands the process is stopped, so that its spinning threads cannot disturb another's turn."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str], budget: Budget) -> None:
+    def __init__(self, folder: Path, variant: Mapping[str, Any], budget: Budget) -> None:
+        env = {**os.environ, **variant.get("env", {})}
+        if variant.get("library"):
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [variant["library"], env.get("PYTHONPATH")]))
         self._budget = budget
         self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         (their_commands, commands), (self._replies, their_replies) = os.pipe(), os.pipe()
@@ -43,7 +46,7 @@ class Child:
             stdout=self._log,
             stderr=self._log,
             pass_fds=(their_commands, their_replies),
-            env={**os.environ, **env},
+            env=env,
         )
         os.close(their_commands)
         os.close(their_replies)

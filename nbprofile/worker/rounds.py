@@ -89,7 +89,7 @@ class Job:
             for variant in list(active):
                 if not (self._round < variant.fixed_rounds if variant.fixed_rounds else more):
                     active.remove(variant)
-                    self._emit("finished", variant=variant.index)
+                    self._emit("finished", variant=variant.index, time=time.time())
 
     def _wants_more(self, active: Sequence[_Variant], elapsed_s: float) -> bool:
         free = [variant for variant in active if not variant.fixed_rounds]
@@ -151,7 +151,7 @@ class Job:
         return bool(hardware.available_bytes() > 4 * largest_mb * 2**20)
 
     def _start(self, variant: _Variant, count: int) -> list[Child]:
-        children = [Child(self._folder, variant.spec.get("env", {}), variant.budget) for _ in range(count)]
+        children = [Child(self._folder, variant.spec, variant.budget) for _ in range(count)]
         for child in children:
             child.send("start", runtime=variant.spec["runtime"], variant=variant.spec)
         return children

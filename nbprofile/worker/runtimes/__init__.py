@@ -1,4 +1,4 @@
-"""The runtimes. Each is a module with `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`."""
+"""The runtimes. Each has `VERSION`, `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`."""
 
 from __future__ import annotations
 

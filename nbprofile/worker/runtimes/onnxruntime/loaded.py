@@ -131,7 +131,7 @@ class _Loaded(Session):
                 "requests": self.requests,
             },
             "environment": {
-                "runtime_version": ort.__version__,
+                "runtime_version": settings.VERSION,
                 "device_name": settings.device_name(self._provider),
                 "properties": {
                     "providers": ",".join(self._session.get_providers()),

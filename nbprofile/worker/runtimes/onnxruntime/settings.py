@@ -10,6 +10,7 @@ import onnxruntime as ort
 from ... import hardware
 from ...protocol import Failure, Json, suggest
 
+VERSION = ort.__version__
 _SUFFIX = "ExecutionProvider"
 CPU = f"CPU{_SUFFIX}"
 _GPU_PROVIDERS = ("CUDA", "ROCM", "MIGRAPHX", "DML")

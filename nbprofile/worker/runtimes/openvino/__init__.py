@@ -6,6 +6,6 @@ import sys
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 from .compiled import open_session, read_ahead  # noqa: E402
-from .settings import devices  # noqa: E402
+from .settings import VERSION, devices  # noqa: E402
 
-__all__ = ["devices", "open_session", "read_ahead"]
+__all__ = ["VERSION", "devices", "open_session", "read_ahead"]

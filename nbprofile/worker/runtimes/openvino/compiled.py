@@ -107,7 +107,7 @@ class _Compiled(Session):
                 "requests": self.requests,
             },
             "environment": {
-                "runtime_version": ov.get_version().partition("-")[0],
+                "runtime_version": settings.VERSION,
                 "device_name": ", ".join(names),
                 "properties": properties,
             },

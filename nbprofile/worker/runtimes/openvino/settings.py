@@ -11,6 +11,7 @@ import openvino as ov
 from ... import drivers
 from ...protocol import Failure, Json, note, suggest
 
+VERSION = ov.get_version().partition("-")[0]
 _COMBINERS = ("AUTO", "HETERO")
 _PRECISIONS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 # The core takes these for any device, and lists them for none.

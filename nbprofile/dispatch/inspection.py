@@ -1,0 +1,152 @@
+"""Asks a machine what it has, and checks it step by step."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..analysis.advice import busy_from
+from ..analysis.phrases import count
+from ..hosts import registry
+from ..hosts.agent import version_of
+from ..hosts.faults import STEPS, Fault
+from ..hosts.host import Host, Progress, host_of
+from ..record.errors import Error
+
+Json = dict[str, Any]
+
+_TIMEOUT_S = 150
+_LOW_DISK = 1 << 30
+
+
+class _Device(msgspec.Struct):
+    device: str
+    name: str
+    memory_gb: float | None
+    precisions: list[str] | None
+
+
+class _Runtime(msgspec.Struct):
+    devices: list[_Device] = []
+    version: str | None = None
+    failure: str | None = None
+
+
+class Survey(msgspec.Struct):
+    runtimes: dict[str, _Runtime]
+    # Why a GPU that is built in cannot be used.
+    gpu_problem: str | None
+    other_users: list[str]
+    load_cores: float | None
+    cpu_count: int
+
+    def device_rows(self) -> list[Json]:
+        """A row per runtime and device."""
+        rows = [
+            {**msgspec.structs.asdict(device), "runtime": name} for name, found in self.runtimes.items() for device in found.devices
+        ]
+        if not rows:
+            reasons = [found.failure for found in self.runtimes.values() if found.failure]
+            raise Fault("runtime", " ".join(reasons) or "No runtime is installed.", "Install OpenVINO into that Python.")
+        return rows
+
+
+def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool) -> Survey:
+    folder, deadline = host.job_folder(f"survey-{secrets.token_hex(4)}"), time.monotonic() + _TIMEOUT_S
+    try:
+        attached = host.machine == registry.LOCAL and folder
+        host.start(folder, {"task": "survey", "libraries": libraries, "with_load": with_load, "attached": attached})
+        while time.monotonic() < deadline:
+            events, obituary = host.watch(folder, 0)
+            for event in map(json.loads, events.split(b"\n")[:-1]):
+                if event["event"] == "survey":
+                    return msgspec.convert(event, Survey)
+            if obituary:
+                raise Fault("devices", obituary, "")
+            time.sleep(0.1)
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+        raise Fault("devices", f"The worker's answer cannot be read ({error}).", "Check the machine again.") from None
+    finally:
+        with suppress(Error):
+            host.discard(folder)
+    raise Fault("devices", f"The devices were not listed within {_TIMEOUT_S} s.", "Check the machine's drivers.")
+
+
+def list_devices(on: str, progress: Progress) -> list[Json]:
+    host = host_of(registry.resolve(on))
+    return _survey(host, host.set_up(["openvino"], progress), with_load=False).device_rows()
+
+
+class Step(NamedTuple):
+    step: str
+    # ok, warning, failed or skipped.
+    status: str
+    detail: str | None = None
+    remedy: str | None = None
+
+
+def _judged(step: str, detail: str, remedy: str | None) -> Step:
+    return Step(step, "warning" if remedy else "ok", detail, remedy)
+
+
+def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
+    survey = _survey(host, libraries, with_load=True)
+    devices = {row["device"]: row["name"] for row in reversed(survey.device_rows())}
+    versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
+    other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
+    remedy = f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there may allow the same."
+    yield _judged("runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None)
+    yield Step("devices", "ok", ", ".join(f"{device} ({name})" for device, name in sorted(devices.items())))
+    if set(devices) - {"CPU"}:
+        yield Step("GPU driver and groups", "ok", "in order")
+    else:
+        detail = "A GPU is built in, but cannot be used." if survey.gpu_problem else "no GPU is built in"
+        yield _judged("GPU driver and groups", detail, survey.gpu_problem)
+    users = f"{count(len(survey.other_users), 'other user')}" + (f" ({', '.join(survey.other_users)})" if survey.other_users else "")
+    load = "unknown load" if survey.load_cores is None else f"{survey.load_cores:.1f} of {count(survey.cpu_count, 'core')} busy"
+    shared = survey.other_users or (survey.load_cores or 0) >= busy_from(survey.cpu_count)
+    yield _judged("other users and load", f"{users}; {load}", "Measure when the machine is idle." if shared else None)
+
+
+def _steps(host: Host, progress: Progress) -> Iterator[Step]:
+    from ..hosts.remote import Remote
+
+    if not isinstance(host, Remote):
+        yield from _inside(host, {})
+        return
+    with host.noting_state():
+        progress("connecting", 0)
+        # A connection from before would prove nothing about keys and logins as they are now.
+        host.link.close()
+        connection = host.link.connect()
+        yield Step("reach", "ok", f"{connection.endpoint.host}:{connection.endpoint.port}")
+        yield Step("host key", "ok", connection.fingerprint)
+        yield Step("log in", "ok", f"as {connection.endpoint.user}")
+        facts = host.facts()
+        yield Step("Python", "ok", f"{facts['python']} at {facts['executable']}")
+        free = host.settle()
+        remedy = "A runtime takes about 300 MB. Free some space, or pass another `--dir`." if free < _LOW_DISK else None
+        yield _judged("disk", f"{free / 2**30:,.1f} GB free in {facts['root']}", remedy)
+        libraries = host.install(["openvino"], progress)
+        progress("listing devices", 1)
+        yield from _inside(host, libraries)
+
+
+def check(machine: registry.Machine, progress: Progress) -> list[Step]:
+    """A row for every step. Those after a failed one are skipped."""
+    done: dict[str, Step] = {}
+    try:
+        for step in _steps(host_of(machine), progress):
+            done[step.step] = step
+    except Error as error:
+        upcoming = next(step for step in STEPS if step not in done)
+        fault = error if isinstance(error, Fault) else Fault(upcoming, str(error), "Check the machine again.")
+        done[fault.step] = Step(fault.step, "failed", fault.cause, fault.remedy or None)
+        if fault.step in STEPS[1:3]:
+            # The connection got that far.
+            done = {**{step: Step(step, "ok") for step in STEPS[: STEPS.index(fault.step)]}, **done}
+    return [done.get(step, Step(step, "skipped")) for step in STEPS]

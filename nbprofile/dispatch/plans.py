@@ -1,0 +1,97 @@
+"""From requests to what a worker and a later collector need to know of each."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from ..hosts.agent import version_of
+from ..models import data
+from ..models.prepare import Prepared, label_of, prepare
+from ..models.probes import probes
+from ..record.errors import Error
+from ..record.request import Request
+
+Json = dict[str, Any]
+
+_PATHS = ("model", "graph", "adapted", "data")
+_PATH_LISTS = ("extensions", "files")
+
+
+def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str, str]:
+    """A value that names one of the run's files becomes its full path, which holds wherever the worker runs."""
+    by_name = {os.path.basename(path): path for path in paths}
+    full = {value: os.path.abspath(value) for value in config.values() if os.path.abspath(value) in paths}
+    return {key: full.get(value) or by_name.get(value, value) for key, value in config.items()}
+
+
+def _plan(request: Request, model: Prepared | None) -> Json:
+    """What is known of a run before it is measured. It is kept with the job, and so holds no secret."""
+    options, label = {**request.options, "env": request.public_env()}, model.label if model else label_of(request.model)
+    place = options["device"] if options["on"] == "local" else f"{options['device']} of {options['on']}"
+    heading = {
+        "id": secrets.token_hex(4),
+        "name": options.get("name") or f"{label} on {place}",
+        "named": "name" in options,
+        "reference": model and model.reference,
+        "options": {name: value for name, value in options.items() if name != "name" and value != {}},
+        "settings": {
+            "model": label,
+            "machine": options["on"],
+            **{key: options.get(key) for key in ("runtime", "device", "batch", "streams", "threads", "precision")},
+        },
+    }
+    return {
+        "heading": heading,
+        "created": datetime.now(UTC).isoformat(),
+        "env_not_stored": sorted(set(request.options.get("env", {})) - set(options["env"])),
+        "version_here": None if options["on"] == "local" else version_of(options["runtime"]),
+        "outline": model and model.outline,
+    }
+
+
+def plan_all(requests: Sequence[Request], scratch: Path) -> Iterator[tuple[Json, Json | None]]:
+    """Each request's plan, and its variant for the worker. Where the model cannot be used, the plan has an `error`."""
+    models: dict[str, Prepared] = {}
+    data_files: dict[int, str] = {}
+    for request in requests:
+        options = dict(request.options)
+        given = options.pop("data", None)
+        try:
+            if given is not None:
+                options["data"] = data_files[id(given)] = data_files.get(id(given)) or data.as_file(given)
+            if "config" in options:
+                options["config"] = _resolve_files(options["config"], options.get("files", []))
+            shaped = bool({"batch", "shapes"} & set(options))
+            key = repr((id(request.model), options["runtime"], options.get("cut_at"), shaped))
+            model = models[key] = models.get(key) or prepare(request.model, options, scratch)
+        except Error as error:
+            yield {**_plan(Request(request.model, options), None), "error": str(error)}, None
+        else:
+            variant = {**options, **model.fields, "label": model.label, "probes": probes()}
+            yield _plan(Request(request.model, options), model), variant
+
+
+def files_of(variant: Json) -> Iterator[Path]:
+    """Every file that a variant reads."""
+    named = [variant[key] for key in _PATHS if variant.get(key)]
+    named += [path for key in _PATH_LISTS for path in variant.get(key, ())]
+    named += [os.path.normpath(Path(variant["model"]).parent / name) for name in variant.get("side_files", ())]
+    for path in map(Path, named):
+        if path.is_dir():
+            yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names if Path(folder, name).is_file())
+        else:
+            yield path
+    for probe in variant.get("probes", {}).values():
+        yield from files_of(probe)
+
+
+def relocated(variant: Json, there: Callable[[str], str]) -> Json:
+    """The variant with the paths that its files have on another machine."""
+    moved = {key: there(variant[key]) for key in _PATHS if variant.get(key)}
+    lists = {key: list(map(there, variant[key])) for key in _PATH_LISTS if key in variant}
+    config = {key: there(value) if value in variant.get("files", ()) else value for key, value in variant.get("config", {}).items()}
+    probed = {kind: relocated(probe, there) for kind, probe in variant.get("probes", {}).items()}
+    return {**variant, **moved, **lists, "config": config, "probes": probed}

@@ -1,0 +1,64 @@
+"""A sweep that goes on without its caller."""
+
+from .dispatch.jobs import Dispatch
+from .record.comparison import Comparison
+from .record.errors import Error
+from .record.fileformat import Record
+from .views.progress import progress_bar
+
+
+def conclude(dispatch: Dispatch) -> list[Record]:
+    """A job's records and failures, unless all failed."""
+    entries = dispatch.entries()
+    if all("error" in entry for entry in entries):
+        messages = list(dict.fromkeys(entry["error"] for entry in entries))
+        raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
+    return entries
+
+
+class Job:
+    """The result of `submit`. It outlives its connection and this process: `jobs()` finds it again."""
+
+    __module__ = "nbprofile"
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch = dispatch
+
+    @property
+    def id(self) -> str:
+        return self._dispatch.id
+
+    @property
+    def status(self) -> str:
+        """`queued`, `running`, `done`, `failed` or `cancelled`. Asking also stores the runs that have finished.
+
+        While a machine cannot be reached, it is the last that was known, and `log` says why.
+        """
+        self._dispatch.poll()
+        return self._dispatch.status
+
+    @property
+    def log(self) -> str:
+        """What has happened so far, on each machine."""
+        self._dispatch.poll()
+        return self._dispatch.log
+
+    def result(self) -> Comparison:
+        """Wait for the end. An interrupt stops the waiting, and not the job."""
+        with progress_bar() as progress:
+            self._dispatch.wait(progress)
+        return Comparison(conclude(self._dispatch))
+
+    def cancel(self) -> None:
+        """End the job's processes and delete its files. Runs that have finished are kept."""
+        self._dispatch.cancel()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        facts = self._dispatch.describe()
+        return f"<Job {self.id}: {facts['status']}, {', '.join(facts['models'])} on {', '.join(facts['machines'])}>"

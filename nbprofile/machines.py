@@ -1,0 +1,67 @@
+"""The machines that `on=` can name."""
+
+from __future__ import annotations
+
+import os as _os
+import warnings as _warnings
+from collections.abc import Sequence as _Sequence
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from .dispatch import machines as _machines
+from .hosts import registry as _registry
+from .views.progress import progress_bar as _progress_bar
+
+if _TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["add", "check", "list", "remove"]
+
+
+def add(
+    name: str,
+    target: str,
+    *,
+    key: str | _os.PathLike[str] | None = None,
+    jump: str | None = None,
+    python: str | None = None,
+    own_runtime: bool = False,
+    dir: str | None = None,
+    setup: str | _Sequence[str] | None = None,
+    fingerprint: str | _Sequence[str] | None = None,
+    no_cache: bool = False,
+    cache_gb: float | None = None,
+) -> pd.DataFrame:
+    """Register "user@host[:port]" or an alias of ~/.ssh/config, set it up, and return its `check`.
+
+    If a step fails, that is an error, and the machine stays in the list as `failed`. `nbprofile machine add --help`
+    describes the settings.
+    """
+    from .analysis import tables
+
+    settings = {"key": key, "jump": jump, "python": python, "own_runtime": own_runtime, "dir": dir, "setup": setup}
+    machine = _registry.make(name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb})
+    with _progress_bar() as progress:
+        return tables.of_tuples(_machines.add(machine, progress))
+
+
+def list() -> pd.DataFrame:
+    """The machines that were added, with their last known `state`. It connects to none."""
+    from .analysis import tables
+
+    return tables.machines(_machines.rows())
+
+
+def check(name: str) -> pd.DataFrame:
+    """Connect and set up if need be. A row per step: `step`, `status`, `detail` and `remedy`."""
+    from .analysis import tables
+    from .dispatch import inspection
+
+    with _progress_bar() as progress:
+        return tables.of_tuples(inspection.check(_registry.resolve(name), progress))
+
+
+def remove(name: str) -> None:
+    """Delete all that nbprofile put on a machine, and forget it. A warning tells of anything that had to stay."""
+    left = _machines.remove(name)
+    if left:
+        _warnings.warn(left, stacklevel=2)
