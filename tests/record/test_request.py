@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbprofile import Error
-from nbprofile.dispatch.jobs import _resolve_files
+from nbprofile.dispatch.plans import _resolve_files
 from nbprofile.record.options import OPTIONS
 from nbprofile.record.request import expand, make_request, single_request
 

@@ -21,6 +21,11 @@ def need(program):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
+def need_root():
+    if os.getuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it takes root to set up another account")
+
+
 def quick(model, **options):
     return nbprofile.profile(model, **{**QUICK, **options})
 

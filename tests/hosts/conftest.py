@@ -1,0 +1,82 @@
+import os
+import sys
+
+import pytest
+
+from nbprofile.hosts import registry
+from tests.support import sshd
+from tests.support.running import need, need_root
+
+
+@pytest.fixture(autouse=True)
+def dot_ssh(tmp_path, monkeypatch):
+    """Nobody's real keys, agent or configuration take part."""
+    folder = tmp_path / "me" / ".ssh"
+    folder.mkdir(parents=True)
+    for cache in ("UV_CACHE_DIR", "XDG_CONFIG_HOME"):
+        default = "~/.cache/uv" if cache.startswith("UV") else "~/.config"
+        monkeypatch.setenv(cache, os.environ.get(cache) or os.path.expanduser(default))
+    monkeypatch.setenv("HOME", str(folder.parent))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_machines_left():
+    yield
+    for entry in registry.entries():
+        registry.forget(entry.machine.name)
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(**how):
+        need(sshd.SSHD)
+        if how.get("shell"):
+            need_root()
+        servers.append(sshd.Server(**how))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def register():
+    """Adds a server without checking it, which saves time. Its Python is ours, so nothing needs installing."""
+
+    def add(server, name="lab", **settings):
+        settings = {"key": server.key, "fingerprint": server.fingerprint, "python": sys.executable, **settings}
+        machine = registry.make(name, server.target, settings)
+        registry.save(registry.Entry(machine, "available"))
+        return machine
+
+    return add
+
+
+@pytest.fixture
+def lab(server, register):
+    register(server)
+    return server
+
+
+@pytest.fixture
+def typing(monkeypatch):
+    """Stands in for the user at the keyboard: takes the answers, and returns the questions as they are asked."""
+
+    def answer(*answers):
+        left, asked = list(answers), []
+        monkeypatch.setattr("nbprofile.record.console.can_ask", lambda: True)
+        monkeypatch.setattr("getpass.getpass", lambda question: asked.append(question) or left.pop(0))
+        monkeypatch.setattr("builtins.input", lambda *_: asked.append("in the open") or left.pop(0))
+        return asked
+
+    return answer
