@@ -16,7 +16,22 @@ if TYPE_CHECKING:
     from .record.run import Run
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "Error", "Job", "Run", "compare", "delete", "devices", "history", "jobs", "load", "machines", "profile", "submit", "sweep"]
+__all__ = [
+    "Comparison",
+    "Error",
+    "Job",
+    "Run",
+    "compare",
+    "delete",
+    "devices",
+    "history",
+    "jobs",
+    "load",
+    "machines",
+    "profile",
+    "submit",
+    "sweep",
+]
 
 _HOMES = {"Comparison": "record.comparison", "Error": "record.errors", "Job": "job", "Run": "record.run"}
 

@@ -39,7 +39,9 @@ def add(
     from .analysis import tables
 
     settings = {"key": key, "jump": jump, "python": python, "own_runtime": own_runtime, "dir": dir, "setup": setup}
-    machine = _registry.make(name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb})
+    machine = _registry.make(
+        name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb}
+    )
     with _progress_bar() as progress:
         return tables.of_tuples(_machines.add(machine, progress))
 

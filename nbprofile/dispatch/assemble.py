@@ -89,7 +89,9 @@ class Collector:
             notes.append({"kind": "different_version", "message": message})
         if self._machine["other_users"]:
             users = count(self._machine["other_users"], "other user")
-            message = f"{users} had processes on {options['on']}, which may have disturbed the run. Measure when it is idle."
+            message = (
+                f"{users} had processes on {options['on']}, which may have disturbed the run. Measure when it is idle."
+            )
             notes.append({"kind": "other_users", "message": message})
         return list({note["message"]: note for note in notes}.values())
 
@@ -116,7 +118,10 @@ class Collector:
         for event in self._events.get("peaks", ()):
             environment["peaks"] = {key: event["peaks"][key] for key in ("gflops_per_s", "gb_per_s", "precision")}
         # A job may be collected long after it ran. A clock that runs ahead there must not reorder the history.
-        finished = max(datetime.fromtimestamp(self._events["finished"][0]["time"], UTC), datetime.fromisoformat(self._plan["created"]))
+        finished = max(
+            datetime.fromtimestamp(self._events["finished"][0]["time"], UTC),
+            datetime.fromisoformat(self._plan["created"]),
+        )
         in_effect = {key: about["settings"][key] for key in ("batch", "streams", "threads")}
         record = {
             "created": min(datetime.now(UTC), finished).isoformat(timespec="microseconds"),

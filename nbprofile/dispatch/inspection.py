@@ -47,11 +47,15 @@ class Survey(msgspec.Struct):
     def device_rows(self) -> list[Json]:
         """A row per runtime and device."""
         rows = [
-            {**msgspec.structs.asdict(device), "runtime": name} for name, found in self.runtimes.items() for device in found.devices
+            {**msgspec.structs.asdict(device), "runtime": name}
+            for name, found in self.runtimes.items()
+            for device in found.devices
         ]
         if not rows:
             reasons = [found.failure for found in self.runtimes.values() if found.failure]
-            raise Fault("runtime", " ".join(reasons) or "No runtime is installed.", "Install OpenVINO into that Python.")
+            raise Fault(
+                "runtime", " ".join(reasons) or "No runtime is installed.", "Install OpenVINO into that Python."
+            )
         return rows
 
 
@@ -99,15 +103,23 @@ def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
     versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
     other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
     remedy = f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there may allow the same."
-    yield _judged("runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None)
+    yield _judged(
+        "runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None
+    )
     yield Step("devices", "ok", ", ".join(f"{device} ({name})" for device, name in sorted(devices.items())))
     if set(devices) - {"CPU"}:
         yield Step("GPU driver and groups", "ok", "in order")
     else:
         detail = "A GPU is built in, but cannot be used." if survey.gpu_problem else "no GPU is built in"
         yield _judged("GPU driver and groups", detail, survey.gpu_problem)
-    users = f"{count(len(survey.other_users), 'other user')}" + (f" ({', '.join(survey.other_users)})" if survey.other_users else "")
-    load = "unknown load" if survey.load_cores is None else f"{survey.load_cores:.1f} of {count(survey.cpu_count, 'core')} busy"
+    users = f"{count(len(survey.other_users), 'other user')}" + (
+        f" ({', '.join(survey.other_users)})" if survey.other_users else ""
+    )
+    load = (
+        "unknown load"
+        if survey.load_cores is None
+        else f"{survey.load_cores:.1f} of {count(survey.cpu_count, 'core')} busy"
+    )
     shared = survey.other_users or (survey.load_cores or 0) >= busy_from(survey.cpu_count)
     yield _judged("other users and load", f"{users}; {load}", "Measure when the machine is idle." if shared else None)
 

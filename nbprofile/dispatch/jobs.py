@@ -42,7 +42,8 @@ class Dispatch:
         # Set when a run was measured and could not be saved.
         self.unsaved: Error | None = None
         self.parts = [
-            Part(part, [state["variants"][index] for index in part["variants"]], folder, self._keep) for part in state["parts"]
+            Part(part, [state["variants"][index] for index in part["variants"]], folder, self._keep)
+            for part in state["parts"]
         ]
 
     @classmethod
@@ -61,10 +62,21 @@ class Dispatch:
                 if specs[index]:
                     shares.setdefault(machines[request.options["on"]], []).append(index)
             parts = [
-                {"machine": msgspec.to_builtins(machine), "variants": indexes, "folder": None, "running": False, "log": []}
+                {
+                    "machine": msgspec.to_builtins(machine),
+                    "variants": indexes,
+                    "folder": None,
+                    "running": False,
+                    "log": [],
+                }
                 for machine, indexes in shares.items()
             ]
-            state = {"version": _VERSION, "created": datetime.now(UTC).isoformat(), "variants": variants, "parts": parts}
+            state = {
+                "version": _VERSION,
+                "created": datetime.now(UTC).isoformat(),
+                "variants": variants,
+                "parts": parts,
+            }
             job = cls(folder, {**state, "cancelled": False}, stored=not waiting or bool(set(shares) - {registry.LOCAL}))
             with job._held():
                 job._launch(specs, progress, waiting)
@@ -88,9 +100,16 @@ class Dispatch:
                 part.fail(str(error))
         for number, (part, variants) in enumerate(ready):
             attached = waiting and part.machine == registry.LOCAL
-            request = {"task": "profile", "id": f"{self.id}.{number}", "variants": variants, "known_peaks": peaks.known()}
+            request = {
+                "task": "profile",
+                "id": f"{self.id}.{number}",
+                "variants": variants,
+                "known_peaks": peaks.known(),
+            }
             try:
-                part.start({**request, "attached": attached and (part.state["folder"] if self._stored else str(self._folder))})
+                part.start(
+                    {**request, "attached": attached and (part.state["folder"] if self._stored else str(self._folder))}
+                )
             except Error as error:
                 part.fail(str(error))
 
@@ -185,7 +204,10 @@ class Dispatch:
                 + ("reconnecting" if part.lost else part.progress[0])
                 for part in going
             ]
-            news = "; ".join(texts), sum(1 if part.is_over else part.progress[1] for part in self.parts) / len(self.parts)
+            news = (
+                "; ".join(texts),
+                sum(1 if part.is_over else part.progress[1] for part in self.parts) / len(self.parts),
+            )
             if news != shown:
                 progress(*news)
                 shown = news
@@ -228,7 +250,9 @@ class Dispatch:
     def log(self) -> str:
         early = {index for part in self.parts for index in part.state["variants"]}
         lines = [f"failed: {each['error']}" for index, each in enumerate(self._state["variants"]) if index not in early]
-        return "\n".join([*lines, *(f"{part.machine.name}: {line}" for part in self.parts for line in part.state["log"])])
+        return "\n".join(
+            [*lines, *(f"{part.machine.name}: {line}" for part in self.parts for line in part.state["log"])]
+        )
 
     def describe(self) -> Json:
         settings = [variant["heading"]["settings"] for variant in self._state["variants"]]

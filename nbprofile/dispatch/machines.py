@@ -30,7 +30,8 @@ def add(machine: registry.Machine, progress: Progress) -> list[inspection.Step]:
 
 def rows() -> list[dict[str, Any]]:
     return [
-        {**msgspec.to_builtins(entry.machine), "state": entry.state, "problem": entry.problem} for entry in registry.entries()
+        {**msgspec.to_builtins(entry.machine), "state": entry.state, "problem": entry.problem}
+        for entry in registry.entries()
     ]
 
 
@@ -47,7 +48,9 @@ def remove(name: str) -> str | None:
         if parts:
             job.poll()
         if any(not part.is_over and not part.lost for part in parts):
-            raise Error(f"The job {job.id} is still going on {name}. Wait for it, or run `nbprofile jobs {job.id} --cancel`.")
+            raise Error(
+                f"The job {job.id} is still going on {name}. Wait for it, or run `nbprofile jobs {job.id} --cancel`."
+            )
     left = None
     try:
         jobs = host.unsettle() if entry is None or entry.settled else []

@@ -55,12 +55,16 @@ class Part:
         for variant in self.variants:
             self._fail(variant, message)
 
-    def prepare(self, job_id: str, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]) -> list[Json]:
+    def prepare(
+        self, job_id: str, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
+    ) -> list[Json]:
         """Set the machine up and send it the files. Returns the variants as its worker needs them."""
         libraries = self.host.set_up(sorted({spec["runtime"] for spec in specs}), progress)
         self.state["folder"] = self.host.job_folder(job_id)
         remember()
-        there = self.host.send(self.state["folder"], (path for spec in specs for path in plans.files_of(spec)), progress)
+        there = self.host.send(
+            self.state["folder"], (path for spec in specs for path in plans.files_of(spec)), progress
+        )
         return [{**plans.relocated(spec, there), "library": libraries[spec["runtime"]]} for spec in specs]
 
     def start(self, request: Json) -> None:
@@ -119,7 +123,10 @@ class Part:
             self.lost = None
         except Error as error:
             # Only a lost connection may come back by itself.
-            self.lost = (self.lost[0] if self.lost else asked if isinstance(error, Unreachable) else -float("inf"), error)
+            self.lost = (
+                self.lost[0] if self.lost else asked if isinstance(error, Unreachable) else -float("inf"),
+                error,
+            )
             self._note(str(error))
         self._polled = time.monotonic()
 

@@ -81,7 +81,12 @@ def files_of(variant: Json) -> Iterator[Path]:
     named += [os.path.normpath(Path(variant["model"]).parent / name) for name in variant.get("side_files", ())]
     for path in map(Path, named):
         if path.is_dir():
-            yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names if Path(folder, name).is_file())
+            yield from (
+                Path(folder, name)
+                for folder, _, names in os.walk(path)
+                for name in names
+                if Path(folder, name).is_file()
+            )
         else:
             yield path
     for probe in variant.get("probes", {}).values():
@@ -92,6 +97,9 @@ def relocated(variant: Json, there: Callable[[str], str]) -> Json:
     """The variant with the paths that its files have on another machine."""
     moved = {key: there(variant[key]) for key in _PATHS if variant.get(key)}
     lists = {key: list(map(there, variant[key])) for key in _PATH_LISTS if key in variant}
-    config = {key: there(value) if value in variant.get("files", ()) else value for key, value in variant.get("config", {}).items()}
+    config = {
+        key: there(value) if value in variant.get("files", ()) else value
+        for key, value in variant.get("config", {}).items()
+    }
     probed = {kind: relocated(probe, there) for kind, probe in variant.get("probes", {}).items()}
     return {**variant, **moved, **lists, "config": config, "probes": probed}

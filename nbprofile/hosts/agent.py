@@ -151,7 +151,9 @@ def _evict(cache: Path, most_bytes: int) -> None:
     """Drop the files that were used longest ago. Jobs hold links of their own."""
     with suppress(FileNotFoundError):
         held = 0
-        for path, status in sorted(((path, path.stat()) for path in cache.iterdir()), key=lambda each: -each[1].st_atime_ns):
+        for path, status in sorted(
+            ((path, path.stat()) for path in cache.iterdir()), key=lambda each: -each[1].st_atime_ns
+        ):
             held += status.st_size
             if held > most_bytes:
                 path.unlink()
@@ -182,8 +184,19 @@ def unpack(root: str, archive: str, target: str) -> None:
 def pip_install(root: str, requirement: str, target: str, timeout_s: float) -> bool:
     """Whether this machine's own pip and network could do it."""
     with _scratch(root) as scratch, suppress(subprocess.TimeoutExpired):
-        flags = "--quiet --no-input --no-cache-dir --disable-pip-version-check --only-binary :all: --retries 0 --timeout 5"
-        command = [sys.executable, "-m", "pip", "install", *flags.split(), "--target", str(scratch / "new"), requirement]
+        flags = (
+            "--quiet --no-input --no-cache-dir --disable-pip-version-check --only-binary :all: --retries 0 --timeout 5"
+        )
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            *flags.split(),
+            "--target",
+            str(scratch / "new"),
+            requirement,
+        ]
         env = {**os.environ, "TMPDIR": str(scratch), "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=timeout_s)
         if done.returncode == 0:

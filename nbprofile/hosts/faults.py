@@ -2,7 +2,17 @@
 
 from ..record.errors import Error
 
-STEPS = ("reach", "host key", "log in", "Python", "disk", "runtime", "devices", "GPU driver and groups", "other users and load")
+STEPS = (
+    "reach",
+    "host key",
+    "log in",
+    "Python",
+    "disk",
+    "runtime",
+    "devices",
+    "GPU driver and groups",
+    "other users and load",
+)
 
 
 class Fault(Error):
@@ -16,6 +26,11 @@ class Fault(Error):
 class Unreachable(Fault):
     """The connection could not be made, or was lost. Trying again may help."""
 
-    def __init__(self, cause: str, remedy: str = "Check your network or VPN, and that the machine is up.", timed_out: bool = False) -> None:
+    def __init__(
+        self,
+        cause: str,
+        remedy: str = "Check your network or VPN, and that the machine is up.",
+        timed_out: bool = False,
+    ) -> None:
         super().__init__("reach", cause, remedy)
         self.timed_out = timed_out

@@ -13,8 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..record import files
-from ..record import console
+from ..record import console, files
 from .faults import Fault
 from .sshconfig import Endpoint
 

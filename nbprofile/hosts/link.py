@@ -76,13 +76,17 @@ class Link:
     def _why_no_agent(self, channel: paramiko.Channel) -> Error:
         channel.status_event.wait(5)
         name, status = self._machine.name, channel.exit_status
-        said = channel.recv_stderr(1 << 20).decode(errors="replace").strip()[-400:] if channel.recv_stderr_ready() else ""
+        said = (
+            channel.recv_stderr(1 << 20).decode(errors="replace").strip()[-400:] if channel.recv_stderr_ready() else ""
+        )
         if status == _NO_PYTHON:
             missing = f"{self._machine.python} on {name} is no" if self._machine.python else f"{name} has no"
             remedy = "Pass the path of one as `--python`, or a line that loads one as `--setup`."
             return Fault("Python", f"{missing} Python 3.9 or newer.", remedy)
         if status == _NO_SETUP:
-            return Fault("Python", f"A set-up line failed on {name}: {said or 'it printed nothing'}.", "Correct `--setup`.")
+            return Fault(
+                "Python", f"A set-up line failed on {name}: {said or 'it printed nothing'}.", "Correct `--setup`."
+            )
         return Fault(
             "Python",
             f"The account on {name} did not run our command (exit status {status}): {said or 'it printed nothing'}.",
@@ -137,7 +141,9 @@ class Link:
                 raise Unreachable(f"The connection to {name} was lost.") from None
             except (ValueError, TypeError, KeyError, RecursionError):
                 self.close()
-                raise Error(f"{name} sent an answer that cannot be read. Check what its login scripts leave running.") from None
+                raise Error(
+                    f"{name} sent an answer that cannot be read. Check what its login scripts leave running."
+                ) from None
             except BaseException:
                 # The agent is in the middle of a request. The login can stay.
                 if self._channel:
@@ -149,4 +155,6 @@ class Link:
 
 
 def disk_full(machine: Machine) -> Fault:
-    return Fault("disk", f"The disk of {machine.dir} on {machine.name} is full.", "Free some space, or pass another `--dir`.")
+    return Fault(
+        "disk", f"The disk of {machine.dir} on {machine.name} is full.", "Free some space, or pass another `--dir`."
+    )

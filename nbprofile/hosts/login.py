@@ -51,7 +51,10 @@ def _read_key(path: str, passphrase: str | None) -> paramiko.PKey | None:
 
 
 def _public_half(path: str) -> str:
-    with suppress(OSError, IndexError), open(path if path.endswith(".pub") else f"{path}.pub", errors="replace") as file:
+    with (
+        suppress(OSError, IndexError),
+        open(path if path.endswith(".pub") else f"{path}.pub", errors="replace") as file,
+    ):
         return file.read().split()[1]
     return ""
 

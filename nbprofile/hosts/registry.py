@@ -59,18 +59,24 @@ def make(name: str, target: str, given: dict[str, Any]) -> Machine:
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
     settings = {key: _texts(value) if key in ("setup", "fingerprint") else value for key, value in settings.items()}
     try:
-        machine = msgspec.convert({"name": name, "target": target, **{k: v for k, v in settings.items() if v is not None}}, Machine)
+        machine = msgspec.convert(
+            {"name": name, "target": target, **{k: v for k, v in settings.items() if v is not None}}, Machine
+        )
     except msgspec.ValidationError as error:
         raise Error(f"A setting of {name} cannot be used: {error}. See `nbprofile machine add --help`.") from None
     for hop in machine.jump.split(",") if machine.jump else ():
         sshconfig.split(hop.strip())
     fingerprints = tuple(part.strip().rstrip("=") for text in machine.fingerprint for part in text.split(","))
     if not all(map(_FINGERPRINT.fullmatch, fingerprints)):
-        raise Error("A fingerprint is SHA256: and 43 characters, as `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints there.")
+        raise Error(
+            "A fingerprint is SHA256: and 43 characters, as `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints there."
+        )
     key = machine.key and os.path.abspath(os.path.expanduser(machine.key))
     if key and not os.path.isfile(key):
         # It may be a key's content, which must not be echoed.
-        raise Error(f"`key` names no file{'' if len(key) > 200 or 'PRIVATE' in key else f': {key}'}. Pass the path of a private key.")
+        raise Error(
+            f"`key` names no file{'' if len(key) > 200 or 'PRIVATE' in key else f': {key}'}. Pass the path of a private key."
+        )
     setup = tuple(line.replace("\r\n", "\n") for line in machine.setup if line.strip())
     return msgspec.structs.replace(machine, key=key, fingerprint=fingerprints, setup=setup)
 

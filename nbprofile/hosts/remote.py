@@ -55,14 +55,20 @@ class Remote(Host):
         return action()
 
     def _call(self, function: str, **arguments: Any) -> Any:
-        slow = {"timeout_s": _INSTALL_TIMEOUT_S + 30} if function in ("pip_install", "unpack", "unsettle", "take_cached") else {}
+        slow = (
+            {"timeout_s": _INSTALL_TIMEOUT_S + 30}
+            if function in ("pip_install", "unpack", "unsettle", "take_cached")
+            else {}
+        )
         return self._retried(lambda: self.link.call(function, arguments, None, **slow))
 
     def facts(self) -> dict[str, str]:
         try:
             self._facts = dict(msgspec.convert(self._call("describe", folder=self.machine.dir), Facts))  # type: ignore[arg-type]
         except msgspec.ValidationError as error:
-            raise Fault("Python", f"{self.machine.name} described itself wrongly: {error}.", "Pass another `--python`.") from None
+            raise Fault(
+                "Python", f"{self.machine.name} described itself wrongly: {error}.", "Pass another `--python`."
+            ) from None
         return self._facts
 
     def settle(self) -> int:
@@ -113,7 +119,9 @@ class Remote(Host):
             progress(f"installing {runtime}", 0)
             wanted = f"{runtime}=={version}" if version else runtime
             root = self._facts["root"]
-            if not self._call("pip_install", root=root, requirement=wanted, target=target, timeout_s=_INSTALL_TIMEOUT_S):
+            if not self._call(
+                "pip_install", root=root, requirement=wanted, target=target, timeout_s=_INSTALL_TIMEOUT_S
+            ):
                 progress(f"fetching {runtime} here", 0)
                 self._ship(wheels.fetch(runtime, version, self._facts, name), target, runtime, progress)
         return target
@@ -124,7 +132,9 @@ class Remote(Host):
         self._upload(archive, there, *digests([archive])[0], 0, lambda done: progress(f"sending {what}", done))
         self._call("unpack", root=root, archive=there, target=target)
 
-    def _upload(self, path: Path, there: str, digest: str, size: int, cache_bytes: int, progress: Callable[[float], None]) -> None:
+    def _upload(
+        self, path: Path, there: str, digest: str, size: int, cache_bytes: int, progress: Callable[[float], None]
+    ) -> None:
         if size > _CHUNK and size > self.settle():
             raise disk_full(self.machine)
 

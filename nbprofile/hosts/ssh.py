@@ -52,7 +52,11 @@ class Connection:
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                ["sh", "-c", f"exec {command}"], stdin=theirs, stdout=theirs, stderr=subprocess.DEVNULL, start_new_session=True
+                ["sh", "-c", f"exec {command}"],
+                stdin=theirs,
+                stdout=theirs,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
             )
         self._resources.callback(process.wait)
         self._resources.callback(process.kill)
@@ -62,16 +66,22 @@ class Connection:
         address = f"{endpoint.host}:{endpoint.port}"
         try:
             if via:
-                return via.open_channel("direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=CONNECT_TIMEOUT_S)
+                return via.open_channel(
+                    "direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=CONNECT_TIMEOUT_S
+                )
             if endpoint.proxy_command:
                 return self._proxy(endpoint.proxy_command)
             connection = socket.create_connection((endpoint.host, endpoint.port), CONNECT_TIMEOUT_S)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return connection
         except socket.gaierror:
-            raise Unreachable(f"There is no host called {endpoint.host}.", "Check its spelling, and your VPN.") from None
+            raise Unreachable(
+                f"There is no host called {endpoint.host}.", "Check its spelling, and your VPN."
+            ) from None
         except ConnectionRefusedError:
-            raise Unreachable(f"{address} refused the connection.", "Check the port, and that sshd runs there.") from None
+            raise Unreachable(
+                f"{address} refused the connection.", "Check the port, and that sshd runs there."
+            ) from None
         except TimeoutError:
             raise Unreachable(f"{address} did not answer within {CONNECT_TIMEOUT_S} s.", timed_out=True) from None
         except (OSError, EOFError, paramiko.SSHException) as error:

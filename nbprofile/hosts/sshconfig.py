@@ -13,7 +13,9 @@ from pathlib import Path
 from ..record.errors import Error
 
 # These reach command lines such as ProxyCommand, so they may hold nothing that a shell reads.
-_TARGET = re.compile(r"(?:ssh://)?(?:(?P<user>\w[\w.@+-]*)@)?(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d{1,5}))?")
+_TARGET = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@+-]*)@)?(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
+)
 _DEFAULT_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
 _NO_SUCH_HOST = "nbprofile-no-such-alias"
 
@@ -64,7 +66,9 @@ def _ask_ssh(user: str | None, host: str, port: int | None) -> Settings:
     flags = ["-F", str(_config_file() if _config_file().exists() else os.devnull)] if moved else []
     flags += (["-l", user] if user else []) + (["-p", str(port)] if port else [])
     try:
-        done = subprocess.run(["ssh", "-G", *flags, "--", host], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=20)
+        done = subprocess.run(
+            ["ssh", "-G", *flags, "--", host], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=20
+        )
     except subprocess.TimeoutExpired:
         raise Error(f"`ssh -G {host}` does not end. Check the Match lines of {_config_file()}.") from None
     if done.returncode:
@@ -127,7 +131,15 @@ def resolve(target: str) -> Endpoint:
         return None if value.lower() == "none" else value
 
     host, port, user = one("hostname") or given[1], int(one("port") or 22), one("user") or getpass.getuser()
-    tokens = {"%": "%", "h": host, "p": str(port), "r": user, "n": given[1], "d": str(Path.home()), "u": getpass.getuser()}
+    tokens = {
+        "%": "%",
+        "h": host,
+        "p": str(port),
+        "r": user,
+        "n": given[1],
+        "d": str(Path.home()),
+        "u": getpass.getuser(),
+    }
 
     def filled(text: str) -> str:
         return re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text)

@@ -42,7 +42,10 @@ def _index() -> dict[str, str]:
 
 
 def pack(folder: Path, archive: Path) -> None:
-    with files.replacing(archive) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed:
+    with (
+        files.replacing(archive) as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed,
+    ):
         for path in sorted(folder.rglob("*")):
             if path.is_file() and "__pycache__" not in path.parts[len(folder.parts) :]:
                 packed.write(path, path.relative_to(folder))
@@ -54,11 +57,36 @@ def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: 
     if archive.exists():
         return archive
     with files.writing(archive), tempfile.TemporaryDirectory(dir=archive.parent) as folder:
-        command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary", ":all:", "--target", folder]
-        command += ["--python", sys.executable, "--python-version", facts["python"], "--python-platform", _platform(facts, machine)]
+        command = [
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--quiet",
+            "--only-binary",
+            ":all:",
+            "--target",
+            folder,
+        ]
+        command += [
+            "--python",
+            sys.executable,
+            "--python-version",
+            facts["python"],
+            "--python-platform",
+            _platform(facts, machine),
+        ]
         try:
             wanted = f"{runtime}<={version}" if version else runtime
-            done = subprocess.run([*command, wanted], capture_output=True, text=True, cwd=folder, env={**os.environ, **_index()}, timeout=_TIMEOUT_S)
+            done = subprocess.run(
+                [*command, wanted],
+                capture_output=True,
+                text=True,
+                cwd=folder,
+                env={**os.environ, **_index()},
+                timeout=_TIMEOUT_S,
+            )
             said = " ".join(done.stderr.split())[-400:] if done.returncode else None
         except subprocess.TimeoutExpired:
             said = f"the download took over {_TIMEOUT_S} s"

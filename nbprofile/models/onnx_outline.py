@@ -94,7 +94,9 @@ class Outline:
         for value in bare.graph.input[len(self._inputs) :]:
             kind = value.type.tensor_type
             dims = [dim.dim_value for dim in kind.shape.dim]
-            bare.graph.initializer.add(name=value.name, data_type=kind.elem_type, dims=dims, data_location=onnx.TensorProto.EXTERNAL)
+            bare.graph.initializer.add(
+                name=value.name, data_type=kind.elem_type, dims=dims, data_location=onnx.TensorProto.EXTERNAL
+            )
         files.write(path, bare.SerializeToString())
 
     @classmethod

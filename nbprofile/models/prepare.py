@@ -16,7 +16,6 @@ from ..record.errors import Error, did_you_mean
 from . import checks, hub
 
 
-
 @dataclass(frozen=True)
 class Prepared:
     # What to call the model, and what to pass to get it again. A model in memory has no reference.
@@ -87,7 +86,9 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
                 f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".'
             )
         weights = path.with_suffix(checks.WEIGHTS_SUFFIXES.get(path.suffix, path.suffix))
-        return Prepared(label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []})
+        return Prepared(
+            label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []}
+        )
 
     from . import onnx_file
     from .onnx_outline import Outline

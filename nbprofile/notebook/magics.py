@@ -10,6 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from .. import cli
+from ..cli.commands import execute
 from ..record.errors import Error
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
@@ -63,7 +64,7 @@ def register(shell: InteractiveShell) -> None:
             run = %nbprofile run {model} --batch {batch}
             %nbprofile run model.onnx -d CPU -d GPU -o report.html
 
-        The commands are run, show, compare, history, delete and devices. `%nbprofile run --help` lists the options.
+        The commands are run, show, compare, history, delete, devices, jobs and machine. Each takes --help.
         """
         words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
         try:
@@ -72,16 +73,17 @@ def register(shell: InteractiveShell) -> None:
             # The parser has printed help or the version.
             return None
         _restore(arguments, values)
-        outcome = cli.execute(arguments)
+        outcome = execute(arguments)
         for message in outcome.messages:
             if message.startswith("error"):
                 cli.say(message)
             else:
                 print(message)
-        if arguments.json:
-            from ..views.export import as_json
-
-            print(as_json(outcome.result))  # type: ignore[arg-type]
+        if arguments.json and outcome.result is not None:
+            print(cli.as_json(outcome.result))
+        elif isinstance(outcome.result, str):
+            print(outcome.result)
+            return None
         return outcome.result
 
     shell.register_magic_function(nbprofile, "line", "nbprofile")

@@ -7,7 +7,6 @@ from typing import Any
 
 from .errors import printable
 
-
 # What takes a progress bar off the terminal before a question.
 ON_HOLD: list[Callable[[], None]] = []
 

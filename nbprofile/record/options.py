@@ -156,7 +156,14 @@ _RUNTIME = _one_of("openvino", "onnxruntime")
 _DECLARED = (
     Option("device", _device, "DEVICE", "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU or cuda", "-d", "list"),
     Option("runtime", _RUNTIME, "RUNTIME", "openvino (default) or onnxruntime", "-r", "list"),
-    Option("on", _machine, "MACHINE", "local (default), a machine that you added, an ssh alias or user@host[:port]", None, "list"),
+    Option(
+        "on",
+        _machine,
+        "MACHINE",
+        "local (default), a machine that you added, an ssh alias or user@host[:port]",
+        None,
+        "list",
+    ),
     Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
     Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),
     Option("data", _data, "FILE", "real inputs in a .npy or .npz file; the first axis is samples"),

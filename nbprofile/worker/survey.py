@@ -24,7 +24,10 @@ def _ask(folder: Path, runtime: str, library: str | None) -> Json:
 
 
 def survey(folder: Path, request: Json) -> Json:
-    libraries = {**request["libraries"], **{name: None for name in runtimes.installed() if name not in request["libraries"]}}
+    libraries = {
+        **request["libraries"],
+        **{name: None for name in runtimes.installed() if name not in request["libraries"]},
+    }
     found = {runtime: _ask(folder, runtime, library) for runtime, library in libraries.items()}
     meter = hardware.LoadMeter([])
     time.sleep(_LOAD_S if request["with_load"] else 0)

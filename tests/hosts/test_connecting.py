@@ -35,7 +35,10 @@ def test_a_closed_port_fails_at_reach(lab):
 
 def test_a_host_that_accepts_and_hangs_fails_at_the_timeout(monkeypatch):
     monkeypatch.setattr(ssh, "CONNECT_TIMEOUT_S", 1)
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Error, match="did not answer as an SSH server within 1 s"):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(Error, match="did not answer as an SSH server within 1 s"),
+    ):
         machines.add("mute", f"me@127.0.0.1:{silent.getsockname()[1]}")
     assert machines.list()[["name", "state"]].values.tolist() == [["mute", "failed"]]
 
@@ -91,7 +94,13 @@ def test_known_hosts_may_be_hashed_and_hold_markers_and_wildcards(server, dot_ss
 
 
 def _alias(name, server, *lines):
-    settings = [f"Host {name}", "HostName 127.0.0.1", f"Port {server.port}", f"User {server.user}", f"IdentityFile {server.key}"]
+    settings = [
+        f"Host {name}",
+        "HostName 127.0.0.1",
+        f"Port {server.port}",
+        f"User {server.user}",
+        f"IdentityFile {server.key}",
+    ]
     return "\n".join([*settings, *lines, ""])
 
 
@@ -120,7 +129,9 @@ def test_a_proxy_command_carries_the_connection(serve, dot_ssh):
     gate, inner = serve(), serve()
     (dot_ssh / "known_hosts").write_text(gate.known_hosts_line() + inner.known_hosts_line())
     proxy = f"ProxyCommand ssh -F {dot_ssh}/config -W %h:%p gate"
-    (dot_ssh / "config").write_text(_alias("gate", gate, f"UserKnownHostsFile {dot_ssh}/known_hosts") + _alias("inner", inner, proxy))
+    (dot_ssh / "config").write_text(
+        _alias("gate", gate, f"UserKnownHostsFile {dot_ssh}/known_hosts") + _alias("inner", inner, proxy)
+    )
     assert _whoami("inner") == inner.user
     assert gate.received > 0
 
@@ -144,7 +155,9 @@ def test_a_passphrase_is_asked_once_per_connection_and_never_stored(server, regi
     asked = typing("wrong", "open sesame")
     assert [nbprofile.devices("lab")["device"][0] for _ in range(2)] == ["CPU"] * 2
     assert asked == [f"Passphrase for {key}: "] * 2
-    stored = subprocess.run(["grep", "-rlE", "sesame|PRIVATE KEY", os.environ["NBPROFILE_HOME"], server.home], capture_output=True)
+    stored = subprocess.run(
+        ["grep", "-rlE", "sesame|PRIVATE KEY", os.environ["NBPROFILE_HOME"], server.home], capture_output=True
+    )
     assert stored.stdout == b""
 
 
@@ -162,7 +175,9 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
 
     config = "UsePAM yes\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive\n"
     rules = "printf 'auth required pam_unix.so nodelay\\naccount required pam_permit.so\\nsession required pam_permit.so\\n' > pam"
-    server = serve(config=config, shell="/bin/sh", password="123456", prelude=f"{rules}; mount --bind pam /etc/pam.d/sshd")
+    server = serve(
+        config=config, shell="/bin/sh", password="123456", prelude=f"{rules}; mount --bind pam /etc/pam.d/sshd"
+    )
     manager, client = start_new_kernel(kernel_name="python3")
     asked = []
 
@@ -171,8 +186,12 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
         client.input("123456" if asked[-1][1] else "yes")
 
     try:
-        code = f"from nbprofile.hosts.ssh import Connection; Connection({server.target!r}, {str(server.key)!r}, None, ())"
-        reply = client.execute_interactive(code, allow_stdin=True, stdin_hook=answer, output_hook=lambda _: None, timeout=60)
+        code = (
+            f"from nbprofile.hosts.ssh import Connection; Connection({server.target!r}, {str(server.key)!r}, None, ())"
+        )
+        reply = client.execute_interactive(
+            code, allow_stdin=True, stdin_hook=answer, output_hook=lambda _: None, timeout=60
+        )
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
@@ -183,7 +202,10 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({"python": "/no/python"}, "/no/python on lab is no Python 3.9"), ({"setup": "modul load x"}, "modul: command not found")],
+    [
+        ({"python": "/no/python"}, "/no/python on lab is no Python 3.9"),
+        ({"setup": "modul load x"}, "modul: command not found"),
+    ],
 )
 def test_a_missing_python_or_a_failing_set_up_line_is_named(server, register, settings, expected):
     need("bash")

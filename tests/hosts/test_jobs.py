@@ -29,7 +29,9 @@ def _left_on(server):
 
 
 def test_a_detached_job_is_collected_by_another_process(lab, cnn):
-    started = command("run", cnn, "--on", "lab", "--on", "local", *QUICK_FLAGS, "--env", "API_TOKEN=hunter2", "--detach")
+    started = command(
+        "run", cnn, "--on", "lab", "--on", "local", *QUICK_FLAGS, "--env", "API_TOKEN=hunter2", "--detach"
+    )
     (job,) = [job for job in nbprofile.jobs() if job.id == started.stdout.strip()]
     lab.cut()
     wait_for(lambda: any('"end"' in path.read_text() for path in lab.home.rglob("events.jsonl")))
@@ -126,7 +128,7 @@ def test_what_a_worker_sends_is_only_data(cnn, tmp_path, monkeypatch):
         monkeypatch.setattr(Host, "watch", lambda self, folder, offset: (events[offset:], "gone"))
         return quick(cnn)
 
-    named = json.dumps({key: f"../../../../../../../..{outside}" for key in ("id", "name", "outline", "folder")})[1:-1]
+    named = json.dumps(dict.fromkeys(("id", "name", "outline", "folder"), f"../../../../../../../..{outside}"))[1:-1]
     run = replay(honest.replace(b'"variant": 0', f'"variant": 0, {named}'.encode()))
     assert (len(run.id), run.name) == (8, "cnn.onnx on CPU")
     assert not list(Path(outside).parent.glob("outside*"))

@@ -34,7 +34,9 @@ def python39():
     need("micromamba"), need_root()
     prefix = Path("/var/tmp/nbprofile-tests/python3.9")
     if not (prefix / "bin/python").exists():
-        subprocess.run(["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", "python=3.9"], check=True)
+        subprocess.run(
+            ["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", "python=3.9"], check=True
+        )
     return str(prefix / "bin/python")
 
 
@@ -43,7 +45,19 @@ def test_from_a_bare_account_to_a_comparison_and_back(python39, serve, cnn):
     need("tcsh")
     server = serve(shell="/usr/bin/tcsh")
     (server.home / ".cshrc").write_text("echo 'Welcome!'\necho -n 'no line end'\n")
-    added = command("machine", "add", "lab", server.target, "--key", server.key, "--python", python39, "--fingerprint", server.fingerprint, "--json")
+    added = command(
+        "machine",
+        "add",
+        "lab",
+        server.target,
+        "--key",
+        server.key,
+        "--python",
+        python39,
+        "--fingerprint",
+        server.fingerprint,
+        "--json",
+    )
     assert added.returncode == 0, added.stderr
     steps = {row["step"]: row for row in json.loads(added.stdout)}
     assert steps["Python"]["detail"].startswith("3.9.")
@@ -52,7 +66,10 @@ def test_from_a_bare_account_to_a_comparison_and_back(python39, serve, cnn):
     assert (server.home / OURS).stat().st_uid == sshd.UID
 
     printed = json.loads(command("run", cnn, "--on", "local", "--on", "lab", *QUICK_FLAGS, "--json").stdout)
-    assert [(row["run"], row["machine"], row["error"]) for row in printed["summary"]] == [("local", "local", None), ("lab", "lab", None)]
+    assert [(row["run"], row["machine"], row["error"]) for row in printed["summary"]] == [
+        ("local", "local", None),
+        ("lab", "lab", None),
+    ]
     assert printed["summary"][1]["output_error"] < 0.01
     assert all(row["matched"] for row in printed["layers"])
     assert "different_version" in [row["kind"] for row in printed["advice"]]
@@ -63,10 +80,14 @@ def test_from_a_bare_account_to_a_comparison_and_back(python39, serve, cnn):
 
 
 def test_side_files_and_data_travel_once(lab, tmp_path):
-    folder = tmp_path / "it's a \"$(touch pwned)\" 模型"
+    folder = tmp_path / 'it\'s a "$(touch pwned)" 模型'
     folder.mkdir()
     model = models.with_external_data(models.cnn(wide=256), folder / "m; x.onnx")
-    options = {"runtime": ["openvino", "onnxruntime"], "on": "lab", "data": np.random.default_rng(0).random((20, 3, 32, 32))}
+    options = {
+        "runtime": ["openvino", "onnxruntime"],
+        "on": "lab",
+        "data": np.random.default_rng(0).random((20, 3, 32, 32)),
+    }
     first = quick_sweep(model, **options)
     assert first.summary["error"].tolist() == [None, None]
     assert first.summary["output_error"][1] < 0.01
@@ -132,7 +153,10 @@ def test_content_that_does_not_match_its_hash_is_not_kept(tmp_path):
 def test_concurrent_set_ups_agree(server, register):
     machine = register(server)
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda _: Remote(machine).set_up(["openvino"], _silent), range(3))) == [{"openvino": None}] * 3
+        assert (
+            list(pool.map(lambda _: Remote(machine).set_up(["openvino"], _silent), range(3)))
+            == [{"openvino": None}] * 3
+        )
     (worker,) = (server.home / OURS / "code").iterdir()
     assert (worker / "supervisor.py").exists()
     assert not _files(server.home / OURS / "tmp")
@@ -145,7 +169,11 @@ def test_a_target_with_an_index_installs_for_itself(server, register, tmp_path, 
     version = agent.version_of("openvino")
     with zipfile.ZipFile(tmp_path / f"openvino-{version}-py3-none-any.whl", "w") as wheel:
         wheel.writestr("openvino/__init__.py", "")
-        for name, text in (("METADATA", f"Metadata-Version: 2.1\nName: openvino\nVersion: {version}"), ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true"), ("RECORD", "")):
+        for name, text in (
+            ("METADATA", f"Metadata-Version: 2.1\nName: openvino\nVersion: {version}"),
+            ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true"),
+            ("RECORD", ""),
+        ):
             wheel.writestr(f"openvino-{version}.dist-info/{name}", text)
     machine = register(server, python=python39, setup=f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={tmp_path}")
     library = Remote(machine).set_up(["openvino"], _silent)["openvino"]
@@ -173,7 +201,7 @@ def test_a_full_disk_is_named(python39, serve, register, tmp_path):
 
 
 def test_names_folders_and_set_up_lines_stay_text(server, cnn):
-    name, folder = "my 'lab' $(touch pwned)", "~/a \"b\" $(touch pwned) \\n"
+    name, folder = "my 'lab' $(touch pwned)", '~/a "b" $(touch pwned) \\n'
     setup = ["greeting='it'\\''s $HOME'", 'if true; then\r\necho "$greeting" > greeted\r\nfi']
     how = {"key": server.key, "fingerprint": server.fingerprint, "python": sys.executable}
     steps = machines.add(name, server.target, dir=folder, setup=[f"cd {server.home}", *setup], **how)
@@ -205,7 +233,10 @@ def test_an_address_needs_no_registering_and_other_users_are_pointed_out(server,
     need_root()
     (dot_ssh / "known_hosts").write_text(server.known_hosts_line())
     (dot_ssh / "id_ed25519").write_text(server.key.read_text())
-    (server.folder / "config").write_text(f"SetEnv HOME={server.home} PATH={Path(sys.executable).parent}:/usr/bin:/bin\n" + (server.folder / "config").read_text())
+    (server.folder / "config").write_text(
+        f"SetEnv HOME={server.home} PATH={Path(sys.executable).parent}:/usr/bin:/bin\n"
+        + (server.folder / "config").read_text()
+    )
     (server.home / ".bashrc").write_text(f"echo hello; PATH={Path(sys.executable).parent}:$PATH")
     with subprocess.Popen(["sleep", "100"], user=sshd.UID) as stranger:
         try:

@@ -73,8 +73,13 @@ class Server:
     def _isolate(self, shell, password, prelude):
         hashed = "*"
         if password:
-            hashed = subprocess.run(["openssl", "passwd", "-6", password], capture_output=True, text=True).stdout.strip()
-        entries = {"passwd": f"{ACCOUNT}:x:{UID}:{UID}::{self.home}:{shell}", "shadow": f"{ACCOUNT}:{hashed}:19000::::::"}
+            hashed = subprocess.run(
+                ["openssl", "passwd", "-6", password], capture_output=True, text=True
+            ).stdout.strip()
+        entries = {
+            "passwd": f"{ACCOUNT}:x:{UID}:{UID}::{self.home}:{shell}",
+            "shadow": f"{ACCOUNT}:{hashed}:19000::::::",
+        }
         (self.folder / "passwd").write_text(f"{Path('/etc/passwd').read_text()}{entries['passwd']}\n")
         (self.folder / "shadow").write_text(f"{entries['shadow']}\n")
         os.chown(self.home, UID, UID)

@@ -1,0 +1,87 @@
+"""The command line."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..record.comparison import Comparison
+from ..record.errors import Error, printable
+from ..record.run import Run
+from .commands import FAILED, execute
+from .parser import parse
+
+_INTERRUPTED = 130
+_STEPS = (["step", "status", "detail", "remedy"], 4)
+# The columns that a terminal shows of a command's table, and how many of them are text.
+_COLUMNS = {
+    "history": (["id", "created", "name", "runtime", "device", "precision", "batch", "latency_ms"], 6),
+    "devices": (["device", "name", "runtimes", "precisions", "memory_gb"], 4),
+    "jobs": (["id", "status", "created", "models", "machines"], 5),
+    "machine list": (["name", "target", "state", "problem"], 4),
+    "machine add": _STEPS,
+    "machine check": _STEPS,
+}
+
+
+def as_json(result: Any) -> str:
+    if isinstance(result, str) or hasattr(result, "cancel"):
+        return json.dumps(result if isinstance(result, str) else {"id": result.id})
+    from ..views import export
+
+    return export.as_json(result)
+
+
+def _print(result: Any, arguments: argparse.Namespace) -> None:
+    from ..views import terminal
+
+    if arguments.json:
+        print(as_json(result))
+    elif isinstance(result, Run | Comparison):
+        terminal.show(result, sys.stdout)
+    elif isinstance(result, str) or hasattr(result, "cancel"):
+        print(printable(result if isinstance(result, str) else result.id))
+    elif result.empty:
+        print("There are none yet.")
+    else:
+        terminal.show_frame(result, *_COLUMNS[arguments.command], sys.stdout)
+
+
+def say(message: object) -> None:
+    print(printable(f"nbprofile: {message}"), file=sys.stderr)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    # Leaving through an exception ends the worker and removes its files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *where, **more: say(f"warning: {message}")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        arguments = parse(sys.argv[1:] if words is None else words)
+        outcome = execute(arguments)
+        try:
+            if outcome.result is not None:
+                _print(outcome.result, arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has all that it wanted, as `head` does. Python would complain once more at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for message in outcome.messages:
+            say(message)
+        return outcome.status
+    except KeyboardInterrupt:
+        say("interrupted")
+        return _INTERRUPTED
+    except Error as error:
+        say(f"error: {error}")
+    except Exception as error:
+        # Python's own exit status would read as a tripped gate.
+        if os.environ.get("NBPROFILE_DEBUG"):
+            raise
+        say(f"error: unexpected {type(error).__name__}: {error}. Set NBPROFILE_DEBUG=1 to see where.")
+    return FAILED

@@ -1,0 +1,147 @@
+"""What each command does. The command line prints the outcome, and the magic returns it."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from .. import api
+from ..record import store
+from ..record.comparison import Comparison
+from ..record.errors import Error, did_you_mean
+from ..record.options import OPTIONS
+from ..record.request import is_sweep
+from ..record.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..job import Job
+
+TRIPPED, FAILED = 1, 2
+
+
+class Outcome(NamedTuple):
+    result: Run | Comparison | Job | pd.DataFrame | str | None
+    status: int = 0
+    # For standard error.
+    messages: Sequence[str] = ()
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    options = {}
+    for name, option in OPTIONS.items():
+        values = getattr(arguments, name)
+        if values is None:
+            continue
+        if len(values) > 1 and not option.adds_up and not option.axis:
+            raise Error(f"{option.flags[-1]} is given {len(values)} times, and cannot make a sweep. Give it once.")
+        options[name] = values if len(values) > 1 else values[0]
+    models = arguments.models if len(arguments.models) > 1 else next(iter(arguments.models), None)
+    if arguments.detach:
+        job = api.submit(models, **options)
+        return Outcome(job, 0, [f"Submitted. `nbprofile jobs {job.id}` waits for it, and shows the result."])
+    try:
+        result = api.sweep(models, **options) if is_sweep(models, options) else api.profile(models, **options)
+    except Error as error:
+        if error.result is None:
+            raise
+        return Outcome(error.result, FAILED, [f"error: {error.__cause__}"])
+    return _with_failures(result)
+
+
+def _with_failures(result: Run | Comparison) -> Outcome:
+    rows = result._compared.rows if isinstance(result, Comparison) else []
+    failures = [f"error: {row['run']} failed: {row['error']}" for row in rows if row["error"]]
+    return Outcome(result, FAILED if failures else 0, failures)
+
+
+def _show(arguments: argparse.Namespace) -> Outcome:
+    runs = store.find(arguments.run)
+    return Outcome(runs[0] if len(runs) == 1 else api.compare(runs))
+
+
+def _compare(arguments: argparse.Namespace) -> Outcome:
+    comparison = api.compare(*arguments.runs)
+    if arguments.fail_slower is None:
+        return Outcome(comparison)
+    from ..analysis import gate
+
+    # Where the first file holds several runs, each later run is checked against its like.
+    baselines = 1 if len(arguments.runs) == 1 else len(store.find(arguments.runs[0]))
+    sides = comparison._compared.sides
+    candidates = [(side.label, side.record) for side in sides[baselines:]]
+    tripped, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)
+    return Outcome(comparison, TRIPPED if tripped else 0, lines)
+
+
+def _delete(arguments: argparse.Namespace) -> Outcome:
+    store.delete(*arguments.runs)
+    return Outcome(None)
+
+
+def _jobs(arguments: argparse.Namespace) -> Outcome:
+    from ..analysis import tables
+
+    jobs = {job.id: job for job in api.jobs()}
+    if arguments.job is None:
+        if arguments.log or arguments.cancel:
+            raise Error("--log and --cancel need a job's id. `nbprofile jobs` lists them.")
+        rows = [{"status": job.status, **job._dispatch.describe()} for job in jobs.values()]
+        lost = [part.lost[1] for job in jobs.values() for part in job._dispatch.parts if part.lost]
+        return Outcome(tables.jobs(rows), 0, [f"warning: a status may be out of date. {error}" for error in lost[:1]])
+    if arguments.job not in jobs:
+        raise Error(
+            f'There is no job "{arguments.job}".{did_you_mean(arguments.job, jobs)} `nbprofile jobs` lists them.'
+        )
+    job = jobs[arguments.job]
+    if arguments.cancel:
+        job.cancel()
+        return Outcome(None, 0, [f"The job {job.id} is {job.status}."])
+    return Outcome(job.log) if arguments.log else _with_failures(job.result())
+
+
+def _machine(arguments: argparse.Namespace) -> Outcome:
+    from .. import machines
+
+    action = arguments.command.removeprefix("machine ")
+    given = {key: value for key, value in vars(arguments).items() if key not in ("command", "output", "json")}
+    result = getattr(machines, action)(**given)
+    return Outcome(result, FAILED if action == "check" and "failed" in set(result["status"]) else 0)
+
+
+_COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
+    "run": _run,
+    "show": _show,
+    "compare": _compare,
+    "history": lambda arguments: Outcome(api.history()),
+    "delete": _delete,
+    "jobs": _jobs,
+    "machine": _machine,
+    "devices": lambda arguments: Outcome(api.devices(arguments.on)),
+}
+
+
+def execute(arguments: argparse.Namespace) -> Outcome:
+    """Do a command and write its files. A file that cannot be written does not cost the result."""
+    targets = arguments.output or []
+    if targets and (
+        vars(arguments).get("detach")
+        or (arguments.command == "jobs" and (not arguments.job or arguments.log or arguments.cancel))
+    ):
+        raise Error("There is no result to write yet. Write it with `nbprofile jobs JOB -o FILE`.")
+    if targets:
+        from ..views.export import check_target
+
+        for target in targets:
+            check_target(target)
+    outcome = _COMMANDS[arguments.command.split()[0]](arguments)
+    for target in targets:
+        assert isinstance(outcome.result, Run | Comparison)
+        try:
+            outcome.result.export(target)
+            outcome = outcome._replace(messages=[*outcome.messages, f"Wrote {target}"])
+        except Error as error:
+            outcome = Outcome(outcome.result, FAILED, [*outcome.messages, f"error: {error}"])
+    return outcome

@@ -1,0 +1,120 @@
+"""The words of the command line, which are also those of the magic."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+from .. import __version__
+from ..record.errors import Error, did_you_mean
+from ..record.options import OPTIONS
+
+_ATTACHED_VALUE = re.compile(r"-[A-Za-z].+")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+if TYPE_CHECKING:
+    _Commands = argparse._SubParsersAction[_Parser]
+
+
+def _percentage(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(%?)", text.strip())
+    value = float(found[1].replace(",", ".")) if found else 0
+    if not found or (0 < value < 1 and not found[2]):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a percentage such as 5%')
+    return value / 100
+
+
+def _command(commands: "_Commands", name: str, purpose: str, exports: bool = False, prints: bool = True) -> _Parser:
+    own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+    if exports:
+        own.add_argument(
+            "-o", "--output", action="append", metavar="FILE", help="write an .html, .csv or .nbprofile file"
+        )
+    if prints:
+        own.add_argument("--json", action="store_true", help="print JSON")
+    return own
+
+
+def _run_commands(commands: "_Commands") -> None:
+    run = _command(
+        commands, "run", "measure a model; several models or a repeated flag make a comparison", exports=True
+    )
+    run.add_argument(
+        "models", nargs="*", metavar="MODEL", help="a path, hf:owner/repo/file or demo:NAME; default: demo:resnet18"
+    )
+    for option in OPTIONS.values():
+        run.add_argument(*option.flags, action="append", metavar=option.metavar, help=option.help)
+    run.add_argument("--detach", action="store_true", help="print the job's id, and do not wait for it")
+    _command(commands, "show", "show a stored run or a file", exports=True).add_argument("run", metavar="RUN_OR_FILE")
+    compare = _command(commands, "compare", "compare runs with the first", exports=True)
+    compare.add_argument("runs", nargs="+", metavar="RUN_OR_FILE")
+    compare.add_argument(
+        "--fail-slower", type=_percentage, metavar="5%", help="exit with 1 if a run is shown to be this much slower"
+    )
+    _command(commands, "history", "list the stored runs")
+    _command(commands, "delete", "delete stored runs", prints=False).add_argument("runs", nargs="+", metavar="RUN")
+    _command(commands, "devices", "list a machine's devices").add_argument("--on", default="local", metavar="MACHINE")
+    jobs = _command(
+        commands, "jobs", "list the jobs and collect their runs; or wait for one, and show it", exports=True
+    )
+    jobs.add_argument("job", nargs="?", metavar="JOB")
+    instead = jobs.add_mutually_exclusive_group()
+    instead.add_argument("--log", action="store_true", help="print the job's log")
+    instead.add_argument("--cancel", action="store_true", help="end the job")
+
+
+def _machine_commands(commands: "_Commands") -> None:
+    add = _command(commands, "add", "register an SSH host, and set it up")
+    add.add_argument("name", metavar="NAME")
+    add.add_argument("target", metavar="USER@HOST[:PORT]", help="or an alias of ~/.ssh/config")
+    add.add_argument("--key", metavar="FILE", help="a private key; only its path is stored")
+    add.add_argument("--jump", metavar="USER@HOST[:PORT]", help="a jump host, or several with commas")
+    add.add_argument(
+        "--python", metavar="PATH", help="which Python to use there; default: the first that is 3.9 or newer"
+    )
+    add.add_argument("--own-runtime", action="store_true", help="install nothing, and use the runtimes of that Python")
+    add.add_argument("--dir", metavar="FOLDER", help="our one folder there; default: ~/.nbprofile")
+    add.add_argument("--setup", action="append", metavar="LINE", help="a shell line to run first, such as module load")
+    add.add_argument("--fingerprint", action="append", metavar="SHA256:...", help="accept a new host key that has it")
+    add.add_argument("--no-cache", action="store_true", help="delete models and data there after each job")
+    add.add_argument("--cache-gb", type=float, metavar="GB", help="the size of the cache there; default: 10")
+    _command(commands, "list", "list the machines")
+    _command(commands, "check", "check a machine step by step").add_argument("name", metavar="NAME")
+    remove = _command(commands, "remove", "delete what nbprofile put on a machine, and forget it", prints=False)
+    remove.add_argument("name", metavar="NAME")
+
+
+def _find(words: Sequence[str]) -> tuple[_Parser, int]:
+    """The parser of the command that the first words name, and how many words that takes."""
+    parser = _Parser(prog="nbprofile", description="Per-layer timings of neural networks.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"nbprofile {__version__}")
+    commands, used = parser.add_subparsers(dest="command", metavar="COMMAND"), 1
+    _run_commands(commands)
+    machine = _command(commands, "machine", "add, list, check and remove SSH hosts", prints=False)
+    if words and words[0] == "machine":
+        parser, commands, used = machine, machine.add_subparsers(dest="command", metavar="ACTION"), 2
+        _machine_commands(commands)
+    if len(words) < used or words[used - 1] not in commands.choices:
+        parser.parse_args(words[used - 1 :] or ["--help"])
+        parser.error("a command must come first")
+    return commands.choices[words[used - 1]], used
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    own, used = _find(words)
+    flags = list(own._option_string_actions)
+    for word in words[1 : words.index("--") if "--" in words else None]:
+        name = word.partition("=")[0]
+        if (_ATTACHED_VALUE.fullmatch(word) and " " not in word) or (
+            re.fullmatch(r"--[\w-]+", name) and name not in flags
+        ):
+            hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in flags if flag[1] == "-"], prefix="--")
+            raise Error(f"There is no flag {name}.{hint} See `{own.prog} --help`; a value is a word of its own.")
+    return own.parse_intermixed_args(
+        words[used:], argparse.Namespace(command=" ".join(words[:used]), output=None, json=False)
+    )
