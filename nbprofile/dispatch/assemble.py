@@ -85,7 +85,10 @@ class Collector:
             notes.append({"kind": "precision_replaced", "message": message})
         here, there = self._plan["version_here"], self._events["model"][0]["environment"]["runtime_version"]
         if here not in (there, None):
-            message = f"{options['on']} ran {options['runtime']} {there}, and this machine has {here}. Speed can differ for that alone."
+            message = (
+                f"{options['on']} ran {options['runtime']} {there}, and this machine has {here}. Speed can differ "
+                "for that alone."
+            )
             notes.append({"kind": "different_version", "message": message})
         if self._machine["other_users"]:
             users = count(self._machine["other_users"], "other user")

@@ -102,7 +102,10 @@ def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
     devices = {row["device"]: row["name"] for row in reversed(survey.device_rows())}
     versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
     other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
-    remedy = f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there may allow the same."
+    remedy = (
+        f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there "
+        "may allow the same."
+    )
     yield _judged(
         "runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None
     )

@@ -55,10 +55,16 @@ def remove(name: str) -> str | None:
     try:
         jobs = host.unsettle() if entry is None or entry.settled else []
         if jobs:
-            left = f"{machine.dir} on {machine.target} was left: it holds jobs that were started elsewhere ({', '.join(jobs)})."
+            left = (
+                f"{machine.dir} on {machine.target} was left: it holds jobs that were started elsewhere "
+                f"({', '.join(jobs)})."
+            )
     except Error as error:
         cause = getattr(error, "cause", error)
-        left = f"{cause} So the folder {machine.dir} was left on {machine.target}, with its runtimes and models. Delete it by hand."
+        left = (
+            f"{cause} So the folder {machine.dir} was left on {machine.target}, with its runtimes and models. "
+            "Delete it by hand."
+        )
     host.link.close()
     registry.forget(name)
     return left

@@ -69,13 +69,15 @@ def make(name: str, target: str, given: dict[str, Any]) -> Machine:
     fingerprints = tuple(part.strip().rstrip("=") for text in machine.fingerprint for part in text.split(","))
     if not all(map(_FINGERPRINT.fullmatch, fingerprints)):
         raise Error(
-            "A fingerprint is SHA256: and 43 characters, as `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints there."
+            "A fingerprint is SHA256: and 43 characters, as `ssh-keygen -lf "
+            "/etc/ssh/ssh_host_ed25519_key.pub` prints there."
         )
     key = machine.key and os.path.abspath(os.path.expanduser(machine.key))
     if key and not os.path.isfile(key):
         # It may be a key's content, which must not be echoed.
         raise Error(
-            f"`key` names no file{'' if len(key) > 200 or 'PRIVATE' in key else f': {key}'}. Pass the path of a private key."
+            f"`key` names no file{'' if len(key) > 200 or 'PRIVATE' in key else f': {key}'}. Pass the path of "
+            "a private key."
         )
     setup = tuple(line.replace("\r\n", "\n") for line in machine.setup if line.strip())
     return msgspec.structs.replace(machine, key=key, fingerprint=fingerprints, setup=setup)

@@ -64,7 +64,7 @@ class Remote(Host):
 
     def facts(self) -> dict[str, str]:
         try:
-            self._facts = dict(msgspec.convert(self._call("describe", folder=self.machine.dir), Facts))  # type: ignore[arg-type]
+            self._facts = dict(msgspec.convert(self._call("describe", folder=self.machine.dir), Facts))
         except msgspec.ValidationError as error:
             raise Fault(
                 "Python", f"{self.machine.name} described itself wrongly: {error}.", "Pass another `--python`."

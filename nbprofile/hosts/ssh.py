@@ -53,8 +53,8 @@ class Connection:
         with theirs:
             process = subprocess.Popen(
                 ["sh", "-c", f"exec {command}"],
-                stdin=theirs,
-                stdout=theirs,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -103,7 +103,8 @@ class Connection:
         except (paramiko.SSHException, EOFError, OSError):
             raise Unreachable(
                 f"{endpoint.host}:{endpoint.port} did not answer as an SSH server within {CONNECT_TIMEOUT_S} s.",
-                f"Check the port{' and the ProxyCommand' if endpoint.proxy_command else ''}, and try again: it may be overloaded.",
+                f"Check the port{' and the ProxyCommand' if endpoint.proxy_command else ''}, and try again: "
+                "it may be overloaded.",
                 timed_out=time.monotonic() - started >= CONNECT_TIMEOUT_S,
             ) from None
         return transport

@@ -148,7 +148,10 @@ def resolve(target: str) -> Endpoint:
         return os.path.expanduser(os.path.expandvars(filled(text)))
 
     agent = settings.get("identityagent", ["SSH_AUTH_SOCK"])[0]
-    files = f"{one('userknownhostsfile') or '~/.ssh/known_hosts'} {one('globalknownhostsfile') or '/etc/ssh/ssh_known_hosts'}"
+    files = (
+        f"{one('userknownhostsfile') or '~/.ssh/known_hosts'} "
+        f"{one('globalknownhostsfile') or '/etc/ssh/ssh_known_hosts'}"
+    )
     proxy = one("proxycommand")
     return Endpoint(
         host=host,

@@ -11,6 +11,7 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 
 from .. import cli
 from ..cli.commands import execute
+from ..cli.parser import parse
 from ..record.errors import Error
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
@@ -68,7 +69,7 @@ def register(shell: InteractiveShell) -> None:
         """
         words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
         try:
-            arguments = cli.parse(words)
+            arguments = parse(words)
         except SystemExit:
             # The parser has printed help or the version.
             return None

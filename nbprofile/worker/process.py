@@ -92,6 +92,8 @@ class Child:
             )
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 600))
         last_words = self._log.read().decode(errors="replace").strip()
+        if "No module named 'numpy'" in last_words:
+            return f"numpy cannot be imported, so there is no runtime. Run `{sys.executable} -m pip install openvino`."
         how = f"{signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
         return (
             f"The worker crashed ({how}). Try another `device` or `precision`, leave out `config`, `env` and "

@@ -174,7 +174,10 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
     from jupyter_client.manager import start_new_kernel
 
     config = "UsePAM yes\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive\n"
-    rules = "printf 'auth required pam_unix.so nodelay\\naccount required pam_permit.so\\nsession required pam_permit.so\\n' > pam"
+    rules = (
+        "printf 'auth required pam_unix.so nodelay\\naccount required pam_permit.so\\nsession required "
+        "pam_permit.so\\n' > pam"
+    )
     server = serve(
         config=config, shell="/bin/sh", password="123456", prelude=f"{rules}; mount --bind pam /etc/pam.d/sshd"
     )

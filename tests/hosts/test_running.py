@@ -183,7 +183,7 @@ def test_a_target_with_an_index_installs_for_itself(server, register, tmp_path, 
 
 def test_own_runtime_installs_nothing_and_says_what_is_missing(server, register, python39, cnn):
     register(server, python=python39, own_runtime=True)
-    assert "On lab: openvino cannot be imported" in refusal(cnn, on="lab")
+    assert f"Run `{python39} -m pip install openvino`" in refusal(cnn, on="lab")
     assert len(list((server.home / OURS / "code").iterdir())) == 1
 
 
