@@ -168,7 +168,8 @@ def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:
         yield Advice("noisy_machine", message, summary["latency_ms"] - calm_ms, [])
     elif spread > _WIDE_INTERVAL:
         message = (
-            f"The latency differs from process to process, and is known only within {percent(spread)}. "
+            f"The latency differs from process to process, and lies somewhere from "
+            f"{ms(summary['latency_low_ms'])} to {ms(summary['latency_high_ms'])}. "
             f"Pass more `rounds` than {summary['rounds']}, or use a quieter machine."
         )
         yield Advice("wide_interval", message, math.nan, [])

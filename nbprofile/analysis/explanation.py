@@ -162,6 +162,14 @@ def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
     sentences = [_verdict(base, other, found), *_throughput(base, other)]
     if found.verdict in ("slower", "faster"):
         sentences += _causes(base, other, alignment)
+    else:
+        # Layers can differ for certain while their sum does not.
+        deltas = np.where(other.groups.within_noise, 0, np.nan_to_num(other.groups.delta_ms))
+        if deltas.any():
+            top = int(np.abs(deltas).argmax())
+            change = f"{ms(abs(deltas[top]))} {'more' if deltas[top] > 0 else 'less'} in {other.label}"
+            differing = f"{np.count_nonzero(deltas):,} of {count(len(deltas), 'group')} of layers"
+            sentences.append(f"Beyond noise, it differs in {differing}, most in {alignment.names[top]} ({change}).")
     return " ".join(sentences)
 
 

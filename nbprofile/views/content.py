@@ -82,6 +82,12 @@ def _figures(summary: Json) -> list[Figure]:
     ]
 
 
+def _fused(kernel: Json) -> str:
+    """The other layers that a kernel covers, by the last parts of their paths."""
+    others = [] if kernel["inserted"] else [name for name in kernel["sources"] if name != kernel["layer"]]
+    return ", ".join(name.rpartition("/")[2] or name for name in others)
+
+
 def _layer_table(run: Run, most: int | None) -> Table:
     kernels = sorted(run._record["kernels"], key=lambda kernel: -(kernel["time_ms"] or 0))
     total_ms = run._summary["layers_ms"] or math.nan
@@ -91,11 +97,11 @@ def _layer_table(run: Run, most: int | None) -> Table:
         "layer": "Layer",
         "op": "Op",
         **details,
-        **({"kernel": "Kernel", "sources": "Covers"} if most is None else {}),
+        **({"kernel": "Kernel", "sources": "Fused with"} if most is None else {}),
     }
 
     def row(kernel: Json) -> list[str]:
-        texts = [", ".join(kernel[key]) if key == "sources" else kernel[key] or "–" for key in columns]
+        texts = [_fused(kernel) if key == "sources" else kernel[key] or "–" for key in columns]
         time_ms = kernel["time_ms"]
         rate = kernel["flops"] / time_ms / 1e6 if kernel.get("flops") and time_ms else None
         return [*texts, number(time_ms), percent(time_ms and time_ms / total_ms), number(rate)]
@@ -154,13 +160,13 @@ def _differences_table(compared: Compared, most: int | None) -> Table:
             if side is not sides[0]:
                 delta = found.delta_ms[group]
                 sign = "+" if delta > 0 else "−" if delta < 0 else ""
-                texts.append(f"{'~' if found.within_noise[group] else ''}{sign}{number(abs(delta))}")
+                texts.append(("({})" if found.within_noise[group] else "{}").format(f"{sign}{number(abs(delta))}"))
         return texts
 
     columns = ["Op type" if alignment.by_op else "Layer", "Op", sides[0].label]
     columns += [title for side in sides[1:] for title in (side.label, "Δ")]
     groups = by_difference(compared)
-    notes = ["Times in ms; ~ marks a difference within noise."]
+    notes = ["Times in ms; a difference in brackets is within noise."]
     notes += [f"{len(groups) - most:,} more groups differ less."] if most and len(groups) > most else []
     notes += [f"`layers` has all {len(compared.sides)} runs."] if len(compared.sides) > len(sides) else []
     return Table("Largest differences", columns, 2, list(map(cells, groups[:most])), " ".join(notes))

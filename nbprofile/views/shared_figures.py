@@ -67,4 +67,8 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
     if unmeasured:
         text = f"No peaks were measured for {plain(', '.join(unmeasured))}."
         drawn.add_annotation(text=text, xref="paper", yref="paper", x=1, y=0, showarrow=False)
-    return drawn.update_xaxes(type="log", dtick=1).update_yaxes(type="log", dtick=1).update_layout(showlegend=True)
+    return (
+        drawn.update_xaxes(type="log", dtick=1)
+        .update_yaxes(type="log", dtick=1)
+        .update_layout(showlegend=True, legend={"orientation": "h", "y": -0.2})
+    )

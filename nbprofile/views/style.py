@@ -58,5 +58,5 @@ def rows_figure(title: str, x_title: str, names: Sequence[str], row_px: int = 22
         "tickvals": list(range(len(names))),
         "ticktext": list(map(short, names)),
     }
-    drawn.update_yaxes(**ticks, range=[len(names) - 0.5, -0.5], showgrid=False, zeroline=False, ticksuffix=" ")
+    drawn.update_yaxes(**ticks, range=[len(names) - 0.5, -0.5], showgrid=False, zeroline=False, ticklabelstandoff=6)
     return drawn
