@@ -24,14 +24,19 @@ def _peer(model, figure, *flags):
 
 def _interleave(what, ours, theirs, target, holds):
     """Each pair is one run of ours and two of the peer, in random order."""
-    ratios, floor = [], []
+    ratios, floor, every = [], [], []
     for _ in range(PAIRS):
         results = {name: run() for name, run in random.sample([("ours", ours), ("a", theirs), ("b", theirs)], 3)}
         ratios.append(results["ours"] / statistics.geometric_mean([results["a"], results["b"]]))
+        every.append(results)
         floor.append(results["a"] / results["b"])
     measured = (
         f"{harness.spread(ratios)}; last value {results['ours']:.3g}; peer against itself {harness.spread(floor)}"
     )
+    # Noise only ever slows a run, so each side's best is steadier than its median on a shared machine.
+    best = {name: (max if "throughput" in what else min)(each[name] for each in every) for name in results}
+    measured += f"; best runs {best['ours'] / statistics.geometric_mean([best['a'], best['b']]):.3f}"
+    measured += f", the peer's against itself {best['a'] / best['b']:.3f}"
     harness.report(what, measured, target, holds(statistics.median(ratios)))
 
 
