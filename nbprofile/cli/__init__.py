@@ -57,7 +57,10 @@ def say(message: object) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     # Leaving through an exception ends the worker and removes its files.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a hang-up stays ignored.
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: say(f"warning: {message}")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")

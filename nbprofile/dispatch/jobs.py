@@ -91,11 +91,11 @@ class Dispatch:
     def _launch(self, specs: Sequence[Json], progress: Progress, waiting: bool) -> None:
         # All machines are set up before any measures, since setting one up loads this one.
         ready = []
-        for part in self.parts:
+        for number, part in enumerate(self.parts):
             own = [specs[index] for index in part.state["variants"]]
             prefix = "" if part.machine == registry.LOCAL else f"{part.machine.name}: "
             try:
-                ready.append((part, part.prepare(self.id, own, _prefixed(prefix, progress), self._save)))
+                ready.append((part, part.prepare(self.id, number, own, _prefixed(prefix, progress), self._save)))
             except Error as error:
                 part.fail(str(error))
         for number, (part, variants) in enumerate(ready):
@@ -216,11 +216,12 @@ class Dispatch:
     def cancel(self) -> None:
         with self._held():
             unreached = []
-            self._state["cancelled"] |= not all(part.is_over for part in self.parts)
             # This machine comes first: another may take long to answer.
             for part in sorted(self.parts, key=lambda part: part.machine != registry.LOCAL):
                 try:
+                    going = not part.is_over
                     part.cancel()
+                    self._state["cancelled"] |= going
                 except Error as error:
                     unreached.append(f"The job may still run on {part.machine.name}. {error}")
         if unreached:
@@ -229,9 +230,20 @@ class Dispatch:
     def abandon(self) -> None:
         """End a job that nobody will ask about, and forget it unless something is left on a machine."""
         if not self.is_settled:
-            with suppress(Error):
+            try:
                 self.cancel()
+            except Error as error:
+                warnings.warn(str(error), stacklevel=2)
         self.forget()
+
+    def give_up_on(self, name: str) -> bool:
+        """Stop following a machine that is being removed, and tell whether this job had anything left there."""
+        with self._held():
+            parts = [part for part in self.parts if part.machine.name == name and part.state["folder"]]
+            for part in parts:
+                part.fail(f"The machine {name} was removed before its results were collected.")
+                part.state["folder"] = None
+        return bool(parts)
 
     def forget(self) -> None:
         if self.is_settled:

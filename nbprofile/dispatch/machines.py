@@ -65,6 +65,9 @@ def remove(name: str) -> str | None:
             f"{cause} So the folder {machine.dir} was left on {machine.target}, with its runtimes and models. "
             "Delete it by hand."
         )
+    lost = [job.id for job in stored_jobs() if job.give_up_on(name)]
+    if lost:
+        left = f"{left or ''} The results of these jobs were not collected: {', '.join(lost)}.".strip()
     host.link.close()
     registry.forget(name)
     return left

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..hosts import registry
 from ..hosts.faults import Unreachable
 from ..hosts.host import Progress, host_of
 from ..hosts.registry import LOCAL, Machine
@@ -28,7 +29,7 @@ class Part:
 
     def __init__(self, state: Json, variants: Sequence[Json], folder: Path, keep: Callable[[Record], None]) -> None:
         self.state, self.variants, self._folder, self._keep = state, variants, folder, keep
-        self.machine = msgspec.convert(state["machine"], Machine)
+        self.machine = registry.current(msgspec.convert(state["machine"], Machine))
         self.host = host_of(self.machine)
         self._collectors: dict[int, Collector] = {}
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
@@ -56,11 +57,11 @@ class Part:
             self._fail(variant, message)
 
     def prepare(
-        self, job_id: str, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
+        self, job_id: str, number: int, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
     ) -> list[Json]:
         """Set the machine up and send it the files. Returns the variants as its worker needs them."""
         libraries = self.host.set_up(sorted({spec["runtime"] for spec in specs}), progress)
-        self.state["folder"] = self.host.job_folder(job_id)
+        self.state["folder"] = self.host.job_folder(job_id, number)
         remember()
         there = self.host.send(
             self.state["folder"], (path for spec in specs for path in plans.files_of(spec)), progress

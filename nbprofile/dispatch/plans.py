@@ -83,7 +83,7 @@ def files_of(variant: Json) -> Iterator[Path]:
         if path.is_dir():
             yield from (
                 Path(folder, name)
-                for folder, _, names in os.walk(path)
+                for folder, _, names in os.walk(path, followlinks=True)
                 for name in names
                 if Path(folder, name).is_file()
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -41,9 +42,10 @@ _started: dict[str, subprocess.Popen[bytes]] = {}
 def _root(folder: str) -> Path:
     path = Path.home() / os.path.expanduser(folder)
     # In a folder that holds other things, ours get a folder of their own.
-    if path.is_dir() and not (path / _MARK).exists() and any(path.iterdir()):
-        path /= "nbprofile"
-    return path
+    candidates = itertools.chain(
+        [path, path / "nbprofile"], (path / f"nbprofile-{number}" for number in itertools.count(2))
+    )
+    return next(each for each in candidates if not each.is_dir() or (each / _MARK).exists() or not any(each.iterdir()))
 
 
 def describe(folder: str) -> Json:
@@ -88,6 +90,8 @@ def unsettle(root: str) -> list[str]:
     if not (path / _MARK).exists():
         return []
     jobs = sorted(os.listdir(path / "jobs")) if (path / "jobs").is_dir() else []
+    # A survey has no result that anybody would come back for.
+    jobs = [name for name in jobs if not name.startswith("survey-")]
     if not jobs:
         for name in _OURS:
             shutil.rmtree(path / name, ignore_errors=True)
@@ -252,6 +256,7 @@ def watch(folder: str, offset: int) -> Json:
         ended = {
             "status": _started[folder].returncode if folder in _started else None,
             "log": _read(Path(folder, "log"), -1000).decode(errors="replace") if there else "Its folder is gone.",
+            "started": not there or os.path.exists(os.path.join(folder, "pid")),
             "disk_full": there and shutil.disk_usage(folder).free < 1 << 16,
         }
     return {"events": events.decode("latin-1"), "ended": ended}

@@ -32,7 +32,7 @@ class Host:
             raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")
         return dict.fromkeys(runtimes)
 
-    def job_folder(self, job_id: str) -> str:
+    def job_folder(self, job_id: str, part: int = 0) -> str:
         own = files.folder("jobs") / job_id
         # The client may keep files of its own for the job, which must outlast the worker's.
         return str(own / "worker" if own.exists() else own)
@@ -55,7 +55,9 @@ class Host:
     def _full_disk(self) -> str:
         return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
 
-    def _obituary(self, status: int | None, log: str, disk_full: bool) -> str:
+    def _obituary(self, status: int | None, log: str, disk_full: bool, started: bool = True) -> str:
+        if not started:
+            return "Its start was interrupted. Submit it again."
         if disk_full or any(words in log for words in ("No space left", "quota", "File too large")):
             return self._full_disk()
         if status is None or status < 0:

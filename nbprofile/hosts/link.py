@@ -80,9 +80,13 @@ class Link:
             channel.recv_stderr(1 << 20).decode(errors="replace").strip()[-400:] if channel.recv_stderr_ready() else ""
         )
         if status == _NO_PYTHON:
-            missing = f"{self._machine.python} on {name} is no" if self._machine.python else f"{name} has no"
-            remedy = "Pass the path of one as `--python`, or a line that loads one as `--setup`."
-            return Fault("Python", f"{missing} Python 3.9 or newer.", remedy)
+            missing = (
+                f"{self._machine.python} on {name} is missing, or older than"
+                if self._machine.python
+                else f"{name} has nothing as new as"
+            )
+            remedy = "Pass the path of a newer one as `--python`, or a line that loads one as `--setup`."
+            return Fault("Python", f"{missing} Python 3.9.", remedy)
         if status == _NO_SETUP:
             return Fault(
                 "Python", f"A set-up line failed on {name}: {said or 'it printed nothing'}.", "Correct `--setup`."

@@ -67,8 +67,8 @@ class _Login:
         self.notes: list[str] = []
 
     def _unlock(self, path: str) -> paramiko.PKey | None:
-        for _ in range(_TRIES):
-            passphrase = console.ask(f"Passphrase for {path}: ", secret=True)
+        for number in range(_TRIES):
+            passphrase = console.ask(f"{'That was wrong. ' if number else ''}Passphrase for {path}: ", secret=True)
             if not passphrase:
                 self.notes.append(f"{path} needs a passphrase, and none was typed")
                 return None

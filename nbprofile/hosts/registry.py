@@ -122,6 +122,15 @@ def lookup(name: str) -> Entry | None:
     return _read(_path(name)) if _path(name).exists() else None
 
 
+def current(machine: Machine) -> Machine:
+    """A job's machine with the settings that it has now, such as a new key."""
+    with suppress(Error):
+        entry = lookup(machine.name)
+        if entry and (entry.machine.target, entry.machine.dir) == (machine.target, machine.dir):
+            return entry.machine
+    return machine
+
+
 def save(entry: Entry) -> None:
     files.folder("machines")
     files.write(_path(entry.machine.name), msgspec.json.encode(entry))

@@ -21,6 +21,7 @@ from .registry import Machine
 
 _CHUNK = 1 << 15
 _TRIES = 3
+_HUNG_S = 2
 _INSTALL_TIMEOUT_S = 600
 
 
@@ -41,18 +42,24 @@ class Remote(Host):
         self.link = Link(machine)
         self._facts: dict[str, str] = {}
         self._worker = ""
+        self._hung: tuple[float, Unreachable] | None = None
 
     def _retried(self, action: Callable[[], Any]) -> Any:
         """Every function of the agent can be repeated. A machine that was never reached gets one try."""
-        for _ in range(_TRIES - 1 if self._facts else 0):
+        # Several jobs on a machine that hangs should not each wait for it.
+        if self._hung and time.monotonic() - self._hung[0] < _HUNG_S:
+            raise self._hung[1]
+        tries_left = _TRIES if self._facts else 1
+        while True:
             try:
                 return action()
             except Unreachable as error:
-                # Waiting as long again would not help.
+                tries_left -= 1
                 if error.timed_out:
+                    self._hung = (time.monotonic(), error)
+                if error.timed_out or not tries_left:
                     raise
                 time.sleep(0.2)
-        return action()
 
     def _call(self, function: str, **arguments: Any) -> Any:
         slow = (
@@ -73,8 +80,9 @@ class Remote(Host):
 
     def settle(self) -> int:
         """Create our folder, and tell how many bytes are free in it."""
+        free = int(self._call("settle", root=self._facts["root"]))
         registry.update(self.machine, settled=True)
-        return int(self._call("settle", root=self._facts["root"]))
+        return free
 
     def unsettle(self) -> list[str]:
         """Delete our folder, unless it holds jobs, which are returned."""
@@ -152,8 +160,9 @@ class Remote(Host):
         arguments = {"root": self._facts["root"], "path": there, "digest": digest, "cache_bytes": cache_bytes}
         self._retried(lambda: self.link.call("receive", arguments, (size, chunks())))
 
-    def job_folder(self, job_id: str) -> str:
-        return f"{self._facts['root']}/jobs/{job_id}"
+    def job_folder(self, job_id: str, part: int = 0) -> str:
+        # Two machines of one job may share a home folder.
+        return f"{self._facts['root']}/jobs/{job_id}.{part}"
 
     def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
         paths = list(dict.fromkeys(paths))

@@ -101,11 +101,13 @@ class Connection:
             transport.start_client(timeout=CONNECT_TIMEOUT_S)
             transport.get_remote_server_key()
         except (paramiko.SSHException, EOFError, OSError):
+            timed_out = time.monotonic() - started >= CONNECT_TIMEOUT_S
+            how = f"within {CONNECT_TIMEOUT_S} s" if timed_out else "and closed the connection"
             raise Unreachable(
-                f"{endpoint.host}:{endpoint.port} did not answer as an SSH server within {CONNECT_TIMEOUT_S} s.",
+                f"{endpoint.host}:{endpoint.port} did not answer as an SSH server {how}.",
                 f"Check the port{' and the ProxyCommand' if endpoint.proxy_command else ''}, and try again: "
                 "it may be overloaded.",
-                timed_out=time.monotonic() - started >= CONNECT_TIMEOUT_S,
+                timed_out=timed_out,
             ) from None
         return transport
 

@@ -154,7 +154,7 @@ def test_a_passphrase_is_asked_once_per_connection_and_never_stored(server, regi
     assert "needs a passphrase" in _failed("lab")[1]
     asked = typing("wrong", "open sesame")
     assert [nbprofile.devices("lab")["device"][0] for _ in range(2)] == ["CPU"] * 2
-    assert asked == [f"Passphrase for {key}: "] * 2
+    assert asked == [f"Passphrase for {key}: ", f"That was wrong. Passphrase for {key}: "]
     stored = subprocess.run(
         ["grep", "-rlE", "sesame|PRIVATE KEY", os.environ["NBPROFILE_HOME"], server.home], capture_output=True
     )
@@ -206,7 +206,7 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"python": "/no/python"}, "/no/python on lab is no Python 3.9"),
+        ({"python": "/no/python"}, "/no/python on lab is missing, or older than Python 3.9"),
         ({"setup": "modul load x"}, "modul: command not found"),
     ],
 )

@@ -91,6 +91,21 @@ def test_a_host_that_stays_away_keeps_the_job_for_later(lab, cnn, monkeypatch):
     assert job.result().runs[0].summary["machine"] == "lab"
 
 
+def test_a_job_is_collected_with_the_machines_new_key(lab, register, cnn, tmp_path):
+    job = nbprofile.submit(cnn, on="lab", **QUICK)
+    register(lab, key=lab.key.rename(tmp_path / "moved"))
+    assert command("jobs", job.id).returncode == 0
+
+
+def test_removing_a_machine_that_is_down_names_the_jobs_left_on_it(lab, cnn):
+    job = nbprofile.submit(cnn, on="lab", **QUICK)
+    wait_for(lambda: any('"end"' in path.read_text() for path in lab.home.rglob("events.jsonl")))
+    lab.close()
+    with pytest.warns(UserWarning, match=f"not collected: {job.id}"):
+        machines.remove("lab")
+    assert job.status == "failed"
+
+
 def test_a_killed_remote_worker_loses_no_finished_run(lab, cnn):
     job = nbprofile.submit(cnn, on="lab", variants=[QUICK, {"rounds": 50}])
     wait_for(lambda: any('"finished"' in path.read_text() for path in lab.home.rglob("events.jsonl")))

@@ -212,12 +212,14 @@ def test_names_folders_and_set_up_lines_stay_text(server, cnn):
 
 
 def test_remove_deletes_only_what_we_put_there(server, register, tmp_path):
-    (server.home / "work/cache").mkdir(parents=True)
-    (server.home / "work/cache/mine").write_text("keep")
+    for folder in ("work/cache", "work/nbprofile/code"):
+        (server.home / folder).mkdir(parents=True)
+        (server.home / folder / "mine").write_text("keep")
     _sent(register(server, dir="work"), _random_file(tmp_path / "model", 100))
     assert len(_files(server.home)) > 10
+    (server.home / "work/nbprofile-2/jobs/survey-left-over").mkdir()
     machines.remove("lab")
-    assert _files(server.home) == ["work/cache/mine"]
+    assert _files(server.home) == ["work/cache/mine", "work/nbprofile/code/mine"]
     assert machines.list().empty
 
 
@@ -246,6 +248,12 @@ def test_an_address_needs_no_registering_and_other_users_are_pointed_out(server,
     assert run.summary["machine"] == server.target
     assert "other_users" in run.advice["kind"].tolist()
     assert machines.list().empty
+
+
+def test_two_machines_that_share_a_home_keep_their_results_apart(lab, register, cnn):
+    register(lab, name="twin")
+    summary = quick_sweep(cnn, variants=[{"on": "lab"}, {"on": "twin", "batch": 4}]).summary
+    assert summary[["machine", "batch", "error"]].values.tolist() == [["lab", 1, None], ["twin", 4, None]]
 
 
 def test_a_machine_that_is_down_fails_alone(lab, cnn):
