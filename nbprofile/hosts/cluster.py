@@ -1,0 +1,220 @@
+"""A machine whose workers run as batch jobs. Files and set-up are the login node's, which the nodes share."""
+
+import hashlib
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..record.errors import Error
+from . import schedulers
+from .faults import Fault
+from .host import Json, Seen
+from .registry import Machine
+from .remote import Remote
+from .schedulers import node_types
+from .schedulers.base import Answer, Node, Placement, Scheduler, Silent, State
+
+# The wait between two status queries grows from the first to the second.
+QUERY_S = (1.0, 30.0)
+# How long after a job's end its files may still appear on NFS, and how long where the scheduler told why it ended.
+LATE_FILES_S = (90.0, 3.0)
+_NODES_KEEP_S = 30
+_JOB_ID = re.compile(r"^(\d+(?:\.[\w.-]+)?)(?:;\S+)?\s*$", re.MULTILINE)
+_LIMIT = re.compile(r"MaxSubmit|job submit limit|Maximum number of jobs|would exceed .*limit|max_queued", re.IGNORECASE)
+_NO_ANSWER = re.compile(r"timed out|unable to contact|cannot connect|connection refused|try again|end of file", re.IGNORECASE)
+_ENDS = {
+    "walltime": "passed its wall time, and the scheduler ended it. Add the machine with a longer `--walltime`.",
+    "memory": "ran out of memory, and the scheduler ended it. Ask for more with `--scheduler-option`, or use less.",
+    "node": "lost its node, which failed. Submit it again.",
+    "cancelled": "was cancelled from outside nbprofile. Submit it again.",
+    "over": "ended before its work was done.",
+    "gone": "vanished from the queue without a result: it was deleted, passed its wall time, or lost its node.",
+}
+
+
+@dataclass
+class _Batch:
+    """What this process knows of one batch job."""
+
+    id: str | None = None
+    state: State | None = None
+    over_since: float | None = None
+    retry_at: float = 0.0
+    retries: int = 0
+
+
+def _name(folder: str) -> str:
+    """It fits PBS's 15 characters, and finds the job again."""
+    return f"nbp{hashlib.sha256(folder.encode()).hexdigest()[:12]}"
+
+
+def job_script(machine: Machine, python: str, worker: str, folder: str) -> str:
+    """It holds its own folder and writes its own exit status, since schedulers forget theirs."""
+    setup = "".join(f"{{ {line}\n}} || exit\n" for line in machine.setup)
+    run = f"{setup}exec {shlex.join([python, f'{worker}/__main__.py', folder])}"
+    # `module` and `source` exist only in a login bash.
+    return (
+        f"#!/bin/sh\ncd {shlex.quote(folder)} || exit\n"
+        "# A job that is started a second time must not measure again.\nmkdir started || exit\n"
+        f"{'bash -l' if setup else 'sh'} -c {shlex.quote(run)} </dev/null >log 2>&1\n"
+        'status=$?\necho "$status" >exit\nexit "$status"\n'
+    )
+
+
+class Cluster(Remote):
+    poll_s = (0.25, 5.0)
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self._scheduler: Scheduler | None = None
+        self._nodes: tuple[float, list[Node]] = (-_NODES_KEEP_S, [])
+        self._batches: dict[str, _Batch] = {}
+        self._query_at, self._query_s = 0.0, QUERY_S[0]
+        self._silence: str | None = None
+
+    @property
+    def scheduler(self) -> Scheduler:
+        if self._scheduler is None:
+            name = self.machine.scheduler
+            if name not in schedulers.SCHEDULERS:
+                name = self.find_scheduler()
+            self._scheduler = schedulers.SCHEDULERS[name or ""]()
+        return self._scheduler
+
+    def nodes(self, fresh: bool = True) -> list[Node]:
+        if fresh or time.monotonic() - self._nodes[0] > _NODES_KEEP_S:
+            try:
+                self._nodes = (time.monotonic(), self.scheduler.nodes(self.execute))
+            except Silent as silence:
+                cause = f"The scheduler of {self.machine.name} does not answer: {silence}."
+                raise Fault("scheduler", cause, "Try again later. If it needs a module, pass that as `--setup`.") from None
+        return self._nodes[1]
+
+    def _placement(self, node_type: str | None) -> Placement:
+        return node_types.place(self.nodes(fresh=False), node_type, self.machine)
+
+    def check_node_type(self, node_type: str | None) -> bool:
+        return node_type is not None and all(map(node_types.has_gpu, self._placement(node_type).nodes))
+
+    def start(self, folder: str, request: Json) -> None:
+        if request["task"] == "survey" and not request.get("node_type"):
+            super().start(folder, request)
+            return
+        command = self.scheduler.submit_command(self.machine, self._placement(request.get("node_type")), _name(folder), folder)
+        script = job_script(self.machine, self._facts["executable"], self._worker, folder)
+        built_for = {key: self._facts[key] for key in ("python", "architecture")}
+        self._call("stage", folder=folder, request={**request, "batch": built_for}, script=script, command=command)
+        self._submit(folder, self._batches.setdefault(folder, _Batch()), unsure=False)
+
+    def _submit(self, folder: str, batch: _Batch, unsure: bool) -> None:
+        """Sets the job's id, or when to try again. After a submission without an answer, it may be queued already."""
+        try:
+            batch.id = self.scheduler.find(self.execute, _name(folder)) if unsure else None
+            if batch.id:
+                self._call("note_submitted", folder=folder, printed=batch.id)
+                return
+            answer = Answer(*self._call("submit", folder=folder))
+        except Silent as silence:
+            answer = Answer(1, "", f"cannot connect: {silence}")
+        found = _JOB_ID.findall(answer.out)
+        others = any(other.id and other.over_since is None for other in self._batches.values())
+        if answer.status == 0 and found:
+            batch.id, self._query_s, self._query_at = found[-1], QUERY_S[0], time.monotonic() + QUERY_S[0]
+        elif _NO_ANSWER.search(answer.complaint) or (_LIMIT.search(answer.complaint) and (others or batch.retries in (1, 2))):
+            why = "waiting for your other jobs, at the limit of jobs per user" if _LIMIT.search(answer.complaint) else None
+            batch.state = State("queued", why or "the scheduler does not answer; trying again")
+            # A job that has just ended may still count against the limit.
+            batch.retries = 1 if others or not why else batch.retries + 1
+            batch.retry_at = time.monotonic() + max(self._query_s, 2 * QUERY_S[0])
+        elif _LIMIT.search(answer.complaint):
+            cause = f"You are at the limit of jobs per user on {self.machine.name}: {answer.complaint}."
+            raise Fault("scheduler", cause, "Wait for your other jobs, or cancel some.")
+        else:
+            cause = f"The scheduler of {self.machine.name} rejected the job: {answer.complaint}."
+            raise Fault("scheduler", cause, "Check its `--queue`, `--account`, `--walltime`, `--cores` and `--gpus`.")
+
+    def _query(self) -> None:
+        """One query for all jobs, ever more rarely while nothing changes."""
+        names = {batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and batch.over_since is None}
+        if not names or time.monotonic() < self._query_at:
+            return
+        self._query_s = min(QUERY_S[1], self._query_s * 1.5)
+        try:
+            states, self._silence = self.scheduler.states(self.execute, names), None
+        except Silent as silence:
+            self._silence = f"the scheduler does not answer ({silence}); still waiting"
+        else:
+            for batch in (batch for batch in self._batches.values() if batch.id in names):
+                batch.state = states.get(batch.id or "", State("gone"))
+                if batch.state.phase in _ENDS:
+                    batch.over_since = time.monotonic()
+        self._query_at = time.monotonic() + self._query_s
+
+    def _end(self, batch: _Batch, seen: Json) -> tuple[str, bool] | None:
+        """Why the job ended without its results, and whether it was cancelled; or None while they may still come."""
+        phase = batch.state.phase if batch.state and batch.over_since is not None else None
+        said = seen["scheduler_log"]
+        if phase in ("over", "gone"):
+            # Slurm also tells its log, which outlasts its memory.
+            told = {"TIME LIMIT": "walltime", "oom-kill": "memory", "oom_kill": "memory", "NODE FAILURE": "node", "CANCELLED AT": "cancelled"}
+            phase = next((end for words, end in told.items() if words in said), phase)
+        unexplained = phase in ("over", "gone") and seen["exit"] is None
+        if phase is None or time.monotonic() - (batch.over_since or 0) < LATE_FILES_S[0 if unexplained else 1]:
+            return None
+        if seen["exit"] is not None and phase in ("over", "gone"):
+            status = int(seen["exit"])
+            return self._obituary(128 - status if 128 < status < 160 else status, seen["log"], seen["disk_full"]), False
+        hint = "" if seen["started"] or phase != "over" else f" Check that the nodes can see {self.machine.dir}."
+        output = f" Its last output: {seen['log'].strip()}" if seen["log"].strip() else ""
+        return f"The job {batch.id} on {self.machine.name} {_ENDS[phase]}{hint}{output}", phase == "cancelled"
+
+    def _watch(self, folder: str, offset: int) -> Seen:
+        seen = self._call("watch_batch", folder=folder, offset=offset)
+        if not seen["staged"]:
+            return super()._watch(folder, offset)
+        batch = self._batches.setdefault(folder, _Batch())
+        batch.id = batch.id or next(iter(_JOB_ID.findall(seen["submitted"])), None)
+        events = seen["events"].encode("latin-1")
+        if batch.id is None and not seen["started"] and time.monotonic() >= batch.retry_at:
+            try:
+                self._submit(folder, batch, unsure=True)
+            except Fault as fault:
+                if fault.step != "scheduler":
+                    raise
+                return Seen(events, str(fault))
+        self._query()
+        end = None if events else self._end(batch, seen)
+        if end:
+            return Seen(events, end[0], cancelled=end[1])
+        if seen["started"]:
+            return Seen(events, None, self._silence)
+        reason = self._silence or (batch.state.reason if batch.state else "")
+        return Seen(events, None, f"queued{f' as job {batch.id}' if batch.id else ''}{f' ({reason})' if reason else ''}")
+
+    def stop(self, folder: str) -> None:
+        seen = self._call("watch_batch", folder=folder, offset=2**62)
+        batch = self._batches.setdefault(folder, _Batch())
+        if not seen["staged"]:
+            super().stop(folder)
+        elif seen["exit"] is None and batch.over_since is None:
+            try:
+                job_id = next(iter(_JOB_ID.findall(seen["submitted"])), None) or self.scheduler.find(self.execute, _name(folder))
+            except Silent as silence:
+                raise Error(f"The scheduler of {self.machine.name} does not answer: {silence}.") from None
+            answer = self.execute(self.scheduler.cancel_command(job_id)) if job_id else Answer(0, "", "")
+            if answer.status and _NO_ANSWER.search(answer.complaint):
+                raise Error(f"The scheduler of {self.machine.name} does not answer: {answer.complaint}.")
+            batch.over_since = time.monotonic()
+
+    def discard(self, folder: str) -> None:
+        # A worker that has sent its last result is about to end by itself.
+        if not (self._batches.get(folder, _Batch()).over_since or self._call("await_exit", folder=folder)):
+            self.stop(folder)
+        super().discard(folder)
+        self._batches.pop(folder, None)
+
+
+def describe_types(nodes: Sequence[Node]) -> str:
+    return ", ".join(f"{row['node_type']} ({row['nodes']})" for row in node_types.node_types(nodes)[:12])

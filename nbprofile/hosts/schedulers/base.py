@@ -1,0 +1,68 @@
+"""What all schedulers have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from ..registry import Machine
+
+
+class Answer(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def complaint(self) -> str:
+        return " ".join((self.err or self.out).split())[-400:].rstrip(".") or f"exit status {self.status}"
+
+
+# Runs a command on the login node.
+Execute = Callable[[Sequence[str]], Answer]
+
+
+class Silent(Exception):
+    """The scheduler does not answer."""
+
+
+class Node(NamedTuple):
+    name: str
+    free: bool
+    # False where it is down or drained.
+    usable: bool
+    cores: int | None
+    memory_gb: float | None
+    gpus: int | None
+    properties: tuple[str, ...]
+    partitions: tuple[str, ...] = ()
+
+
+class Placement(NamedTuple):
+    """What a job asks for."""
+
+    # "property", "partition" or "node", and its name. None for any node.
+    kind: str | None
+    name: str | None
+    nodes: Sequence[Node]
+    cores: int
+    gpus: int
+
+
+class State(NamedTuple):
+    # queued, running, or how it ended: over, walltime, memory, node, cancelled.
+    phase: str
+    reason: str = ""
+
+
+class Scheduler(Protocol):
+    def nodes(self, execute: Execute) -> list[Node]: ...
+
+    def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
+        """It prints the job's id. The script is job.sh in `folder`."""
+
+    def find(self, execute: Execute, name: str) -> str | None:
+        """The id of the job with this name, for when a submission got no answer."""
+
+    def states(self, execute: Execute, names: Mapping[str, str]) -> dict[str, State]:
+        """By id, in one query, for the jobs that it still knows. `names` holds each id's name."""
+
+    def cancel_command(self, job_id: str) -> list[str]: ...

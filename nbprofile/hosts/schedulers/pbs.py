@@ -1,0 +1,152 @@
+"""The two dialects of PBS: Torque, which DevCloud ran, and PBS Pro with OpenPBS."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from ..registry import Machine
+from .base import Answer, Execute, Node, Placement, Silent, State
+
+_UNITS = {"b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
+_BROKEN = re.compile(r"down|offline|unknown|stale|maintenance")
+_FORGOTTEN = re.compile(r"Unknown Job Id|Job has finished", re.IGNORECASE)
+_AVAILABLE = "resources_available."
+_NO_KINDS = {"arch", "host", "vnode"}
+
+
+def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """What `pbsnodes` and `qstat -f` print: a title, and under it indented lines of `key = value`."""
+    title, values = None, {}
+    # A long value goes on after a tab, in the middle of a word.
+    for line in text.replace("\r\n", "\n").replace("\n\t", "").splitlines():
+        if line[:1].strip():
+            if title and values:
+                yield title, values
+            title, values = line.strip(), {}
+        elif " = " in line:
+            key, _, value = line.partition(" = ")
+            values[key.strip()] = value.strip()
+    if title and values:
+        yield title, values
+
+
+def _gigabytes(text: str | None) -> float | None:
+    found = re.fullmatch(r"(\d+)([kmgt]?b)", (text or "").lower())
+    return round(int(found[1]) * 2.0 ** (_UNITS[found[2]] - 30), 1) if found else None
+
+
+def _count(text: str | None) -> int | None:
+    return int(text) if text and text.isdigit() else None
+
+
+class _Pbs:
+    _HISTORY: tuple[str, ...] = ()
+    # What the exit status of a job says, where it is not the script's own.
+    _ENDS: Mapping[int, str]
+
+    def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
+        raise NotImplementedError
+
+    def _resources(self, placement: Placement) -> str:
+        raise NotImplementedError
+
+    def parse_nodes(self, text: str) -> list[Node]:
+        blocks = [(name, values) for name, values in parse_blocks(text) if "state" in values]
+        return [
+            self._node(name, values, values["state"] == "free" and not values.get("jobs"), not _BROKEN.search(values["state"]))
+            for name, values in blocks
+        ]
+
+    def nodes(self, execute: Execute) -> list[Node]:
+        answer = execute(["pbsnodes", "-a"])
+        if answer.status:
+            raise Silent(answer.complaint)
+        return self.parse_nodes(answer.out)
+
+    def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
+        # The script writes its own log: PBS would deliver its output only after the end, and DevCloud adds a banner.
+        command = ["qsub", "-N", name, "-S", "/bin/sh", "-r", "n", "-j", "oe", "-o", "/dev/null"]
+        options = [("-l", self._resources(placement)), ("-q", machine.queue), ("-A", machine.account)]
+        options.append(("-l", machine.walltime and f"walltime={machine.walltime}"))
+        command += [word for flag, value in options if value for word in (flag, value)]
+        return [*command, *machine.scheduler_options, f"{folder}/job.sh"]
+
+    def find(self, execute: Execute, name: str) -> str | None:
+        answer = execute(["qselect", "-N", name])
+        if answer.status:
+            raise Silent(answer.complaint)
+        return next(iter(answer.out.split()), None)
+
+    def _state(self, values: Mapping[str, str]) -> State:
+        letter, comment = values.get("job_state", ""), values.get("comment", "")
+        if letter not in ("C", "F", "X"):
+            return State("running") if letter in ("R", "E", "B") else State("queued", "held" if letter == "H" else comment)
+        text = values.get("exit_status", values.get("Exit_status", ""))
+        if not re.fullmatch(r"-?\d+", text):
+            # It was deleted before it ran.
+            return State("cancelled")
+        used, allowed = (_seconds(values.get(f"{side}.walltime")) for side in ("resources_used", "Resource_List"))
+        # A kill for its wall time and a qdel can both end it by a signal, which adds 256.
+        by_signal = "walltime" if used and allowed and used >= allowed else "cancelled"
+        return State(self._ENDS.get(int(text), by_signal if int(text) in (265, 271) else "over"), f"exit status {text}")
+
+    def _qstat(self, execute: Execute, ids: list[str]) -> Answer:
+        answer = execute(["qstat", *self._HISTORY, "-f", *ids])
+        if self._HISTORY and "not configured to maintain job history" in answer.err:
+            self._HISTORY = ()
+            return self._qstat(execute, ids)
+        return answer
+
+    def states(self, execute: Execute, names: Mapping[str, str]) -> dict[str, State]:
+        answer = self._qstat(execute, list(names))
+        # The server may spell its own name at another length than qsub did.
+        by_number = {job_id.partition(".")[0]: job_id for job_id in names}
+        blocks = {title.removeprefix("Job Id:").strip().partition(".")[0]: values for title, values in parse_blocks(answer.out)}
+        found = {by_number[number]: self._state(values) for number, values in blocks.items() if number in by_number}
+        if answer.status and len(_FORGOTTEN.findall(answer.err)) < len(names) - len(found):
+            raise Silent(answer.complaint)
+        return found
+
+    def cancel_command(self, job_id: str) -> list[str]:
+        return ["qdel", job_id]
+
+
+def _seconds(text: str | None) -> int | None:
+    parts = (text or "").split(":")
+    return sum(int(part) * 60**power for power, part in enumerate(reversed(parts))) if all(map(str.isdigit, parts)) else None
+
+
+class Torque(_Pbs):
+    _ENDS: Mapping[int, str] = {-10: "memory", -11: "walltime", -12: "walltime", **dict.fromkeys((-1, -2, -3, -4), "node")}
+
+    def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
+        memory = re.search(r"physmem=(\w+)", values.get("status", ""))
+        properties = tuple(filter(None, values.get("properties", "").split(",")))
+        return Node(name, free, usable, _count(values.get("np")), _gigabytes(memory and memory[1]), _count(values.get("gpus")), properties)
+
+    def _resources(self, placement: Placement) -> str:
+        which = placement.name if placement.kind == "node" else f"1:{placement.name}" if placement.kind else "1"
+        return f"nodes={which}:ppn={placement.cores}" + (f":gpus={placement.gpus}" if placement.gpus else "")
+
+
+class PbsPro(_Pbs):
+    _HISTORY = ("-x",)
+    _ENDS: Mapping[int, str] = {
+        **dict.fromkeys((-26, -27), "memory"),
+        **dict.fromkeys((-28, -29), "walltime"),
+        **dict.fromkeys((-1, -2, -3, -4, -11, -14, -20), "node"),
+    }
+
+    def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
+        has = {key.removeprefix(_AVAILABLE): value for key, value in values.items() if key.startswith(_AVAILABLE)}
+        # A site marks its kinds of node with resources whose values are words.
+        properties = tuple(
+            f"{key}={word}"
+            for key, value in has.items()
+            for word in value.split(",")
+            if key not in _NO_KINDS and word != "False" and not re.fullmatch(r"[\d.]*([kmgt]?[bw])?", word.lower())
+        )
+        return Node(name, free, usable, _count(has.get("ncpus")), _gigabytes(has.get("mem")), _count(has.get("ngpus")), properties)
+
+    def _resources(self, placement: Placement) -> str:
+        which = f":vnode={placement.name}" if placement.kind == "node" else f":{placement.name}" if placement.kind else ""
+        return f"select=1:ncpus={placement.cores}" + (f":ngpus={placement.gpus}" if placement.gpus else "") + which

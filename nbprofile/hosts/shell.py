@@ -1,0 +1,39 @@
+"""A shell on this machine, in the place of an SSH channel: for a notebook that runs on a cluster's login node."""
+
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+
+
+class LocalChannel:
+    """The part of paramiko's Channel that a Link uses."""
+
+    def __init__(self, command: str) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self._process = subprocess.Popen(
+                ["sh", "-c", command], stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors, start_new_session=True
+            )
+        self.sendall, self.recv, self.settimeout = self._socket.sendall, self._socket.recv, self._socket.settimeout
+        self.status_event, self.exit_status, self.closed = threading.Event(), -1, False
+        self.eof_received = True
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    def _reap(self) -> None:
+        self.exit_status, self.closed = self._process.wait(), True
+        self.status_event.set()
+
+    def recv_stderr_ready(self) -> bool:
+        return True
+
+    def recv_stderr(self, most: int) -> bytes:
+        self._errors.seek(0)
+        return self._errors.read(most)
+
+    def close(self) -> None:
+        self.closed = True
+        with suppress(OSError):
+            self._socket.close()

@@ -1,0 +1,70 @@
+"""%%nbprofile: records what a cell's own code does."""
+
+import hashlib
+import os
+import secrets
+import tempfile
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from .. import __version__
+from ..dispatch.script_records import script_parts
+from ..record import files, store
+from ..record.errors import Error
+from ..record.run import Run
+from ..worker import capture, hardware
+
+_TELEMETRY = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
+
+
+def as_script(shell: InteractiveShell, cell: str) -> Path:
+    if "get_ipython()" in shell.transform_cell(cell):
+        raise Error("A cell that runs as a script can hold no magics or ! commands. Write it in plain Python.")
+    folder = files.folder("cells") / hashlib.sha256(cell.encode()).hexdigest()[:12]
+    with files.writing(folder):
+        folder.mkdir(exist_ok=True)
+    files.write(folder / "cell.py", cell.encode())
+    return folder / "cell.py"
+
+
+def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
+    """Run it in the kernel, where its variables stay."""
+    source = shell.transform_cell(cell)
+    code = shell.compile(source, shell.compile.cache(source, shell.execution_count, raw_code=cell), "exec")
+    for switch in _TELEMETRY:
+        os.environ.setdefault(switch, "1")
+    with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
+        recorder = capture.Recorder(scratch)
+        recorder.start()
+        started, cpu_started = time.perf_counter(), time.process_time()
+        try:
+            exec(code, shell.user_global_ns, shell.user_ns)
+            times = {"wall_ms": (time.perf_counter() - started) * 1e3, "cpu_time_ms": (time.process_time() - cpu_started) * 1e3}
+        finally:
+            captured = recorder.stop()
+    if not captured["notes"]:
+        captured["notes"] = [{"kind": "not_captured", "message": "The cell ran no model through OpenVINO or ONNX Runtime."}]
+    # The kernel's peak of memory may be from any earlier cell.
+    parts = script_parts([{**times, **captured, "company": secrets.token_hex(4), "peak_memory_mb": None, "output": None}])
+    unknown = dict.fromkeys(("device", "batch", "streams", "threads"))
+    run = Run(
+        {
+            **parts,
+            "id": secrets.token_hex(4),
+            "name": name or "cell",
+            "named": name is not None,
+            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+            "options": {},
+            "settings": {"model": "cell", "machine": "local", **unknown, **parts["settings"]},
+            "environment": {**hardware.describe(), "nbprofile_version": __version__},
+        }
+    )
+    try:
+        store.save(run)
+    except Error as error:
+        error.result = run
+        raise
+    return run

@@ -1,0 +1,113 @@
+"""Records the layers of the models that other code runs, without changing that code.
+
+It is loaded into every Python of a script, so it imports little until that code imports a runtime.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import importlib.util
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Each has a module here with `hook(recorder)`.
+_RUNTIMES = ("openvino", "onnxruntime")
+_ABSENT = object()
+
+
+class Recorder:
+    """Between `start` and `stop`, it is also the finder that hooks a runtime as it is imported."""
+
+    def __init__(self, scratch: str) -> None:
+        self.scratch = scratch
+        # Each returns what was recorded of one model, or None if that never ran.
+        self.models: list[Callable[[], dict[str, Any] | None]] = []
+        self._notes: dict[str, str] = {}
+        self._patched: list[tuple[Any, str, Any]] = []
+        self._waiting = set(_RUNTIMES)
+
+    def note(self, kind: str, message: str) -> None:
+        self._notes[message] = kind
+
+    def missed(self, runtime: str) -> None:
+        self.note(
+            "not_captured",
+            f"A model of {runtime} ran that was loaded earlier, without counters, so its layers are missing. "
+            "Move the line that loads or compiles it into the same cell.",
+        )
+
+    def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        self._patched.append((owner, name, vars(owner).get(name, _ABSENT)))
+        setattr(owner, name, wrap(getattr(owner, name)))
+
+    def _hook(self, runtime: str) -> None:
+        try:
+            importlib.import_module(f".{runtime}", __name__).hook(self)
+        except Exception as error:
+            self.note("not_captured", f"The layers of this version of {runtime} cannot be captured ({error}).")
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._waiting:
+            return None
+        self._waiting.remove(name)
+        spec: Any = importlib.util.find_spec(name)
+        self._waiting.add(name)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_hook(module: Any) -> None:
+                del spec.loader.exec_module
+                execute(module)
+                if name in self._waiting:
+                    self._waiting.remove(name)
+                    self._hook(name)
+
+            spec.loader.exec_module = execute_and_hook
+        return spec
+
+    def start(self) -> None:
+        for runtime in sorted(self._waiting.intersection(sys.modules)):
+            self._waiting.remove(runtime)
+            self._hook(runtime)
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> dict[str, Any]:
+        """Remove every hook, and return the `models` and `notes`."""
+        self._waiting.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        for owner, name, original in reversed(self._patched):
+            delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
+        models = []
+        for finish in self.models:
+            try:
+                models += filter(None, [finish()])
+            except Exception as error:
+                self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
+        if models:
+            self.note("captured", "Captured times include the counters' cost. For a model's own latency, pass it to `profile`.")
+        return {"models": models, "notes": [{"kind": kind, "message": message} for message, kind in self._notes.items()]}
+
+
+def until_exit(folder: str) -> None:
+    recorder, pid = Recorder(folder), os.getpid()
+
+    def write() -> None:
+        if os.getpid() == pid:
+            started = time.perf_counter()
+            found = recorder.stop()
+            if found["notes"]:
+                import json
+
+                with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
+                    json.dump({**found, "own_ms": (time.perf_counter() - started) * 1e3}, file)
+
+    recorder.start()
+    atexit.register(write)
