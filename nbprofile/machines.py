@@ -14,7 +14,7 @@ from .views.progress import progress_bar as _progress_bar
 if _TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["add", "check", "list", "remove"]
+__all__ = ["add", "check", "list", "nodes", "remove"]
 
 
 def add(
@@ -30,15 +30,31 @@ def add(
     fingerprint: str | _Sequence[str] | None = None,
     no_cache: bool = False,
     cache_gb: float | None = None,
+    scheduler: str | None = None,
+    queue: str | None = None,
+    account: str | None = None,
+    walltime: str | None = None,
+    cores: int | None = None,
+    gpus: int | None = None,
+    scheduler_options: str | _Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Register "user@host[:port]" or an alias of ~/.ssh/config, set it up, and return its `check`.
+    """Register "user@host[:port]", an ssh alias, or "local" on a login node; set it up, and return its `check`.
 
     If a step fails, that is an error, and the machine stays in the list as `failed`. `nbprofile machine add --help`
     describes the settings.
     """
     from .analysis import tables
 
-    settings = {"key": key, "jump": jump, "python": python, "own_runtime": own_runtime, "dir": dir, "setup": setup}
+    settings: dict[str, object] = {
+        "key": key,
+        "jump": jump,
+        "python": python,
+        "own_runtime": own_runtime,
+        "dir": dir,
+        "setup": setup,
+    }
+    settings.update(scheduler=scheduler and scheduler.lower(), queue=queue, account=account, walltime=walltime)
+    settings.update(cores=cores, gpus=gpus, scheduler_options=scheduler_options)
     machine = _registry.make(
         name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb}
     )
@@ -60,6 +76,13 @@ def check(name: str) -> pd.DataFrame:
 
     with _progress_bar() as progress:
         return tables.of_tuples(inspection.check(_registry.resolve(name), progress))
+
+
+def nodes(name: str) -> pd.DataFrame:
+    """A cluster's node types: `node_type`, `nodes`, `free`, `cores`, `memory_gb`, `gpus` and `properties`."""
+    from .analysis import tables
+
+    return tables.node_types(_machines.nodes(name))
 
 
 def remove(name: str) -> None:

@@ -39,7 +39,7 @@ def _slowest_first(kernels: Sequence[Json]) -> tuple[list[str], float]:
 def _cost(time_ms: float, summary: Json) -> str:
     if math.isnan(time_ms):
         return "a time that could not be measured"
-    if summary["layers_ms"] > summary["latency_ms"]:
+    if summary["layers_ms"] > summary["latency_ms"] or not math.isnan(summary["cpu_time_ms"]):
         return f"{ms(time_ms)} ({percent(time_ms / summary['layers_ms'])} of the layers' time)"
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
@@ -47,6 +47,8 @@ def _cost(time_ms: float, summary: Json) -> str:
 def _accelerator(record: Record) -> str | None:
     """The device other than the CPU that the run was meant for."""
     asked = str(record["settings"]["device"])
+    if record.get("script"):
+        return next((kernel["host_of"] for kernel in record["kernels"] if kernel.get("host_of")), None)
     used = [device for device in record["environment"].get("execution_devices", ()) if device != "CPU"]
     first = asked.removeprefix("HETERO:").split(",")[0]
     if asked.startswith("AUTO"):
@@ -130,7 +132,11 @@ def _wide_precision(record: Record, summary: Json) -> Iterator[Advice]:
 def _small_model(record: Record, summary: Json) -> Iterator[Advice]:
     outside_ms = summary["outside_layers_ms"]
     # Requests in flight together wait for each other, which is not overhead.
-    if outside_ms > _MOSTLY_OUTSIDE * summary["latency_ms"] and record["environment"].get("requests", 1) == 1:
+    if (
+        not record.get("script")
+        and outside_ms > _MOSTLY_OUTSIDE * summary["latency_ms"]
+        and record["environment"].get("requests", 1) == 1
+    ):
         message = (
             f"The model is too small to fill {summary['device']}: {_cost(outside_ms, summary)} goes to starting "
             'kernels, copying and waiting, outside any layer. Pass a larger `batch`, or hint="throughput"'

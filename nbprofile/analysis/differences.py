@@ -16,7 +16,7 @@ from .advice import other_load
 Json = Mapping[str, Any]
 
 _BARE = ("runtime", "device", "on", "precision", "hint")
-_WORDED = ("batch", "streams", "threads", "shapes", "cut_at", "data", "seed")
+_WORDED = ("batch", "streams", "threads", "shapes", "cut_at", "data", "seed", "args")
 _NOTABLE_LOAD = 0.25
 
 

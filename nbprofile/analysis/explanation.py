@@ -160,7 +160,13 @@ def _throughput(base: Side, other: Side) -> list[str]:
 
 def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
     sentences = [_verdict(base, other, found), *_throughput(base, other)]
-    if found.verdict in ("slower", "faster"):
+    scripts = [side.summary for side in (other, base) if side.record.get("script")]
+    if len(scripts) == 2:
+        sentences.append(
+            f"It used {ms(scripts[0]['cpu_time_ms'])} of CPU time against {ms(scripts[1]['cpu_time_ms'])}."
+        )
+    # A script's time is not that of its layers.
+    if found.verdict in ("slower", "faster") and not scripts:
         sentences += _causes(base, other, alignment)
     else:
         # Layers can differ for certain while their sum does not.

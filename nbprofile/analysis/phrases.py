@@ -20,7 +20,9 @@ def number(value: float | None, figures: int = 3) -> str:
 
 
 def ms(value: float | None) -> str:
-    return f"{number(value)} ms" if is_known(value) else "–"
+    if value is None or not is_known(value):
+        return "–"
+    return f"{number(value)} ms" if abs(value) < 9995 else f"{number(value / 1000)} s"
 
 
 def percent(fraction: float | None) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ KEYS = (
     *SETTINGS,
     *("latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms", "throughput"),
     *("compile_ms", "first_inference_ms", "peak_memory_mb", "layers_ms", "outside_layers_ms", "rounds", "iterations"),
+    *("cpu_time_ms", "queue_ms", "exit_status"),
 )
 
 
@@ -26,6 +27,11 @@ def median(values: Iterable[float | None]) -> float:
 def latencies(measured: dict[str, Any]) -> list[float]:
     """All timed calls of one round."""
     return [latency for turn in measured["turns"] for latency in turn["latency_ms"]]
+
+
+def total_ms(kernel: Mapping[str, Any]) -> float:
+    """A kernel's time within the latency: in a script, that of all its calls."""
+    return float((kernel["time_ms"] or 0) * kernel.get("calls", 1))
 
 
 def summarize(record: Record) -> dict[str, Any]:
@@ -51,7 +57,11 @@ def summarize(record: Record) -> dict[str, Any]:
             for key in ("compile_ms", "first_inference_ms", "peak_memory_mb")
         },
         "layers_ms": layers_ms,
-        "outside_layers_ms": latency - layers_ms,
+        "outside_layers_ms": latency - (math.fsum(map(total_ms, record["kernels"])) if times else math.nan),
         "rounds": len(rounds),
         "iterations": len(calls),
+        "cpu_time_ms": median(measured.get("cpu_time_ms") for measured in rounds),
+        "queue_ms": record["environment"].get("queue_ms", math.nan),
+        # A script that fails gives an error, and no run.
+        "exit_status": 0 if record["environment"].get("output") is not None else None,
     }

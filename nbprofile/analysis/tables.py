@@ -32,6 +32,7 @@ def layers(record: Record) -> pd.DataFrame:
             "gflops_per_s": np.divide(flops, time_ms * 1e6, out=np.full(len(kernels), np.nan), where=time_ms > 0),
             "inserted": np.array([kernel["inserted"] for kernel in kernels], bool),
             "runtime_name": [kernel["name"] for kernel in kernels],
+            **{key: [kernel.get(key) for kernel in kernels] for key in ("model", "calls") if record.get("script")},
         }
     )
 
@@ -70,8 +71,13 @@ def of_tuples(rows: Sequence[NamedTuple]) -> pd.DataFrame:
 
 
 def machines(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    batch = ["scheduler", "queue", "account", "walltime", "cores", "gpus", "scheduler_options"]
     settings = ["key", "jump", "python", "own_runtime", "dir", "setup", "cache", "cache_gb"]
-    return pd.DataFrame(list(rows), columns=["name", "target", "state", "problem", *settings])
+    return pd.DataFrame(list(rows), columns=["name", "target", "state", "problem", *settings, *batch])
+
+
+def node_types(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=["node_type", "nodes", "free", "cores", "memory_gb", "gpus", "properties"])
 
 
 def jobs(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

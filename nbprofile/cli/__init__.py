@@ -22,7 +22,8 @@ _COLUMNS = {
     "history": (["id", "created", "name", "runtime", "device", "precision", "batch", "latency_ms"], 6),
     "devices": (["device", "name", "runtimes", "precisions", "memory_gb"], 4),
     "jobs": (["id", "status", "created", "models", "machines"], 5),
-    "machine list": (["name", "target", "state", "problem"], 4),
+    "machine list": (["name", "target", "scheduler", "state", "problem"], 5),
+    "machine nodes": (["node_type", "properties", "nodes", "free", "cores", "memory_gb", "gpus"], 2),
     "machine add": _STEPS,
     "machine check": _STEPS,
 }

@@ -123,7 +123,7 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
 }
 
 
-def execute(arguments: argparse.Namespace) -> Outcome:
+def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace], Outcome] | None = None) -> Outcome:
     """Do a command and write its files. A file that cannot be written does not cost the result."""
     targets = arguments.output or []
     if targets and (
@@ -136,7 +136,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
         for target in targets:
             check_target(target)
-    outcome = _COMMANDS[arguments.command.split()[0]](arguments)
+    outcome = (instead or _COMMANDS[arguments.command.split()[0]])(arguments)
     for target in targets:
         assert isinstance(outcome.result, Run | Comparison)
         try:

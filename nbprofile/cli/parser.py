@@ -45,7 +45,10 @@ def _run_commands(commands: "_Commands") -> None:
         commands, "run", "measure a model; several models or a repeated flag make a comparison", exports=True
     )
     run.add_argument(
-        "models", nargs="*", metavar="MODEL", help="a path, hf:owner/repo/file or demo:NAME; default: demo:resnet18"
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="a model's or script's path, hf:owner/repo/file or demo:NAME; default: demo:resnet18",
     )
     for option in OPTIONS.values():
         run.add_argument(*option.flags, action="append", metavar=option.metavar, help=option.help)
@@ -71,7 +74,9 @@ def _run_commands(commands: "_Commands") -> None:
 def _machine_commands(commands: "_Commands") -> None:
     add = _command(commands, "add", "register an SSH host, and set it up")
     add.add_argument("name", metavar="NAME")
-    add.add_argument("target", metavar="USER@HOST[:PORT]", help="or an alias of ~/.ssh/config")
+    add.add_argument(
+        "target", metavar="USER@HOST[:PORT]", help="or an alias of ~/.ssh/config, or local on a login node"
+    )
     add.add_argument("--key", metavar="FILE", help="a private key; only its path is stored")
     add.add_argument("--jump", metavar="USER@HOST[:PORT]", help="a jump host, or several with commas")
     add.add_argument(
@@ -83,6 +88,17 @@ def _machine_commands(commands: "_Commands") -> None:
     add.add_argument("--fingerprint", action="append", metavar="SHA256:...", help="accept a new host key that has it")
     add.add_argument("--no-cache", action="store_true", help="delete models and data there after each job")
     add.add_argument("--cache-gb", type=float, metavar="GB", help="the size of the cache there; default: 10")
+    add.add_argument(
+        "--scheduler", choices=["slurm", "pbs", "torque", "pbspro", "none"], help="default: the one that answers"
+    )
+    add.add_argument("--queue", help="the queue or partition")
+    add.add_argument("--account", help="the account to charge")
+    add.add_argument("--walltime", metavar="HH:MM:SS", help="or 90m, 2h; default: the queue's")
+    add.add_argument("--cores", type=int, metavar="N", help="default: all of a node's")
+    add.add_argument("--gpus", type=int, metavar="N", help="on nodes that have some; default: 1")
+    raw = "passed on to sbatch or qsub, as in --scheduler-option=--mem=16G"
+    add.add_argument("--scheduler-option", action="append", dest="scheduler_options", metavar="WORDS", help=raw)
+    _command(commands, "nodes", "list a cluster's node types").add_argument("name", metavar="NAME")
     _command(commands, "list", "list the machines")
     _command(commands, "check", "check a machine step by step").add_argument("name", metavar="NAME")
     remove = _command(commands, "remove", "delete what nbprofile put on a machine, and forget it", prints=False)
@@ -95,7 +111,7 @@ def _find(words: Sequence[str]) -> tuple[_Parser, int]:
     parser.add_argument("--version", action="version", version=f"nbprofile {__version__}")
     commands, used = parser.add_subparsers(dest="command", metavar="COMMAND"), 1
     _run_commands(commands)
-    machine = _command(commands, "machine", "add, list, check and remove SSH hosts", prints=False)
+    machine = _command(commands, "machine", "add, list, check and remove SSH hosts and clusters", prints=False)
     if words and words[0] == "machine":
         parser, commands, used = machine, machine.add_subparsers(dest="command", metavar="ACTION"), 2
         _machine_commands(commands)
@@ -107,6 +123,9 @@ def _find(words: Sequence[str]) -> tuple[_Parser, int]:
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     own, used = _find(words)
+    passed_on: Sequence[str] = []
+    if words[0] == "run" and "--" in words:
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
     flags = list(own._option_string_actions)
     for word in words[1 : words.index("--") if "--" in words else None]:
         name = word.partition("=")[0]
@@ -115,6 +134,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         ):
             hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in flags if flag[1] == "-"], prefix="--")
             raise Error(f"There is no flag {name}.{hint} See `{own.prog} --help`; a value is a word of its own.")
-    return own.parse_intermixed_args(
+    arguments = own.parse_intermixed_args(
         words[used:], argparse.Namespace(command=" ".join(words[:used]), output=None, json=False)
     )
+    if passed_on:
+        arguments.args = [*(arguments.args or []), list(passed_on)]
+    return arguments

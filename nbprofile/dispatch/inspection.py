@@ -59,30 +59,45 @@ class Survey(msgspec.Struct):
         return rows
 
 
-def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool) -> Survey:
+def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, node_type: str | None = None) -> Survey:
     folder, deadline = host.job_folder(f"survey-{secrets.token_hex(4)}"), time.monotonic() + _TIMEOUT_S
     try:
         attached = host.machine == registry.LOCAL and folder
-        host.start(folder, {"task": "survey", "libraries": libraries, "with_load": with_load, "attached": attached})
+        host.start(
+            folder,
+            {
+                "task": "survey",
+                "node_type": node_type,
+                "libraries": libraries,
+                "with_load": with_load,
+                "attached": attached,
+            },
+        )
         while time.monotonic() < deadline:
-            events, obituary = host.watch(folder, 0)
+            events, obituary, *_ = host.watch(folder, 0)
             for event in map(json.loads, events.split(b"\n")[:-1]):
                 if event["event"] == "survey":
                     return msgspec.convert(event, Survey)
             if obituary:
                 raise Fault("devices", obituary, "")
-            time.sleep(0.1)
+            time.sleep(max(0.1, host.poll_s[0]))
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise Fault("devices", f"The worker's answer cannot be read ({error}).", "Check the machine again.") from None
     finally:
         with suppress(Error):
             host.discard(folder)
-    raise Fault("devices", f"The devices were not listed within {_TIMEOUT_S} s.", "Check the machine's drivers.")
+    raise Fault(
+        "devices",
+        f"The devices were not listed within {_TIMEOUT_S} s.",
+        "Check the machine's drivers, or that a node is free.",
+    )
 
 
 def list_devices(on: str, progress: Progress) -> list[Json]:
-    host = host_of(registry.resolve(on))
-    return _survey(host, host.set_up(["openvino"], progress), with_load=False).device_rows()
+    machine, node_type = registry.locate(on)
+    host = host_of(machine)
+    host.check_node_type(node_type)
+    return _survey(host, host.set_up(["openvino"], progress), False, node_type).device_rows()
 
 
 class Step(NamedTuple):
@@ -127,7 +142,8 @@ def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
     yield _judged("other users and load", f"{users}; {load}", "Measure when the machine is idle." if shared else None)
 
 
-def _steps(host: Host, progress: Progress) -> Iterator[Step]:
+def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
+    from ..hosts.cluster import Cluster, describe_types
     from ..hosts.remote import Remote
 
     if not isinstance(host, Remote):
@@ -135,33 +151,40 @@ def _steps(host: Host, progress: Progress) -> Iterator[Step]:
         return
     with host.noting_state():
         progress("connecting", 0)
-        # A connection from before would prove nothing about keys and logins as they are now.
-        host.link.close()
-        connection = host.link.connect()
-        yield Step("reach", "ok", f"{connection.endpoint.host}:{connection.endpoint.port}")
-        yield Step("host key", "ok", connection.fingerprint)
-        yield Step("log in", "ok", f"as {connection.endpoint.user}")
+        if reconnect:
+            # A connection from before would prove nothing about keys and logins as they are now.
+            host.link.close()
+        if host.machine.target != "local":
+            connection = host.link.connect()
+            yield Step("reach", "ok", f"{connection.endpoint.host}:{connection.endpoint.port}")
+            yield Step("host key", "ok", connection.fingerprint)
+            yield Step("log in", "ok", f"as {connection.endpoint.user}")
         facts = host.facts()
         yield Step("Python", "ok", f"{facts['python']} at {facts['executable']}")
         free = host.settle()
         remedy = "A runtime takes about 300 MB. Free some space, or pass another `--dir`." if free < _LOW_DISK else None
         yield _judged("disk", f"{free / 2**30:,.1f} GB free in {facts['root']}", remedy)
+        if isinstance(host, Cluster):
+            yield Step(
+                "scheduler", "ok", f"{host.machine.scheduler}, with the node types {describe_types(host.nodes())}"
+            )
         libraries = host.install(["openvino"], progress)
         progress("listing devices", 1)
         yield from _inside(host, libraries)
 
 
-def check(machine: registry.Machine, progress: Progress) -> list[Step]:
+def check(machine: registry.Machine, progress: Progress, reconnect: bool = True) -> list[Step]:
     """A row for every step. Those after a failed one are skipped."""
     done: dict[str, Step] = {}
+    steps = [step for step in STEPS if step != "scheduler" or machine.scheduler not in (None, "none")]
     try:
-        for step in _steps(host_of(machine), progress):
+        for step in _steps(host_of(machine), progress, reconnect):
             done[step.step] = step
     except Error as error:
-        upcoming = next(step for step in STEPS if step not in done)
+        upcoming = next(step for step in steps[3 * (machine.target == "local") :] if step not in done)
         fault = error if isinstance(error, Fault) else Fault(upcoming, str(error), "Check the machine again.")
         done[fault.step] = Step(fault.step, "failed", fault.cause, fault.remedy or None)
         if fault.step in STEPS[1:3]:
             # The connection got that far.
             done = {**{step: Step(step, "ok") for step in STEPS[: STEPS.index(fault.step)]}, **done}
-    return [done.get(step, Step(step, "skipped")) for step in STEPS]
+    return [done.get(step, Step(step, "skipped")) for step in steps]

@@ -49,7 +49,7 @@ class Dispatch:
     @classmethod
     def start(cls, requests: Sequence[Request], progress: Progress, waiting: bool) -> Self:
         """With `waiting`, the caller stays until the end, and work on this machine ends if the caller dies."""
-        machines = {on: registry.resolve(on) for on in dict.fromkeys(request.options["on"] for request in requests)}
+        machines = {on: registry.locate(on) for on in dict.fromkeys(request.options["on"] for request in requests)}
         folder = files.folder("jobs") / secrets.token_hex(4)
         job = None
         try:
@@ -57,19 +57,20 @@ class Dispatch:
                 folder.mkdir(mode=0o700)
             progress("preparing", 0)
             variants, specs = zip(*plan_all(requests, folder), strict=True)
-            shares: dict[registry.Machine, list[int]] = {}
+            shares: dict[tuple[registry.Machine, str | None], list[int]] = {}
             for index, request in enumerate(requests):
                 if specs[index]:
                     shares.setdefault(machines[request.options["on"]], []).append(index)
             parts = [
                 {
                     "machine": msgspec.to_builtins(machine),
+                    "node_type": node_type,
                     "variants": indexes,
                     "folder": None,
                     "running": False,
                     "log": [],
                 }
-                for machine, indexes in shares.items()
+                for (machine, node_type), indexes in shares.items()
             ]
             state = {
                 "version": _VERSION,
@@ -77,7 +78,11 @@ class Dispatch:
                 "variants": variants,
                 "parts": parts,
             }
-            job = cls(folder, {**state, "cancelled": False}, stored=not waiting or bool(set(shares) - {registry.LOCAL}))
+            job = cls(
+                folder,
+                {**state, "cancelled": False},
+                stored=not waiting or bool(set(shares) - {(registry.LOCAL, None)}),
+            )
             with job._held():
                 job._launch(specs, progress, waiting)
         except BaseException:
@@ -93,7 +98,7 @@ class Dispatch:
         ready = []
         for number, part in enumerate(self.parts):
             own = [specs[index] for index in part.state["variants"]]
-            prefix = "" if part.machine == registry.LOCAL else f"{part.machine.name}: "
+            prefix = "" if part.machine == registry.LOCAL else f"{part.name}: "
             try:
                 ready.append((part, part.prepare(self.id, number, own, _prefixed(prefix, progress), self._save)))
             except Error as error:
@@ -200,7 +205,7 @@ class Dispatch:
             if not going:
                 return
             texts = [
-                ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.machine.name}: ")
+                ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.name}: ")
                 + ("reconnecting" if part.lost else part.progress[0])
                 for part in going
             ]
@@ -254,7 +259,7 @@ class Dispatch:
         going = [part for part in self.parts if not part.is_over]
         if going:
             return "running" if any(part.state["running"] for part in going) else "queued"
-        if self._state["cancelled"]:
+        if self._state["cancelled"] or (self.parts and all(part.state.get("cancelled") for part in self.parts)):
             return "cancelled"
         return "done" if any(variant.get("finished") for variant in self._state["variants"]) else "failed"
 
@@ -262,9 +267,7 @@ class Dispatch:
     def log(self) -> str:
         early = {index for part in self.parts for index in part.state["variants"]}
         lines = [f"failed: {each['error']}" for index, each in enumerate(self._state["variants"]) if index not in early]
-        return "\n".join(
-            [*lines, *(f"{part.machine.name}: {line}" for part in self.parts for line in part.state["log"])]
-        )
+        return "\n".join([*lines, *(f"{part.name}: {line}" for part in self.parts for line in part.state["log"])])
 
     def describe(self) -> Json:
         settings = [variant["heading"]["settings"] for variant in self._state["variants"]]

@@ -12,6 +12,31 @@ from . import inspection
 from .jobs import stored_jobs
 
 
+def _with_scheduler(machine: registry.Machine, progress: Progress) -> registry.Machine:
+    from ..hosts.remote import Remote
+
+    host = host_of(machine)
+    assert isinstance(host, Remote)
+    with host.noting_state():
+        progress("connecting", 0)
+        host.link.close()
+        found = msgspec.structs.replace(machine, scheduler=host.find_scheduler() or "none")
+    # The login carries over, so that nothing is asked twice.
+    successor = host_of(found)
+    assert isinstance(successor, Remote)
+    successor.link = host.link
+    return found
+
+
+def nodes(name: str) -> list[dict[str, Any]]:
+    from ..hosts.cluster import Cluster
+    from ..hosts.schedulers.node_types import node_types
+
+    host = host_of(registry.locate(f"{name}:any")[0])
+    assert isinstance(host, Cluster)
+    return node_types(host.nodes())
+
+
 def add(machine: registry.Machine, progress: Progress) -> list[inspection.Step]:
     earlier = registry.lookup(machine.name)
     settled = bool(earlier and earlier.settled)
@@ -21,7 +46,10 @@ def add(machine: registry.Machine, progress: Progress) -> list[inspection.Step]:
             "Remove it first, or choose another name."
         )
     registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=settled))
-    steps = inspection.check(machine, progress)
+    if machine.scheduler in (None, "pbs"):
+        machine = _with_scheduler(machine, progress)
+        registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=settled))
+    steps = inspection.check(machine, progress, reconnect=False)
     for step in steps:
         if step.status == "failed":
             raise Error(f"{step.detail} {step.remedy or ''}".strip())

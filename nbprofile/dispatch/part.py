@@ -21,7 +21,6 @@ from .assemble import Collector
 Json = dict[str, Any]
 
 _MOST_LOG_LINES = 200
-_REMOTE_POLL_S = 0.1
 
 
 class Part:
@@ -31,11 +30,17 @@ class Part:
         self.state, self.variants, self._folder, self._keep = state, variants, folder, keep
         self.machine = registry.current(msgspec.convert(state["machine"], Machine))
         self.host = host_of(self.machine)
+        self._outputs = 0
         self._collectors: dict[int, Collector] = {}
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
+        self._changed = time.monotonic()
         self.progress = ("starting", 0.0)
         # Since when the machine has not been reached, and why not.
         self.lost: tuple[float, Error] | None = None
+
+    @property
+    def name(self) -> str:
+        return ":".join(filter(None, [self.machine.name, self.state.get("node_type")]))
 
     @property
     def is_over(self) -> bool:
@@ -48,7 +53,7 @@ class Part:
     def _fail(self, variant: Json, message: str) -> None:
         if "error" not in variant and not variant.get("finished"):
             unnamed = self.machine != LOCAL and f" {self.machine.name}" not in message
-            variant["error"] = f"On {self.machine.name}: {message}" if unnamed else message
+            variant["error"] = f"On {self.name}: {message}" if unnamed else message
             self._note(f"failed: {message}")
 
     def fail(self, message: str) -> None:
@@ -60,16 +65,24 @@ class Part:
         self, job_id: str, number: int, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
     ) -> list[Json]:
         """Set the machine up and send it the files. Returns the variants as its worker needs them."""
-        libraries = self.host.set_up(sorted({spec["runtime"] for spec in specs}), progress)
+        if self.host.check_node_type(self.state.get("node_type")):
+            for variant in self.variants:
+                variant["on_gpu_node"] = True
+        # A script runs in the user's own environment, and on a login node where it is.
+        models = [spec for spec in specs if "runtime" in spec]
+        libraries = self.host.set_up(sorted({spec["runtime"] for spec in models}), progress)
         self.state["folder"] = self.host.job_folder(job_id, number)
         remember()
-        there = self.host.send(
-            self.state["folder"], (path for spec in specs for path in plans.files_of(spec)), progress
-        )
-        return [{**plans.relocated(spec, there), "library": libraries[spec["runtime"]]} for spec in specs]
+        travels = [self.machine.target != "local" or "runtime" in spec for spec in specs]
+        paths = (path for spec, moves in zip(specs, travels, strict=True) if moves for path in plans.files_of(spec))
+        there = self.host.send(self.state["folder"], paths, progress)
+        return [
+            {**plans.relocated(spec, there if moves else str), "library": libraries.get(spec.get("runtime", ""))}
+            for spec, moves in zip(specs, travels, strict=True)
+        ]
 
     def start(self, request: Json) -> None:
-        self.host.start(self.state["folder"], request)
+        self.host.start(self.state["folder"], {**request, "node_type": self.state.get("node_type")})
 
     def _handle(self, event: Json) -> None:
         kind = event["event"]
@@ -77,7 +90,16 @@ class Part:
             self.progress = (str(event["text"])[:200], min(1.0, max(0.0, float(event["fraction"]))))
             self.state["running"] = not event.get("waiting")
             self._note(self.progress[0])
+        elif kind == "output":
+            lines = str(event["text"]).splitlines()
+            # Another process may have logged it already.
+            self._outputs += 1
+            if self._outputs > self.state.get("outputs", 0):
+                self.state["outputs"] = self._outputs
+                self.state["log"] = [*self.state["log"], *lines][-_MOST_LOG_LINES:]
+            self.progress = (next(filter(None, reversed(lines)), self.progress[0])[:200], self.progress[1])
         elif kind == "machine":
+            self._outputs = 0
             self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self.variants)}
         elif kind == "end":
             self.fail("The worker ended without a result. Run it again.")
@@ -95,7 +117,13 @@ class Part:
 
     def _read(self) -> str | None:
         """Handle the new events. Once the worker is gone, returns what to tell of variants that did not end."""
-        chunk, obituary = self.host.watch(self.state["folder"], self._offset)
+        chunk, obituary, waiting, cancelled = self.host.watch(self.state["folder"], self._offset)
+        self.state["cancelled"] = cancelled
+        if waiting:
+            self.progress = (waiting, self.progress[1])
+            self._note(waiting)
+        if chunk:
+            self._changed = time.monotonic()
         self._offset += len(chunk)
         *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
         try:
@@ -111,7 +139,10 @@ class Part:
 
     def poll(self) -> None:
         """Take in what has happened. Once all is in, the job's files on the machine are deleted."""
-        if self.state["folder"] is None or (self.machine != LOCAL and time.monotonic() - self._polled < _REMOTE_POLL_S):
+        least_s, most_s = self.host.poll_s
+        # The longer nothing has happened, the longer the next look can wait.
+        pause_s = min(most_s, max(least_s, (self._polled - self._changed) / 20))
+        if self.state["folder"] is None or time.monotonic() - self._polled < pause_s:
             return
         asked = time.monotonic()
         try:

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str,
 def _plan(request: Request, model: Prepared | None) -> Json:
     """What is known of a run before it is measured. It is kept with the job, and so holds no secret."""
     options, label = {**request.options, "env": request.public_env()}, model.label if model else label_of(request.model)
-    place = options["device"] if options["on"] == "local" else f"{options['device']} of {options['on']}"
+    place = " of ".join(filter(None, [options.get("device"), options["on"] != "local" and options["on"]])) or "local"
     heading = {
         "id": secrets.token_hex(4),
         "name": options.get("name") or f"{label} on {place}",
@@ -47,7 +48,10 @@ def _plan(request: Request, model: Prepared | None) -> Json:
         "heading": heading,
         "created": datetime.now(UTC).isoformat(),
         "env_not_stored": sorted(set(request.options.get("env", {})) - set(options["env"])),
-        "version_here": None if options["on"] == "local" else version_of(options["runtime"]),
+        "version_here": None
+        if options["on"] == "local" or "runtime" not in options
+        else version_of(options["runtime"]),
+        "device_named": request.device_named,
         "outline": model and model.outline,
     }
 
@@ -65,13 +69,20 @@ def plan_all(requests: Sequence[Request], scratch: Path) -> Iterator[tuple[Json,
             if "config" in options:
                 options["config"] = _resolve_files(options["config"], options.get("files", []))
             shaped = bool({"batch", "shapes"} & set(options))
-            key = repr((id(request.model), options["runtime"], options.get("cut_at"), shaped))
+            key = repr(
+                (id(request.model), options.get("runtime"), options.get("cut_at"), shaped, options["on"] == "local")
+            )
             model = models[key] = models.get(key) or prepare(request.model, options, scratch)
         except Error as error:
-            yield {**_plan(Request(request.model, options), None), "error": str(error)}, None
+            yield {**_plan(replace(request, options=options), None), "error": str(error)}, None
         else:
-            variant = {**options, **model.fields, "label": model.label, "probes": probes()}
-            yield _plan(Request(request.model, options), model), variant
+            variant = {
+                **options,
+                **model.fields,
+                "label": model.label,
+                "probes": probes() if "runtime" in options else {},
+            }
+            yield _plan(replace(request, options=options), model), variant
 
 
 def files_of(variant: Json) -> Iterator[Path]:
@@ -102,4 +113,11 @@ def relocated(variant: Json, there: Callable[[str], str]) -> Json:
         for key, value in variant.get("config", {}).items()
     }
     probed = {kind: relocated(probe, there) for kind, probe in variant.get("probes", {}).items()}
+    moved.update({"cwd": there(variant["cwd"])} if "cwd" in variant else {})
+    # An argument that names one of the files by its full path follows it.
+    lists.update(
+        {"args": [there(word) if word in variant.get("files", ()) else word for word in variant["args"]]}
+        if "args" in variant
+        else {}
+    )
     return {**variant, **moved, **lists, "config": config, "probes": probed}

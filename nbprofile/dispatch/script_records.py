@@ -13,7 +13,11 @@ Json = dict[str, Any]
 def _graph_of(kernels: Sequence[Json]) -> Json:
     """Where the model's own graph is not at hand, each kernel stands for itself."""
     real = {kernel["name"]: kernel["op"] for kernel in kernels if not kernel["inserted"]}
-    return {"inputs": [], "tensors": {}, "nodes": [{"name": name, "op": op, "inputs": [], "outputs": [name]} for name, op in real.items()]}
+    return {
+        "inputs": [],
+        "tensors": {},
+        "nodes": [{"name": name, "op": op, "inputs": [], "outputs": [name]} for name, op in real.items()],
+    }
 
 
 def _by_name(models: Sequence[Json]) -> dict[str, Json]:

@@ -7,6 +7,7 @@ library. On this machine its functions are called directly.
 from __future__ import annotations
 
 import errno
+import fcntl
 import hashlib
 import importlib.metadata
 import itertools
@@ -34,6 +35,7 @@ _OURS = ("cache", "jobs", "code", "tmp")
 # Cached files get this modification time, which any change to them would move.
 _SEALED_NS = 10**18
 _MOST_READ = 8 << 20
+_COMMAND_S = 60
 _STALE_S = 24 * 3600
 
 _started: dict[str, subprocess.Popen[bytes]] = {}
@@ -214,7 +216,7 @@ def start(folder: str, worker: str, request: Json, cwd: str | None) -> None:
     if (path / "pid").exists():
         return
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (path / "request.json").write_text(json.dumps(request), encoding="utf-8")
+    (path / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
     with (path / "log").open("wb") as log:
         _started[folder] = subprocess.Popen(
             [sys.executable, os.path.join(worker, "__main__.py"), folder],
@@ -276,6 +278,71 @@ def stop(folder: str) -> None:
 def discard(folder: str) -> None:
     stop(folder)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def execute(command: list[str], cwd: str | None = None) -> tuple[int, str, str]:
+    try:
+        env = {**os.environ, "LC_ALL": "C"} if cwd is None else None
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd, env=env, timeout=_COMMAND_S
+        )
+    except subprocess.TimeoutExpired:
+        return 124, "", f"{command[0]} timed out"
+    except OSError as error:
+        return 127, "", f"{command[0]}: {error.strerror}"
+    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+
+
+def stage(folder: str, request: Json, script: str, command: list[str]) -> None:
+    """Write a batch job, so that any process can submit it."""
+    path = Path(folder)
+    if not (path / "command.json").exists():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (path / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
+        (path / "job.sh").write_bytes(os.fsencode(script))
+        (path / "command.json").write_text(json.dumps(command), encoding="utf-8")
+
+
+def note_submitted(folder: str, printed: str) -> None:
+    Path(folder, "submitted").write_text(printed)
+
+
+def submit(folder: str) -> tuple[int, str, str]:
+    """Submit a staged job once, however often this is asked."""
+    with Path(folder, "command.json").open("r+", encoding="utf-8") as file:
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if Path(folder, "submitted").exists():
+            return 0, Path(folder, "submitted").read_text(), ""
+        answer = execute(json.load(file), folder)
+        if answer[0] == 0:
+            note_submitted(folder, answer[1])
+        return answer
+
+
+def watch_batch(folder: str, offset: int) -> Json:
+    # Listing a folder makes NFS look for new files in it.
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+
+    def text(name: str) -> str:
+        return _read(Path(folder, name), -1000).decode(errors="replace")
+
+    return {
+        "staged": "command.json" in names,
+        "started": "started" in names,
+        "exit": text("exit").strip() or None,
+        "events": _read(Path(folder, "events.jsonl"), offset).decode("latin-1"),
+        "disk_full": bool(names) and shutil.disk_usage(folder).free < 1 << 16,
+        **{name.replace(".", "_"): text(name) for name in ("submitted", "log", "scheduler.log")},
+    }
+
+
+def await_exit(folder: str) -> bool:
+    """Whether a batch job that has started ends within a moment."""
+    deadline = time.monotonic() + 2
+    while Path(folder, "started").exists() and not Path(folder, "exit").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return Path(folder, "exit").exists()
 
 
 def _chunks(source: BinaryIO, size: int) -> Iterator[bytes]:

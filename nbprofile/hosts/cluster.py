@@ -23,7 +23,9 @@ LATE_FILES_S = (90.0, 3.0)
 _NODES_KEEP_S = 30
 _JOB_ID = re.compile(r"^(\d+(?:\.[\w.-]+)?)(?:;\S+)?\s*$", re.MULTILINE)
 _LIMIT = re.compile(r"MaxSubmit|job submit limit|Maximum number of jobs|would exceed .*limit|max_queued", re.IGNORECASE)
-_NO_ANSWER = re.compile(r"timed out|unable to contact|cannot connect|connection refused|try again|end of file", re.IGNORECASE)
+_NO_ANSWER = re.compile(
+    r"timed out|unable to contact|cannot connect|connection refused|try again|end of file", re.IGNORECASE
+)
 _ENDS = {
     "walltime": "passed its wall time, and the scheduler ended it. Add the machine with a longer `--walltime`.",
     "memory": "ran out of memory, and the scheduler ended it. Ask for more with `--scheduler-option`, or use less.",
@@ -89,7 +91,9 @@ class Cluster(Remote):
                 self._nodes = (time.monotonic(), self.scheduler.nodes(self.execute))
             except Silent as silence:
                 cause = f"The scheduler of {self.machine.name} does not answer: {silence}."
-                raise Fault("scheduler", cause, "Try again later. If it needs a module, pass that as `--setup`.") from None
+                raise Fault(
+                    "scheduler", cause, "Try again later. If it needs a module, pass that as `--setup`."
+                ) from None
         return self._nodes[1]
 
     def _placement(self, node_type: str | None) -> Placement:
@@ -102,7 +106,9 @@ class Cluster(Remote):
         if request["task"] == "survey" and not request.get("node_type"):
             super().start(folder, request)
             return
-        command = self.scheduler.submit_command(self.machine, self._placement(request.get("node_type")), _name(folder), folder)
+        command = self.scheduler.submit_command(
+            self.machine, self._placement(request.get("node_type")), _name(folder), folder
+        )
         script = job_script(self.machine, self._facts["executable"], self._worker, folder)
         built_for = {key: self._facts[key] for key in ("python", "architecture")}
         self._call("stage", folder=folder, request={**request, "batch": built_for}, script=script, command=command)
@@ -122,8 +128,14 @@ class Cluster(Remote):
         others = any(other.id and other.over_since is None for other in self._batches.values())
         if answer.status == 0 and found:
             batch.id, self._query_s, self._query_at = found[-1], QUERY_S[0], time.monotonic() + QUERY_S[0]
-        elif _NO_ANSWER.search(answer.complaint) or (_LIMIT.search(answer.complaint) and (others or batch.retries in (1, 2))):
-            why = "waiting for your other jobs, at the limit of jobs per user" if _LIMIT.search(answer.complaint) else None
+        elif _NO_ANSWER.search(answer.complaint) or (
+            _LIMIT.search(answer.complaint) and (others or batch.retries in (1, 2))
+        ):
+            why = (
+                "waiting for your other jobs, at the limit of jobs per user"
+                if _LIMIT.search(answer.complaint)
+                else None
+            )
             batch.state = State("queued", why or "the scheduler does not answer; trying again")
             # A job that has just ended may still count against the limit.
             batch.retries = 1 if others or not why else batch.retries + 1
@@ -137,7 +149,9 @@ class Cluster(Remote):
 
     def _query(self) -> None:
         """One query for all jobs, ever more rarely while nothing changes."""
-        names = {batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and batch.over_since is None}
+        names = {
+            batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and batch.over_since is None
+        }
         if not names or time.monotonic() < self._query_at:
             return
         self._query_s = min(QUERY_S[1], self._query_s * 1.5)
@@ -158,7 +172,13 @@ class Cluster(Remote):
         said = seen["scheduler_log"]
         if phase in ("over", "gone"):
             # Slurm also tells its log, which outlasts its memory.
-            told = {"TIME LIMIT": "walltime", "oom-kill": "memory", "oom_kill": "memory", "NODE FAILURE": "node", "CANCELLED AT": "cancelled"}
+            told = {
+                "TIME LIMIT": "walltime",
+                "oom-kill": "memory",
+                "oom_kill": "memory",
+                "NODE FAILURE": "node",
+                "CANCELLED AT": "cancelled",
+            }
             phase = next((end for words, end in told.items() if words in said), phase)
         unexplained = phase in ("over", "gone") and seen["exit"] is None
         if phase is None or time.monotonic() - (batch.over_since or 0) < LATE_FILES_S[0 if unexplained else 1]:
@@ -191,7 +211,9 @@ class Cluster(Remote):
         if seen["started"]:
             return Seen(events, None, self._silence)
         reason = self._silence or (batch.state.reason if batch.state else "")
-        return Seen(events, None, f"queued{f' as job {batch.id}' if batch.id else ''}{f' ({reason})' if reason else ''}")
+        return Seen(
+            events, None, f"queued{f' as job {batch.id}' if batch.id else ''}{f' ({reason})' if reason else ''}"
+        )
 
     def stop(self, folder: str) -> None:
         seen = self._call("watch_batch", folder=folder, offset=2**62)
@@ -200,7 +222,9 @@ class Cluster(Remote):
             super().stop(folder)
         elif seen["exit"] is None and batch.over_since is None:
             try:
-                job_id = next(iter(_JOB_ID.findall(seen["submitted"])), None) or self.scheduler.find(self.execute, _name(folder))
+                job_id = next(iter(_JOB_ID.findall(seen["submitted"])), None) or self.scheduler.find(
+                    self.execute, _name(folder)
+                )
             except Silent as silence:
                 raise Error(f"The scheduler of {self.machine.name} does not answer: {silence}.") from None
             answer = self.execute(self.scheduler.cancel_command(job_id)) if job_id else Answer(0, "", "")

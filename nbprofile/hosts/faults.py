@@ -8,6 +8,7 @@ STEPS = (
     "log in",
     "Python",
     "disk",
+    "scheduler",
     "runtime",
     "devices",
     "GPU driver and groups",

@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..record import files
 from ..record.errors import Error
@@ -18,7 +18,19 @@ Json = dict[str, Any]
 WORKER = Path(__file__).parent.parent / "worker"
 
 
+class Seen(NamedTuple):
+    events: bytes
+    # Once the worker is gone: what to tell if it did not finish.
+    obituary: str | None
+    # What the job is waiting for.
+    waiting: str | None = None
+    cancelled: bool = False
+
+
 class Host:
+    # The least and the most time between two looks at a job.
+    poll_s = (0.0, 0.0)
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
 
@@ -44,13 +56,19 @@ class Host:
     def start(self, folder: str, request: Json) -> None:
         self._call("start", folder=folder, worker=str(WORKER), request=request, cwd=None)
 
-    def watch(self, folder: str, offset: int) -> tuple[bytes, str | None]:
-        """New events; and once the worker is gone, what to tell if it did not finish."""
+    def check_node_type(self, node_type: str | None) -> bool:
+        """Refuse one that does not exist, and tell whether its nodes have a GPU."""
+        return False
+
+    def _watch(self, folder: str, offset: int) -> Seen:
         seen = self._call("watch", folder=folder, offset=offset)
+        return Seen(seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"]))
+
+    def watch(self, folder: str, offset: int) -> Seen:
         try:
-            return seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"])
+            return self._watch(folder, offset)
         except (LookupError, TypeError, ValueError, AttributeError):
-            return b"", "The machine's answer cannot be read. Run it again."
+            return Seen(b"", "The machine's answer cannot be read. Run it again.")
 
     def _full_disk(self) -> str:
         return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
@@ -80,6 +98,9 @@ def host_of(machine: Machine) -> Host:
     """A connection lasts as long as this process, so that passwords are asked for once."""
     if machine == LOCAL:
         return Host(machine)
+    from .cluster import Cluster
     from .remote import Remote
 
-    return _HOSTS.setdefault((files.home(), machine), Remote(machine))
+    return _HOSTS.setdefault(
+        (files.home(), machine), (Remote if machine.scheduler in (None, "none") else Cluster)(machine)
+    )

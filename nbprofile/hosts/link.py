@@ -13,6 +13,7 @@ from ..record.errors import Error
 from . import agent
 from .faults import Fault, Unreachable
 from .registry import Machine
+from .shell import LocalChannel
 from .ssh import Connection
 
 ANSWER_TIMEOUT_S = 20
@@ -62,6 +63,8 @@ class Link:
         with self._lock:
             if self._connection:
                 self._connection.close()
+            elif self._channel:
+                self._channel.close()
             self._connection = self._channel = None
 
     def _read_until(self, channel: paramiko.Channel, end: bytes) -> bytes:
@@ -97,24 +100,32 @@ class Link:
             "Check that `ssh HOST python3 -V` works, and that no login script exits or waits for input.",
         )
 
-    def _agent(self) -> paramiko.Channel:
+    def _open_channel(self) -> Any:
+        if self._machine.target == "local":
+            return LocalChannel(_BOOT)
         transport = self.connect().transport
-        if self._channel is None or self._channel.closed:
-            source = Path(agent.__file__).read_bytes()
-            channel = transport.open_session(timeout=ANSWER_TIMEOUT_S)
+        channel = transport.open_session(timeout=ANSWER_TIMEOUT_S)
+        # paramiko waits for the server's yes without a limit.
+        watchdog = threading.Timer(ANSWER_TIMEOUT_S, transport.close)
+        watchdog.start()
+        try:
+            channel.exec_command(_BOOT)
+        finally:
+            watchdog.cancel()
+        return channel
+
+    def _is_connected(self) -> bool:
+        return self._machine.target == "local" or bool(self._connection and self._connection.transport.is_active())
+
+    def _agent(self) -> paramiko.Channel:
+        if self._channel is None or self._channel.closed or not self._is_connected():
+            source, channel = Path(agent.__file__).read_bytes(), self._open_channel()
             channel.settimeout(_START_TIMEOUT_S)
-            # paramiko waits for the server's yes without a limit.
-            watchdog = threading.Timer(ANSWER_TIMEOUT_S, transport.close)
-            watchdog.start()
-            try:
-                channel.exec_command(_BOOT)
-            finally:
-                watchdog.cancel()
             try:
                 channel.sendall(_boot_line(self._machine, len(source)) + source)
                 self._read_until(channel, agent.READY)
             except (EOFError, OSError):
-                if transport.is_active() and (channel.eof_received or channel.closed):
+                if self._is_connected() and (channel.eof_received or channel.closed):
                     raise self._why_no_agent(channel) from None
                 raise
             self._channel = channel

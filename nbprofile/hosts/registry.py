@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import re
+import shlex
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,6 +19,7 @@ from . import sshconfig
 
 _VERSION = 1
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
+_Word = Annotated[str, msgspec.Meta(pattern=r"\A\w[^\x00-\x1f]*\Z")]
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -31,6 +34,14 @@ class Machine(msgspec.Struct, frozen=True):
     fingerprint: tuple[str, ...] = ()
     cache: bool = True
     cache_gb: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = 10.0
+    # None and "pbs" until `add` has found out which; "any" for a machine that was never added.
+    scheduler: Literal["none", "any", "pbs", "torque", "pbspro", "slurm"] | None = None
+    queue: _Word | None = None
+    account: _Word | None = None
+    walltime: str | None = None
+    cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    gpus: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    scheduler_options: tuple[str, ...] = ()
 
 
 LOCAL = Machine("local", "local")
@@ -52,12 +63,24 @@ def _texts(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _walltime(text: str) -> str:
+    """Slurm reads 30:00 as minutes and 30 as minutes too, and PBS reads 30 as seconds. Only one form is safe."""
+    clock, short = re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text), re.fullmatch(r"(\d+)([smhd])", text)
+    if not clock and not short:
+        raise Error(f'The wall time "{text}" is ambiguous or unreadable. Write HH:MM:SS, or 90m, 2h or 1d.')
+    seconds = int(short[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[short[2]] if short else 0
+    return text if clock else f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
 def make(name: str, target: str, given: dict[str, Any]) -> Machine:
     if not isinstance(name, str) or not name.strip() or name.lower() == "local" or re.search(r"[:@\x00-\x1f]", name):
         raise Error(f'{name!r} cannot name a machine. Choose a name that is not "local", without ":" or "@".')
     sshconfig.split(target)
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
-    settings = {key: _texts(value) if key in ("setup", "fingerprint") else value for key, value in settings.items()}
+    settings = {
+        key: _texts(value) if key in ("setup", "fingerprint", "scheduler_options") else value
+        for key, value in settings.items()
+    }
     try:
         machine = msgspec.convert(
             {"name": name, "target": target, **{k: v for k, v in settings.items() if v is not None}}, Machine
@@ -80,7 +103,13 @@ def make(name: str, target: str, given: dict[str, Any]) -> Machine:
             "a private key."
         )
     setup = tuple(line.replace("\r\n", "\n") for line in machine.setup if line.strip())
-    return msgspec.structs.replace(machine, key=key, fingerprint=fingerprints, setup=setup)
+    try:
+        options = tuple(word for text in machine.scheduler_options for word in shlex.split(text))
+    except ValueError as error:
+        raise Error(f"A scheduler option cannot be read: {error}. Write it as you would in a shell.") from None
+    python = machine.python or (sys.executable if target == "local" and not setup else None)
+    changes = {"key": key, "fingerprint": fingerprints, "setup": setup, "scheduler_options": options, "python": python}
+    return msgspec.structs.replace(machine, **changes, walltime=machine.walltime and _walltime(machine.walltime))
 
 
 def _path(name: str) -> Path:
@@ -126,7 +155,11 @@ def current(machine: Machine) -> Machine:
     """A job's machine with the settings that it has now, such as a new key."""
     with suppress(Error):
         entry = lookup(machine.name)
-        if entry and (entry.machine.target, entry.machine.dir) == (machine.target, machine.dir):
+        if (
+            entry
+            and (entry.machine.target, entry.machine.dir) == (machine.target, machine.dir)
+            and machine.scheduler != "any"
+        ):
             return entry.machine
     return machine
 
@@ -147,6 +180,17 @@ def update(machine: Machine, **changes: Any) -> None:
 def forget(name: str) -> None:
     with files.writing(_path(name)):
         _path(name).unlink(missing_ok=True)
+
+
+def locate(on: str) -> tuple[Machine, str | None]:
+    """The machine and the node type in "machine:node_type". Digits are a port."""
+    name, _, node_type = on.rpartition(":") if isinstance(on, str) else ("", "", "")
+    if not name or not node_type or node_type.isdigit() or node_type.endswith("]"):
+        return resolve(on), None
+    machine = resolve(name)
+    if machine == LOCAL or (machine.scheduler == "none"):
+        raise Error(f"{name} has no scheduler, so no node types. Add it with `nbprofile machine add --scheduler`.")
+    return msgspec.structs.replace(machine, scheduler=machine.scheduler or "any"), node_type
 
 
 def resolve(on: str) -> Machine:

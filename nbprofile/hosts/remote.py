@@ -12,14 +12,16 @@ import msgspec
 
 from ..record import files
 from ..record.errors import Error
-from . import agent, registry, wheels
+from . import agent, registry, schedulers, wheels
 from .digests import digests
 from .faults import Fault, Unreachable
 from .host import WORKER, Host, Json, Progress
 from .link import Link, disk_full
 from .registry import Machine
+from .schedulers.base import Answer
 
 _CHUNK = 1 << 15
+_SLOW_CALLS = ("pip_install", "unpack", "unsettle", "take_cached", "execute", "submit")
 _TRIES = 3
 _HUNG_S = 2
 _INSTALL_TIMEOUT_S = 600
@@ -37,6 +39,8 @@ class Facts(TypedDict):
 
 
 class Remote(Host):
+    poll_s = (0.1, 0.1)
+
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self.link = Link(machine)
@@ -62,12 +66,24 @@ class Remote(Host):
                 time.sleep(0.2)
 
     def _call(self, function: str, **arguments: Any) -> Any:
-        slow = (
-            {"timeout_s": _INSTALL_TIMEOUT_S + 30}
-            if function in ("pip_install", "unpack", "unsettle", "take_cached")
-            else {}
-        )
+        slow = {"timeout_s": _INSTALL_TIMEOUT_S + 30} if function in _SLOW_CALLS else {}
         return self._retried(lambda: self.link.call(function, arguments, None, **slow))
+
+    def execute(self, command: Sequence[str]) -> Answer:
+        status, out, err = self._call("execute", command=list(command))
+        return Answer(int(status), str(out), str(err))
+
+    def find_scheduler(self) -> str | None:
+        """The scheduler that answers there. Unless the machine's is to be found out, there must be one."""
+        wanted = self.machine.scheduler
+        found = schedulers.detect(self.execute, only_pbs=wanted == "pbs")
+        if found is None and wanted:
+            kind = "Neither Torque nor PBS Pro" if wanted == "pbs" else "No scheduler"
+            remedy = (
+                "If it needs a module, pass that as `--setup`; for a plain host, name no scheduler and no node type."
+            )
+            raise Fault("scheduler", f"{kind} answers on {self.machine.name}.", remedy)
+        return found
 
     def facts(self) -> dict[str, str]:
         try:

@@ -15,7 +15,11 @@ class LocalChannel:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             self._process = subprocess.Popen(
-                ["sh", "-c", command], stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors, start_new_session=True
+                ["sh", "-c", command],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
             )
         self.sendall, self.recv, self.settimeout = self._socket.sendall, self._socket.recv, self._socket.settimeout
         self.status_event, self.exit_status, self.closed = threading.Event(), -1, False

@@ -13,7 +13,9 @@ from typing import Any
 
 from ..record import files
 from ..record.errors import Error, did_you_mean
+from ..record.request import is_script
 from . import checks, hub
+from .scripts import script_fields
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
 def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     """Check the model. Files that only this job needs go to `scratch`."""
     path, label, reference = _locate(model, scratch)
+    if is_script(model) and path.exists():
+        return Prepared(label, reference, script_fields(path, options))
     path, found = checks.recognise(path)
     fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
     if found != "onnx":

@@ -37,4 +37,9 @@ def script_fields(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         raise Error(f"{path} is saved as UTF-16, which neither Python nor a shell reads. Save it as UTF-8.")
     is_python = path.suffix.lower() == ".py"
     side_files = _own_modules(path) if is_python and options["on"] != "local" else []
-    return {"model": str(path), "format": "python" if is_python else "shell", "side_files": side_files, "cwd": os.getcwd()}
+    return {
+        "model": str(path),
+        "format": "python" if is_python else "shell",
+        "side_files": side_files,
+        "cwd": os.getcwd(),
+    }

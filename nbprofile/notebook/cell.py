@@ -42,13 +42,20 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
         started, cpu_started = time.perf_counter(), time.process_time()
         try:
             exec(code, shell.user_global_ns, shell.user_ns)
-            times = {"wall_ms": (time.perf_counter() - started) * 1e3, "cpu_time_ms": (time.process_time() - cpu_started) * 1e3}
+            times = {
+                "wall_ms": (time.perf_counter() - started) * 1e3,
+                "cpu_time_ms": (time.process_time() - cpu_started) * 1e3,
+            }
         finally:
             captured = recorder.stop()
     if not captured["notes"]:
-        captured["notes"] = [{"kind": "not_captured", "message": "The cell ran no model through OpenVINO or ONNX Runtime."}]
+        captured["notes"] = [
+            {"kind": "not_captured", "message": "The cell ran no model through OpenVINO or ONNX Runtime."}
+        ]
     # The kernel's peak of memory may be from any earlier cell.
-    parts = script_parts([{**times, **captured, "company": secrets.token_hex(4), "peak_memory_mb": None, "output": None}])
+    parts = script_parts(
+        [{**times, **captured, "company": secrets.token_hex(4), "peak_memory_mb": None, "output": None}]
+    )
     unknown = dict.fromkeys(("device", "batch", "streams", "threads"))
     run = Run(
         {

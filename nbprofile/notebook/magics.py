@@ -10,9 +10,10 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from .. import cli
-from ..cli.commands import execute
+from ..cli.commands import Outcome, execute
 from ..cli.parser import parse
 from ..record.errors import Error
+from ..record.options import OPTIONS
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _MARK = re.compile("\0(\\d+)\0")
@@ -48,6 +49,10 @@ def _split(line: str, evaluate: Any) -> tuple[list[str], list[Any]]:
 
 def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
     def restored(word: Any) -> Any:
+        if isinstance(word, list):
+            return [
+                part for each in map(restored, word) for part in (each if isinstance(each, list | tuple) else [each])
+            ]
         found = _MARK.fullmatch(word) if isinstance(word, str) else None
         return values[int(found[1])] if found else word
 
@@ -55,10 +60,24 @@ def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
         setattr(arguments, name, list(map(restored, value)) if isinstance(value, list) else restored(value))
 
 
+def _run_cell(shell: InteractiveShell, cell: str, arguments: argparse.Namespace) -> Outcome:
+    from .cell import as_script, record_cell
+
+    if arguments.models:
+        raise Error("%%nbprofile profiles its cell, and takes no model. For a model, use %nbprofile run.")
+    if arguments.on:
+        arguments.models = [as_script(shell, cell)]
+        return execute(arguments)
+    others = [name for name in (*OPTIONS, "detach") if name != "name" and getattr(arguments, name)]
+    if others:
+        raise Error(f"A cell that runs in the kernel cannot take `{others[0]}`. Set it in the cell, or add --on local.")
+    return execute(arguments, lambda _: Outcome(record_cell(shell, cell, arguments.name and arguments.name[-1])))
+
+
 def register(shell: InteractiveShell) -> None:
     @no_var_expand
     @needs_local_scope
-    def nbprofile(line: str, local_ns: dict[str, Any] | None = None) -> Any:
+    def nbprofile(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Profile a neural network. It takes the command line's words, and returns the result.
 
             %nbprofile run model.onnx -d GPU
@@ -66,15 +85,17 @@ def register(shell: InteractiveShell) -> None:
             %nbprofile run model.onnx -d CPU -d GPU -o report.html
 
         The commands are run, show, compare, history, delete, devices, jobs and machine. Each takes --help.
+
+        As %%nbprofile it records the models that the cell runs; with --on, it runs the cell there as a script.
         """
         words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
         try:
-            arguments = parse(words)
+            arguments = parse(words if cell is None else ["run", *words])
         except SystemExit:
             # The parser has printed help or the version.
             return None
         _restore(arguments, values)
-        outcome = execute(arguments)
+        outcome = execute(arguments) if cell is None else _run_cell(shell, cell, arguments)
         for message in outcome.messages:
             if message.startswith("error"):
                 cli.say(message)
@@ -87,4 +108,4 @@ def register(shell: InteractiveShell) -> None:
             return None
         return outcome.result
 
-    shell.register_magic_function(nbprofile, "line", "nbprofile")
+    shell.register_magic_function(nbprofile, "line_cell", "nbprofile")

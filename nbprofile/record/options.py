@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -127,6 +128,13 @@ def _config(value: Any) -> dict[str, str]:
     return _pairs(value)
 
 
+def _arguments(value: Any) -> list[str]:
+    words = list(value) if is_list(value) else shlex.split(_text(value))
+    if not all(isinstance(word, str | numbers.Real | os.PathLike) and "\0" not in str(word) for word in words):
+        raise ValueError('Pass a list of words, such as ["--epochs", 3].')
+    return list(map(str, words))
+
+
 def _data(value: Any) -> Any:
     # Arrays are checked when they are saved for the worker.
     return _path(value) if isinstance(value, str | os.PathLike) else value
@@ -160,7 +168,7 @@ _DECLARED = (
         "on",
         _machine,
         "MACHINE",
-        "local (default), a machine that you added, an ssh alias or user@host[:port]",
+        "local (default), a machine, machine:node_type, an ssh alias or user@host[:port]",
         None,
         "list",
     ),
@@ -176,6 +184,7 @@ _DECLARED = (
     Option("env", _pairs, "KEY=VALUE", "a variable for the worker", None, "dicts", adds_up=True, private=True),
     Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True),
     Option("files", _each(_path), "FILE", "another file that the run needs, such as one named in config", adds_up=True),
+    Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --"),
     Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", "-t"),
     Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough"),
     Option("timeout", _seconds, "SECONDS", "give up after this long"),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from .options import OPTIONS, is_list
 
 DEFAULT_MODEL = "demo:resnet18"
 _MOST_VARIANTS = 1000
+_FOR_SCRIPTS = {"device", "on", "env", "args", "files", "rounds", "timeout", "name"}
 _DEFAULTS = {"device": "CPU", "runtime": "openvino", "on": "local", "seed": 0}
 
 _SECRET_NAME = re.compile(
@@ -25,6 +27,7 @@ _SECRET_VALUE = re.compile(r"://[^/\s]+@|^(hf_|gh[pousr]_|github_pat_|sk-|xox.-|
 class Request:
     model: Any
     options: Mapping[str, Any]
+    device_named: bool = True
 
     def public_env(self) -> dict[str, str]:
         """`env` without the values that look like secrets."""
@@ -32,6 +35,14 @@ class Request:
         return {
             key: value for key, value in env.items() if not (_SECRET_NAME.search(key) or _SECRET_VALUE.search(value))
         }
+
+
+def is_script(model: Any) -> bool:
+    return (
+        isinstance(model, str | os.PathLike)
+        and str(model).lower().endswith((".py", ".sh"))
+        and not str(model).startswith("hf:")
+    )
 
 
 def _check(name: str, value: Any) -> Any:
@@ -47,13 +58,20 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
     for name in given:
         if name not in OPTIONS:
             raise Error(f'There is no option "{name}".{did_you_mean(name, OPTIONS)} The options: {", ".join(OPTIONS)}.')
-    options = {**_DEFAULTS, **{name: _check(name, value) for name, value in given.items() if value is not None}}
+    options = {name: _check(name, value) for name, value in given.items() if value is not None}
+    device_named, script = "device" in options, is_script(model)
+    for name in (name for name, value in options.items() if not (isinstance(value, list | dict) and not value)):
+        if script and name not in _FOR_SCRIPTS:
+            raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
+        if not script and name == "args":
+            raise Error("`args` is for scripts, and this is a model. Leave it out.")
+    options = {**({"on": "local"} if script else _DEFAULTS), **options}
     options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
     if options.get("timeout", float("inf")) <= options.get("seconds", 0):
         raise Error(
             f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`."
         )
-    return Request(DEFAULT_MODEL if model is None else model, options)
+    return Request(DEFAULT_MODEL if model is None else model, options, device_named)
 
 
 def _axis(name: str, value: Any) -> list[Any] | None:

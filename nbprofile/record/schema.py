@@ -42,6 +42,9 @@ class Environment(TypedDict, total=False):
     requests: _Count
     inputs: dict[str, str]
     peaks: Peaks
+    queue_ms: _Amount
+    # The end of what a script printed.
+    output: str | None
 
 
 class Note(TypedDict):
@@ -62,6 +65,7 @@ class Round(TypedDict):
     # Rounds of different runs that have the same company took turns.
     company: NotRequired[str]
     other_load_cores: NotRequired[_Amount | None]
+    cpu_time_ms: NotRequired[_Amount]
     compile_ms: _Amount | None
     first_inference_ms: _Amount | None
     peak_memory_mb: _Amount | None
@@ -84,6 +88,9 @@ class Kernel(TypedDict):
     rounds_ms: list[_Amount | None]
     sources: list[str]
     inserted: bool
+    # In a script: the model that it belongs to, and how often that was called.
+    model: NotRequired[str]
+    calls: NotRequired[_Count]
     flops: NotRequired[_Amount | None]
     bytes: NotRequired[_Amount | None]
     # The positions of the kernels that it reads from.
@@ -130,6 +137,8 @@ class Record(TypedDict):
     # Whether the user chose the name.
     named: NotRequired[bool]
     created: str
+    # Whether a script or a cell was timed as a whole.
+    script: NotRequired[bool]
     # What to pass as the model to get it again.
     reference: NotRequired[str | None]
     options: Options

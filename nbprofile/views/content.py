@@ -53,8 +53,8 @@ def one_line(run: Run) -> str:
 
 def _setup(summary: Json, environment: Json) -> str:
     parts = [
-        f"{summary['runtime']} {environment.get('runtime_version') or ''}".strip(),
-        environment.get("device_name"),
+        f"{summary['runtime'] or ''} {environment.get('runtime_version') or ''}".strip(),
+        environment.get("device_name") or environment.get("cpu"),
         summary["precision"],
         summary["batch"] and f"batch {summary['batch']}",
         summary["threads"] and count(summary["threads"], "thread"),
@@ -80,6 +80,17 @@ def _figures(summary: Json) -> list[Figure]:
         Figure("Compile", ms(summary["compile_ms"]), f"first inference {ms(summary['first_inference_ms'])}"),
         Figure("Peak memory", f"{number(summary['peak_memory_mb'])} MB", "of the whole process"),
     ]
+
+
+def _script_figures(summary: Json) -> list[Figure]:
+    figures = [
+        Figure("Wall time", ms(summary["latency_ms"]), _interval(summary)),
+        Figure("CPU time", ms(summary["cpu_time_ms"]), "of all its threads"),
+        Figure("In layers", ms(summary["latency_ms"] - summary["outside_layers_ms"]), "over all calls"),
+        Figure("Peak memory", f"{number(summary['peak_memory_mb'])} MB", "of its largest process"),
+        Figure("In the queue", ms(summary["queue_ms"]), "not part of the wall time"),
+    ]
+    return [figure for figure in figures if not figure.value.startswith("–")]
 
 
 def _fused(kernel: Json) -> str:
@@ -117,9 +128,19 @@ def _layer_table(run: Run, most: int | None) -> Table:
 def _run_page(run: Run, most: int | None) -> Page:
     summary = run._summary
     measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
+    if run._record.get("script"):
+        calls = {kernel.get("model"): kernel.get("calls", 1) for kernel in run._record["kernels"]}
+        measured = ", ".join(
+            [count(summary["rounds"], "round"), *(f"{count(n, 'call')} of {name}" for name, n in calls.items())]
+        )
     subtitle = f"{_setup(summary, run._record['environment'])} · {measured} · run {run.id}"
     advice = [found.message for found in advise(run._record, summary)]
-    return Page(run.name, subtitle, [], _figures(summary), [_layer_table(run, most)], advice)
+    if not run._record.get("script"):
+        return Page(run.name, subtitle, [], _figures(summary), [_layer_table(run, most)], advice)
+    lines = (run._record["environment"].get("output") or "").splitlines()[-(most or 0) :]
+    tables = [Table("Output", ["last lines"], 1, [[line] for line in lines])] if lines else []
+    tables += [_layer_table(run, most)] if run._record["kernels"] else []
+    return Page(run.name, subtitle, [], _script_figures(summary), tables, advice)
 
 
 def _runs_table(compared: Compared) -> Table:
@@ -199,7 +220,10 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
         " against ".join(compared.labels[::-1]) if len(compared.labels) == 2 else count(len(compared.labels), "run")
     )
     subtitle = f"Baseline {base.label}: {_setup(base.summary, base.record['environment'])}"
-    tables = [_runs_table(compared), *([_differences_table(compared, most)] if len(compared.sides) > 1 else [])]
+    tables = [
+        _runs_table(compared),
+        *([_differences_table(compared, most)] if len(compared.sides) > 1 and compared.alignment.names else []),
+    ]
     return Page(title, subtitle, _lead(compared.rows, most), [], tables, _shared_advice(compared)[: most and 2 * most])
 
 

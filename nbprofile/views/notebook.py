@@ -43,7 +43,10 @@ def show(result: Run | Comparison) -> None:
         display({"text/plain": text}, raw=True)
         return
     display({"text/html": render("cell.html", page=page(result, _ROWS)), "text/plain": text}, raw=True)
-    kind = "waterfall" if isinstance(result, Comparison) and len(result.runs) == 2 else None
+    if isinstance(result, Run) and not result._record["kernels"]:
+        return
+    models = [run for run in result.runs if not run._record.get("script")] if isinstance(result, Comparison) else []
+    kind = "waterfall" if len(models) == 2 else None
     figure = json.loads(figures.plot(result, kind).to_json())
     figure["config"] = {"displaylogo": False, "responsive": True}
     display({"application/vnd.plotly.v1+json": figure, "text/html": _as_bars(figure), "text/plain": ""}, raw=True)

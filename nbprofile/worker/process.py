@@ -85,6 +85,9 @@ class Child:
 
     def _obituary(self) -> str:
         status = self._process.wait()
+        if status == -signal.SIGTERM:
+            # A scheduler that ends the job will end this process too, and knows better why.
+            time.sleep(2)
         if status == -signal.SIGKILL:
             return (
                 "The worker was killed (SIGKILL), which is what the system does when memory runs out. "

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Json = dict[str, Any]
+# Appends an event: its kind, and its fields.
+Emit = Callable[..., None]
 
 
 class Failure(Exception):

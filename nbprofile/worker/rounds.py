@@ -14,9 +14,7 @@ from pathlib import Path
 
 from . import hardware, stopping
 from .process import Budget, Child
-from .protocol import Failure, Json
-
-Emit = Callable[..., None]
+from .protocol import Emit, Failure, Json
 
 _TURN_S = 0.04
 _ROUND_S = 0.4
@@ -63,7 +61,7 @@ class _Variant:
 class Job:
     def __init__(self, folder: Path, request: Json, emit: Emit) -> None:
         self._folder, self._id, self._emit = folder, request["id"], emit
-        self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"])]
+        self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"]) if "runtime" in spec]
         self._peaks: Json = dict(request["known_peaks"])
         # Never seeded: the same order in every job would give every job the same bias.
         self._shuffle = random.SystemRandom().shuffle

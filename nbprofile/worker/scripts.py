@@ -44,7 +44,9 @@ def _visible(device: str | None, scratch: Path) -> dict[str, str]:
     if device and device.startswith("cuda:"):
         # A scheduler has already chosen some, and the numbers count among those.
         given, wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","), device[5:].split(",")
-        return {"CUDA_VISIBLE_DEVICES": ",".join(given[int(n)] if any(given) and int(n) < len(given) else n for n in wanted)}
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(given[int(n)] if any(given) and int(n) < len(given) else n for n in wanted)
+        }
     return {}
 
 
@@ -59,7 +61,11 @@ def _environment(spec: Json, scratch: Path) -> dict[str, str]:
 
 
 def _kill_tree(pid: int) -> None:
-    children = [int(child) for task in Path(f"/proc/{pid}/task").glob("*") for child in hardware.read_text(task / "children").split()]
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").glob("*")
+        for child in hardware.read_text(task / "children").split()
+    ]
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGKILL)
     for child in children:
@@ -97,7 +103,9 @@ def _failure(spec: Json, status: int, output: str) -> Failure:
         # A scheduler that ends the job will end this process too, and knows better why.
         time.sleep(2)
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return Failure(f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out.{said}")
+        return Failure(
+            f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out.{said}"
+        )
     how = f"crashed ({signal.Signals(-status).name})" if status < 0 else f"failed with exit status {status}"
     return Failure(f"{spec['label']} {how}.{said}")
 
@@ -108,13 +116,19 @@ def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
         try:
             command, env = [*_command(spec, scratch), *spec.get("args", [])], _environment(spec, scratch)
             started = time.perf_counter()
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=spec["cwd"], env=env)
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=spec["cwd"], env=env
+            )
         except (OSError, ValueError) as error:
-            raise Failure(f"{spec['label']} cannot be started: {error}. Check its first line, and that it is there.") from None
+            raise Failure(
+                f"{spec['label']} cannot be started: {error}. Check its first line, and that it is there."
+            ) from None
         ended = _wait(process.pid, output, spec.get("timeout"), show)
         process.returncode, text = 0, _tail(output)
     if ended is None:
-        raise Failure(f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`.\n{text[-1000:]}".strip())
+        raise Failure(
+            f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`.\n{text[-1000:]}".strip()
+        )
     finished, status, usage = ended
     if status:
         raise _failure(spec, status, text)

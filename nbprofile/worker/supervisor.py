@@ -5,16 +5,20 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import platform
 import shutil
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import hardware
-from .rounds import Emit, Job
+from .protocol import Emit, Json
+from .rounds import Job
+from .scripts import run_scripts
 from .survey import survey
 
 # Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
@@ -39,6 +43,34 @@ def _take_the_host(emit: Emit) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
 
 
+def _check_node(request: Json) -> None:
+    """Runtimes were installed for the login node, which a compute node need not be like."""
+    here = {"python": platform.python_version(), "architecture": platform.machine()}
+    built_for = request["batch"]
+    differs = (
+        here["architecture"] != built_for["architecture"]
+        or here["python"].split(".")[:2] != built_for["python"].split(".")[:2]
+    )
+    if differs and any(variant.get("library") for variant in request["variants"]):
+        sys.exit(
+            f"This node has Python {here['python']} on {here['architecture']}, unlike the login node. "
+            "Pass a `--python` that both share, or install the runtime for it and pass `--own-runtime`."
+        )
+
+
+def _measure(folder: Path, request: Json, emit: Emit) -> None:
+    if request.get("batch"):
+        _check_node(request)
+    elif "NBPROFILE_CAPTURE" not in os.environ:
+        # A scheduler shares out its nodes itself, and a script that is being timed has the host already.
+        _take_the_host(emit)
+    waited = {"queue_ms": max(0.0, time.time() - request["queued_at"]) * 1e3}
+    emit("machine", environment={**hardware.describe(), "other_users": len(hardware.other_users()), **waited})
+    Job(folder, request, emit).run()
+    scripts = [(index, spec) for index, spec in enumerate(request["variants"]) if "runtime" not in spec]
+    run_scripts(folder, request["id"], scripts, emit)
+
+
 def main(job_folder: str) -> None:
     folder = Path(job_folder)
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
@@ -55,9 +87,7 @@ def main(job_folder: str) -> None:
             if request["task"] == "survey":
                 emit("survey", **survey(folder, request))
             else:
-                _take_the_host(emit)
-                emit("machine", environment={**hardware.describe(), "other_users": len(hardware.other_users())})
-                Job(folder, request, emit).run()
+                _measure(folder, request, emit)
             emit("end")
     except OSError as error:
         sys.exit(f"Cannot work in {folder}: {error.strerror}.")

@@ -13,7 +13,7 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.dispatch import jobs
-from nbprofile.hosts.host import Host
+from nbprofile.hosts.host import Host, Seen
 from tests.support.running import COMMAND, QUICK, QUICK_FLAGS, command, is_alive, quick, wait_for, workers_of
 
 LONG = {"seconds": 300}
@@ -136,11 +136,11 @@ def test_what_a_worker_sends_is_only_data(cnn, tmp_path, monkeypatch):
     recorded, watch = [], Host.watch
     monkeypatch.setattr(Host, "watch", lambda *arguments: recorded.append(watch(*arguments)) or recorded[-1])
     quick(cnn)
-    honest = b"".join(chunk for chunk, _ in recorded)
+    honest = b"".join(chunk for chunk, *_ in recorded)
     outside = str(tmp_path / "outside")
 
     def replay(events):
-        monkeypatch.setattr(Host, "watch", lambda self, folder, offset: (events[offset:], "gone"))
+        monkeypatch.setattr(Host, "watch", lambda self, folder, offset: Seen(events[offset:], "gone"))
         return quick(cnn)
 
     named = json.dumps(dict.fromkeys(("id", "name", "outline", "folder"), f"../../../../../../../..{outside}"))[1:-1]

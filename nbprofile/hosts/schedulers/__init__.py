@@ -15,4 +15,6 @@ def detect(execute: Execute, only_pbs: bool = False) -> str | None:
         return "slurm"
     answer = execute(["qsub", "--version"])
     printed = answer.out + answer.err
-    return "pbspro" if "pbs_version" in printed else "torque" if printed.lstrip().lower().startswith("version:") else None
+    return (
+        "pbspro" if "pbs_version" in printed else "torque" if printed.lstrip().lower().startswith("version:") else None
+    )

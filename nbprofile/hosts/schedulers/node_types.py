@@ -47,7 +47,11 @@ def node_types(nodes: Sequence[Node]) -> list[dict[str, Any]]:
 
 def _listed(nodes: Sequence[Node], among: Sequence[Node]) -> str:
     wanted = {name for node in nodes for name in (*node.properties, *node.partitions, node.name)}
-    rows = [row for row in node_types(among) if row["node_type"] in wanted and (nodes is among or row["gpus"] or any(map(_GPU.search, row["properties"])))]
+    rows = [
+        row
+        for row in node_types(among)
+        if row["node_type"] in wanted and (nodes is among or row["gpus"] or any(map(_GPU.search, row["properties"])))
+    ]
     rows.sort(key=lambda row: -row["nodes"])
     texts = [f"{row['node_type']} ({row['nodes']} node{'s' * (row['nodes'] != 1)})" for row in rows]
     return ", ".join(texts[:_MOST_LISTED]) + (", …" if len(texts) > _MOST_LISTED else "")
@@ -55,9 +59,18 @@ def _listed(nodes: Sequence[Node], among: Sequence[Node]) -> str:
 
 def _matching(nodes: Sequence[Node], name: str) -> tuple[str, str, list[Node]] | None:
     # PBS Pro's "vntype=big" can be called "big", and "gpu=True" just "gpu".
-    spelled = [prop for node in nodes for prop in node.properties if name in (prop, prop.partition("=")[2], prop.removesuffix("=True"))]
+    spelled = [
+        prop
+        for node in nodes
+        for prop in node.properties
+        if name in (prop, prop.partition("=")[2], prop.removesuffix("=True"))
+    ]
     choices = (
-        ("property", spelled[0] if spelled else name, [node for node in nodes if spelled and spelled[0] in node.properties]),
+        (
+            "property",
+            spelled[0] if spelled else name,
+            [node for node in nodes if spelled and spelled[0] in node.properties],
+        ),
         ("partition", name, [node for node in nodes if name in node.partitions]),
         ("node", name, [node for node in nodes if name == node.name]),
     )
@@ -71,14 +84,27 @@ def place(nodes: Sequence[Node], name: str | None, machine: Machine) -> Placemen
         assert name is not None
         with_gpu = [node for node in nodes if has_gpu(node)]
         names = {each for node in nodes for each in (*node.properties, *node.partitions)}
-        offer = f"With a GPU: {_listed(with_gpu, nodes)}." if _GPU.search(name) and with_gpu else f"There are: {_listed(nodes, nodes)}."
+        offer = (
+            f"With a GPU: {_listed(with_gpu, nodes)}."
+            if _GPU.search(name) and with_gpu
+            else f"There are: {_listed(nodes, nodes)}."
+        )
         raise Error(
-            f'No node of {machine.name} has the property, partition or name "{name}".{did_you_mean(name, names)} {offer} '
+            f"No node of {machine.name} has the property, partition or name "
+            f'"{name}".{did_you_mean(name, names)} {offer} '
             "`nbprofile machine nodes` lists them all."
         )
     usable = [node for node in found[2] if node.usable]
     if not usable:
-        raise Error(f"All {name or ''} nodes of {machine.name} are down or drained. Pick another type, or try later.".replace("  ", " "))
+        raise Error(
+            f"All {name or ''} nodes of {machine.name} are down or drained. Pick another type, or try later.".replace(
+                "  ", " "
+            )
+        )
     cores = machine.cores or min((node.cores for node in usable if node.cores), default=1)
-    gpus = int(all(node.gpus for node in usable)) if machine.gpus is None else machine.gpus * any(node.gpus for node in usable)
+    gpus = (
+        int(all(node.gpus for node in usable))
+        if machine.gpus is None
+        else machine.gpus * any(node.gpus for node in usable)
+    )
     return Placement(found[0], found[1], usable, cores, gpus)

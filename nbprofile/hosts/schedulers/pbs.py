@@ -52,7 +52,9 @@ class _Pbs:
     def parse_nodes(self, text: str) -> list[Node]:
         blocks = [(name, values) for name, values in parse_blocks(text) if "state" in values]
         return [
-            self._node(name, values, values["state"] == "free" and not values.get("jobs"), not _BROKEN.search(values["state"]))
+            self._node(
+                name, values, values["state"] == "free" and not values.get("jobs"), not _BROKEN.search(values["state"])
+            )
             for name, values in blocks
         ]
 
@@ -79,7 +81,9 @@ class _Pbs:
     def _state(self, values: Mapping[str, str]) -> State:
         letter, comment = values.get("job_state", ""), values.get("comment", "")
         if letter not in ("C", "F", "X"):
-            return State("running") if letter in ("R", "E", "B") else State("queued", "held" if letter == "H" else comment)
+            return (
+                State("running") if letter in ("R", "E", "B") else State("queued", "held" if letter == "H" else comment)
+            )
         text = values.get("exit_status", values.get("Exit_status", ""))
         if not re.fullmatch(r"-?\d+", text):
             # It was deleted before it ran.
@@ -100,7 +104,10 @@ class _Pbs:
         answer = self._qstat(execute, list(names))
         # The server may spell its own name at another length than qsub did.
         by_number = {job_id.partition(".")[0]: job_id for job_id in names}
-        blocks = {title.removeprefix("Job Id:").strip().partition(".")[0]: values for title, values in parse_blocks(answer.out)}
+        blocks = {
+            title.removeprefix("Job Id:").strip().partition(".")[0]: values
+            for title, values in parse_blocks(answer.out)
+        }
         found = {by_number[number]: self._state(values) for number, values in blocks.items() if number in by_number}
         if answer.status and len(_FORGOTTEN.findall(answer.err)) < len(names) - len(found):
             raise Silent(answer.complaint)
@@ -112,16 +119,33 @@ class _Pbs:
 
 def _seconds(text: str | None) -> int | None:
     parts = (text or "").split(":")
-    return sum(int(part) * 60**power for power, part in enumerate(reversed(parts))) if all(map(str.isdigit, parts)) else None
+    return (
+        sum(int(part) * 60**power for power, part in enumerate(reversed(parts)))
+        if all(map(str.isdigit, parts))
+        else None
+    )
 
 
 class Torque(_Pbs):
-    _ENDS: Mapping[int, str] = {-10: "memory", -11: "walltime", -12: "walltime", **dict.fromkeys((-1, -2, -3, -4), "node")}
+    _ENDS: Mapping[int, str] = {
+        -10: "memory",
+        -11: "walltime",
+        -12: "walltime",
+        **dict.fromkeys((-1, -2, -3, -4), "node"),
+    }
 
     def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
         memory = re.search(r"physmem=(\w+)", values.get("status", ""))
         properties = tuple(filter(None, values.get("properties", "").split(",")))
-        return Node(name, free, usable, _count(values.get("np")), _gigabytes(memory and memory[1]), _count(values.get("gpus")), properties)
+        return Node(
+            name,
+            free,
+            usable,
+            _count(values.get("np")),
+            _gigabytes(memory and memory[1]),
+            _count(values.get("gpus")),
+            properties,
+        )
 
     def _resources(self, placement: Placement) -> str:
         which = placement.name if placement.kind == "node" else f"1:{placement.name}" if placement.kind else "1"
@@ -145,8 +169,18 @@ class PbsPro(_Pbs):
             for word in value.split(",")
             if key not in _NO_KINDS and word != "False" and not re.fullmatch(r"[\d.]*([kmgt]?[bw])?", word.lower())
         )
-        return Node(name, free, usable, _count(has.get("ncpus")), _gigabytes(has.get("mem")), _count(has.get("ngpus")), properties)
+        return Node(
+            name,
+            free,
+            usable,
+            _count(has.get("ncpus")),
+            _gigabytes(has.get("mem")),
+            _count(has.get("ngpus")),
+            properties,
+        )
 
     def _resources(self, placement: Placement) -> str:
-        which = f":vnode={placement.name}" if placement.kind == "node" else f":{placement.name}" if placement.kind else ""
+        which = (
+            f":vnode={placement.name}" if placement.kind == "node" else f":{placement.name}" if placement.kind else ""
+        )
         return f"select=1:ncpus={placement.cores}" + (f":ngpus={placement.gpus}" if placement.gpus else "") + which

@@ -92,8 +92,14 @@ class Recorder:
             except Exception as error:
                 self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
         if models:
-            self.note("captured", "Captured times include the counters' cost. For a model's own latency, pass it to `profile`.")
-        return {"models": models, "notes": [{"kind": kind, "message": message} for message, kind in self._notes.items()]}
+            self.note(
+                "captured",
+                "Captured times include the counters' cost. For a model's own latency, pass it to `profile`.",
+            )
+        return {
+            "models": models,
+            "notes": [{"kind": kind, "message": message} for message, kind in self._notes.items()],
+        }
 
 
 def until_exit(folder: str) -> None:

@@ -50,7 +50,9 @@ def hook(recorder: Recorder) -> None:
         def initialise(self: Any, path_or_bytes: Any, sess_options: Any = None, *arguments: Any, **more: Any) -> None:
             options = sess_options or ort.SessionOptions()
             if options.enable_profiling:
-                recorder.note("not_captured", "A session of ONNX Runtime writes a profile of its own, and was left alone.")
+                recorder.note(
+                    "not_captured", "A session of ONNX Runtime writes a profile of its own, and was left alone."
+                )
                 original(self, path_or_bytes, options, *arguments, **more)
                 setattr(self, _TAG, False)
                 return

@@ -28,9 +28,17 @@ class _Model:
 
     def _open(self) -> Counters:
         reported = settings.ask(self._compiled, "EXECUTION_DEVICES") or ["CPU"]
-        devices = [name.strip("()").removesuffix(".0") for name in ([reported] if isinstance(reported, str) else reported)]
-        placed = ov.Core().query_model(self._model(), f"HETERO:{','.join(devices)}") if len(devices) > 1 and self._given is not None else {}
-        return Counters(self._compiled, self._request, devices[0], {key: name.removesuffix(".0") for key, name in placed.items()})
+        devices = [
+            name.strip("()").removesuffix(".0") for name in ([reported] if isinstance(reported, str) else reported)
+        ]
+        placed = (
+            ov.Core().query_model(self._model(), f"HETERO:{','.join(devices)}")
+            if len(devices) > 1 and self._given is not None
+            else {}
+        )
+        return Counters(
+            self._compiled, self._request, devices[0], {key: name.removesuffix(".0") for key, name in placed.items()}
+        )
 
     def _model(self) -> Any:
         return self._given if isinstance(self._given, ov.Model) else ov.Core().read_model(self._given)
@@ -55,9 +63,13 @@ class _Model:
         if warm or not self._counters:
             counters.end_lap(self._calls - warm)
         is_path = isinstance(self._given, (str, os.PathLike))
-        name = os.path.basename(self._given) if is_path else str(settings.ask(self._compiled, "NETWORK_NAME") or "model")
+        name = (
+            os.path.basename(self._given) if is_path else str(settings.ask(self._compiled, "NETWORK_NAME") or "model")
+        )
         if not warm:
-            self.recorder.note("captured", f"The times of {name} are means over all of its calls, the slow first one included.")
+            self.recorder.note(
+                "captured", f"The times of {name} are means over all of its calls, the slow first one included."
+            )
         kernels = counters.kernels([1] if warm else [])
         for kernel in kernels:
             # The counters miss the work of a layer that a GPU leaves to the host.

@@ -70,7 +70,12 @@ def _origins(node: Json) -> list[str]:
 
 
 def mean_over(laps: Sequence[int], means_us: Array, counts: Array) -> Array:
-    """Milliseconds per call during some laps, from the running means and their counts at the end of every lap."""
+    """Milliseconds per call during some laps, from the running means and their counts at the end of every lap.
+
+    With no laps, it is the mean over all calls.
+    """
+    if not laps:
+        return np.asarray(means_us[-1] / 1e3)
     # OpenVINO only exposes a running mean, which includes the slow first inferences.
     totals, ends = means_us * counts, np.asarray(laps)
     spent = (totals[ends] - totals[ends - 1]).sum(axis=0)
@@ -138,7 +143,7 @@ class Counters:
         gpu_counts = counts + np.arange(1, len(calls) + 1)[:, None]
         real_us, cpu_us = (np.array([[row[field] for row in lap] for lap in self._rows], float) for field in (5, 6))
         executed = np.array([any(row.executed for row in readings) for readings in zip(*self._rows)])
-        last_ms = real_us[list(laps)].mean(axis=0) / 1e3
+        last_ms = real_us[list(laps) or [-1]].mean(axis=0) / 1e3
         if not self._graph:
             # The NPU plugin reports the last inference.
             return [
