@@ -126,9 +126,8 @@ def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
         ended = _wait(process.pid, output, spec.get("timeout"), show)
         process.returncode, text = 0, _tail(output)
     if ended is None:
-        raise Failure(
-            f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`.\n{text[-1000:]}".strip()
-        )
+        stopped = f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`."
+        raise Failure(f"{stopped}\n{text[-1000:]}".strip())
     finished, status, usage = ended
     if status:
         raise _failure(spec, status, text)

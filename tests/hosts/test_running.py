@@ -272,3 +272,14 @@ def test_a_host_that_stops_answering_is_given_up(server, register, monkeypatch):
         host.link.call("exists", {"path": "/"}, timeout_s=0.5)
     server.frozen = False
     assert host.link.call("exists", {"path": "/"}, timeout_s=link.ANSWER_TIMEOUT_S)
+
+
+def test_a_script_takes_its_modules_and_files_along(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/words.txt").write_text("hello")
+    (tmp_path / "helper.py").write_text("def read(): return open('data/words.txt').read()")
+    (tmp_path / "train.py").write_text("import os, helper\nprint(helper.read(), os.getcwd())")
+    words, folder = nbprofile.profile("train.py", on="lab", files="data").environment["output"].split()
+    assert words == "hello"
+    assert Path(folder).is_relative_to(lab.home)

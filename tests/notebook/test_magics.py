@@ -6,6 +6,7 @@ import shutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
+import nbprofile
 from tests.support.running import is_alive, wait_for, workers_of
 
 QUICK = "--rounds 1 -t 0.05"
@@ -80,3 +81,34 @@ def test_an_interrupt_stops_the_worker_within_a_second(kernel, cell, cnn):
     wait_for(lambda: not any(map(is_alive, workers)), seconds=1)
     reply = wait_for(lambda: (found := client.get_shell_msg(timeout=30))["parent_header"]["msg_id"] == sent and found)
     assert reply["content"]["ename"] == "KeyboardInterrupt"
+
+
+LOOP = "for _ in range(5):\n    result = compiled([numpy.ones((1, 3, 32, 32), 'f')])"
+HOOKED = "print(openvino.Core.compile_model.__code__.co_filename.endswith('_ov_api.py'))"
+
+
+def test_a_cell_keeps_its_variables_and_shows_its_layers(cell, cnn):
+    outputs = cell(
+        f"%%nbprofile --name loop\nimport numpy, openvino\ncompiled = openvino.compile_model({str(cnn)!r})\n{LOOP}"
+    )
+    assert "heavy" in next(output for output in outputs if output["type"] == "display_data")["data"]["text/html"]
+    assert _printed(cell(f"print(result[0].shape); {HOOKED}")) == "(1, 10)\nTrue\n"
+    layers = nbprofile.load("loop").layers.set_index("layer")
+    assert layers.loc["heavy", ["model", "calls"]].tolist() == ["cnn.onnx", 5]
+
+
+def test_hooks_are_removed_after_an_exception(cell):
+    outputs = cell("%%nbprofile\nimport openvino\n1 / 0")
+    assert [output["ename"] for output in outputs if output["type"] == "error"] == ["ZeroDivisionError"]
+    assert _printed(cell(HOOKED)) == "True\n"
+
+
+def test_a_model_compiled_before_the_cell_gets_told_what_to_do(cell, cnn):
+    cell(f"import numpy, openvino\ncompiled = openvino.compile_model({str(cnn)!r})")
+    (shown,) = [output for output in cell(f"%%nbprofile\n{LOOP}") if output["type"] == "display_data"]
+    assert "into the same cell" in shown["data"]["text/html"]
+
+
+def test_a_cell_can_run_as_a_script(cell):
+    cell("%%nbprofile --on local --name away\nprint('result' in globals())")
+    assert nbprofile.load("away").environment["output"] == "False\n"

@@ -1,0 +1,152 @@
+"""A real Slurm with two node types, from its login node and through SSH."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import nbprofile
+from nbprofile import Error, machines
+from nbprofile.hosts import registry
+from nbprofile.hosts.schedulers import node_types
+from nbprofile.hosts.schedulers.slurm import Slurm, parse_nodes
+from tests.support.running import command, need, need_root, quick, wait_for
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    need("slurmctld"), need_root()
+    script, folder = Path(__file__).parent.parent / "support/slurm.sh", Path(tempfile.mkdtemp(prefix="slurm-"))
+    try:
+        subprocess.run([script, "start", folder], check=True)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+            yield folder
+    finally:
+        subprocess.run([script, "stop", folder], check=True)
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def hpc(slurm, tmp_path):
+    def add(**settings):
+        settings = {"scheduler": "slurm", "dir": str(tmp_path / "100% 'x' $(y)"), **settings}
+        registry.save(registry.Entry(registry.make("hpc", "local", settings), "available"))
+
+    add()
+    return add
+
+
+@pytest.fixture
+def sleeper(tmp_path):
+    (tmp_path / "sleep.py").write_text("import time\nprint('epoch 1 of many')\ntime.sleep(300)\n")
+    return tmp_path / "sleep.py"
+
+
+def _slurm(*words):
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_sinfo_is_read_with_its_partitions_and_gpus():
+    nodes = parse_nodes(
+        "g1|long|mix|64|512000|gpu:a100:4(S:0-1)|ib\ng1|gpu|mix|64|512000|gpu:a100:4(S:0-1)|ib\nc1|main*|idle*|8|1|(null)|(null)\n"
+    )
+    assert [tuple(node) for node in nodes] == [
+        ("g1", False, True, 64, 500.0, 4, ("ib",), ("long", "gpu")),
+        ("c1", False, False, 8, None, 0, (), ("main",)),
+    ]
+    machine = registry.Machine("hpc", "local", cores=8)
+    words = Slurm().submit_command(machine, node_types.place(nodes, "ib", machine), "job", "/folder")
+    assert {"--constraint=ib", "--partition=long", "--gres=gpu:1", "--cpus-per-task=8"} <= set(words)
+
+
+def test_a_crlf_script_is_compared_on_two_node_types_across_a_restart(slurm, tmp_path):
+    assert command("machine", "add", "hpc", "local").returncode == 0
+    types = json.loads(command("machine", "nodes", "hpc", "--json").stdout)
+    assert [(row["node_type"], row["nodes"], row["cores"]) for row in types] == [("cpu", 1, 2), ("gpu", 1, 2)]
+    script = tmp_path / "train.py"
+    script.write_bytes(
+        b"\xef\xbb\xbf#!/usr/bin/env python\r\nimport os, sys\r\nprint(os.environ['SLURMD_NODENAME'], sys.argv[1:])\r\n"
+    )
+
+    _slurm("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    try:
+        job_id = command(
+            "run", script, "--on", "hpc:cpu", "--on", "hpc:gpu", "--detach", "--", "--lr", "$(a b)"
+        ).stdout.strip()
+        (job,) = [job for job in nbprofile.jobs() if job.id == job_id]
+        assert (job.status, _slurm("squeue", "-h", "-o", "%T")) == ("queued", ["PENDING"] * 2)
+    finally:
+        _slurm("scontrol", "update", "PartitionName=batch", "State=UP")
+    comparison = job.result()
+    assert comparison.summary["run"].tolist() == ["hpc:cpu", "hpc:gpu"]
+    assert [run.environment["output"] for run in comparison.runs] == [
+        f"{node} ['--lr', '$(a b)']\n" for node in ("n1", "n2")
+    ]
+    assert (comparison.summary["queue_ms"] > 0).all()
+    assert not list((Path.home() / ".nbprofile/jobs").iterdir())
+    wait_for(lambda: _slurm("squeue", "-h", "-t", "all", "-o", "%T")[-2:] == ["COMPLETED"] * 2, seconds=10)
+
+
+def test_a_model_runs_on_a_node_through_ssh(slurm, server, cnn):
+    how = {"key": server.key, "fingerprint": server.fingerprint, "python": sys.executable}
+    steps = machines.add("far", server.target, setup=f"export PATH={slurm}/bin:$PATH", **how)
+    assert steps.set_index("step").loc["scheduler", "detail"].startswith("slurm")
+    run = quick(cnn, on="far:n2")
+    assert run.layers.set_index("layer")["time_ms"].idxmax() == "heavy"
+    assert "gpu_unused" in run.advice["kind"].tolist()
+
+
+def test_slurms_own_qsub_is_not_taken_for_pbs(slurm):
+    with pytest.raises(Error, match="Neither Torque nor PBS Pro"):
+        machines.add("hpc", "local", scheduler="pbs")
+
+
+def test_an_unknown_type_or_a_bad_request_is_refused(hpc, sleeper):
+    with pytest.raises(Error, match=r'"xenon"\. Did you mean xeon\? There are: cpu \(1 node\), gpu \(1 node\)'):
+        nbprofile.profile(sleeper, on="hpc:xenon")
+    hpc(queue="nowhere")
+    with pytest.raises(Error, match=r"rejected the job: .*[Ii]nvalid partition"):
+        nbprofile.profile(sleeper, on="hpc:cpu")
+    assert not _slurm("squeue", "-h")
+
+
+def test_a_failing_script_gives_its_traceback(hpc, tmp_path):
+    (tmp_path / "bad.py").write_text("raise ValueError('no data')")
+    with pytest.raises(
+        Error, match=r"(?s)On hpc:cpu: bad\.py failed with exit status 1.*Traceback.*ValueError: no data"
+    ):
+        nbprofile.profile(tmp_path / "bad.py", on="hpc:cpu")
+
+
+def test_cancel_takes_running_and_queued_jobs_out_of_the_queue(hpc, sleeper):
+    job = nbprofile.submit(sleeper, on=["hpc:cpu", "hpc:xeon"])
+    wait_for(lambda: "epoch 1 of many" in job.log)
+    job.cancel()
+    wait_for(lambda: not _slurm("squeue", "-h"), seconds=20)
+    assert job.status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "expected"),
+    [
+        (["scancel", "{}"], "cancelled", "cancelled from outside"),
+        (["scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test"], "failed", "lost its node"),
+        (["scontrol", "update", "JobId={}", "EndTime=now+1"], "failed", "passed its wall time"),
+    ],
+    ids=["scancel", "node", "walltime"],
+)
+def test_a_job_that_slurm_ends_is_explained(hpc, sleeper, ending, status, expected):
+    hpc(walltime="5m")
+    job = nbprofile.submit(sleeper, on="hpc:gpu" if "wall" in expected else "hpc:cpu")
+    wait_for(lambda: "epoch 1 of many" in job.log)
+    (number,) = _slurm("squeue", "-h", "-t", "running", "-o", "%i")
+    _slurm(*(word.format(number) for word in ending))
+    with pytest.raises(Error, match=expected):
+        job.result()
+    assert job.status == status
