@@ -281,16 +281,21 @@ def discard(folder: str) -> None:
 
 
 def execute(command: list[str], cwd: str | None = None) -> tuple[int, str, str]:
-    try:
-        env = {**os.environ, "LC_ALL": "C"} if cwd is None else None
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd, env=env, timeout=_COMMAND_S
-        )
-    except subprocess.TimeoutExpired:
-        return 124, "", f"{command[0]} timed out"
-    except OSError as error:
-        return 127, "", f"{command[0]}: {error.strerror}"
-    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    # A job inherits the environment that it is submitted from, which must stay the user's.
+    env = {**os.environ, "LC_ALL": "C"} if cwd is None else None
+    # Not pipes: PBS Pro's qsub leaves a process behind, which could hold them open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd=cwd, env=env, timeout=_COMMAND_S
+            )
+        except subprocess.TimeoutExpired:
+            return 124, "", f"{command[0]} timed out"
+        except OSError as error:
+            return 127, "", f"{command[0]}: {error.strerror}"
+        out.seek(0)
+        err.seek(0)
+        return done.returncode, out.read().decode(errors="replace"), err.read().decode(errors="replace")
 
 
 def stage(folder: str, request: Json, script: str, command: list[str]) -> None:

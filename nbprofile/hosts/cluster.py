@@ -79,7 +79,7 @@ class Cluster(Remote):
     @property
     def scheduler(self) -> Scheduler:
         if self._scheduler is None:
-            name = self.machine.scheduler
+            name: str | None = self.machine.scheduler
             if name not in schedulers.SCHEDULERS:
                 name = self.find_scheduler()
             self._scheduler = schedulers.SCHEDULERS[name or ""]()
@@ -216,7 +216,7 @@ class Cluster(Remote):
         )
 
     def stop(self, folder: str) -> None:
-        seen = self._call("watch_batch", folder=folder, offset=2**62)
+        seen = self._call("watch_batch", folder=folder, offset=-1)
         batch = self._batches.setdefault(folder, _Batch())
         if not seen["staged"]:
             super().stop(folder)

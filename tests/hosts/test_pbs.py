@@ -135,7 +135,8 @@ def _submitted(pbs):
 
 @pytest.mark.parametrize("pbs", ["torque", "pbspro"], indirect=True)
 def test_from_the_login_node_to_a_run_on_a_gpu_node(pbs, cnn):
-    machines.add("cloud", "local", scheduler="pbs", queue="batch", walltime="90m", scheduler_options="-l mem=4gb")
+    memory = "-l mem=4gb" if (pbs / "dialect").read_text() == "torque" else ":mem=4gb"
+    machines.add("cloud", "local", scheduler="pbs", queue="batch", walltime="90m", scheduler_options=memory)
     assert machines.list()["scheduler"].tolist() == [(pbs / "dialect").read_text()]
     assert machines.nodes("cloud")["nodes"].tolist() == [2, 1]
     with pytest.raises(Error, match=r"With a GPU: (kind=)?idc001skl \(2 nodes\)"):
@@ -146,7 +147,8 @@ def test_from_the_login_node_to_a_run_on_a_gpu_node(pbs, cnn):
     assert "heavy" in run.layers["layer"].tolist()
     assert "gpu_unused" in run.advice["kind"].tolist()
     (job,) = _submitted(pbs).values()
-    assert {"walltime=01:30:00", "mem=4gb"} <= set(job["words"])
+    assert "walltime=01:30:00" in job["words"]
+    assert memory in " ".join(job["words"])
     assert not (pbs / "deleted").exists()
 
 

@@ -57,10 +57,10 @@ class Server:
     def check_resources(self, text):
         properties = "|".join(each for node in NODES.values() for each in node)
         if self.torque:
-            allowed = rf"nodes=(1(:({properties}))*|{'|'.join(NODES)}):ppn=[12]"
+            allowed = rf"nodes=(1(:({properties}))*|{'|'.join(NODES)}):ppn=[12]|mem=\d+gb"
         else:
-            allowed = rf"select=1:ncpus=[12](:kind=({properties})|:vnode=({'|'.join(NODES)}))?"
-        if not re.fullmatch(rf"{allowed}|walltime=\d+:\d\d:\d\d|mem=\d+gb", text):
+            allowed = rf"select=1:ncpus=[12](:kind=({properties})|:vnode=({'|'.join(NODES)}))?(:mem=\d+gb)?"
+        if not re.fullmatch(rf"{allowed}|walltime=\d+:\d\d:\d\d", text):
             torque = "submit error (Job rejected by all possible destinations (check syntax, queue resources, ...))"
             sys.exit(f"qsub: {torque if self.torque else 'Unknown resource'}")
 

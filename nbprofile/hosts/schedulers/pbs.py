@@ -15,7 +15,8 @@ _NO_KINDS = {"arch", "host", "vnode"}
 
 def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
     """What `pbsnodes` and `qstat -f` print: a title, and under it indented lines of `key = value`."""
-    title, values = None, {}
+    title = None
+    values: dict[str, str] = {}
     # A long value goes on after a tab, in the middle of a word.
     for line in text.replace("\r\n", "\n").replace("\n\t", "").splitlines():
         if line[:1].strip():
@@ -67,10 +68,13 @@ class _Pbs:
     def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
         # The script writes its own log: PBS would deliver its output only after the end, and DevCloud adds a banner.
         command = ["qsub", "-N", name, "-S", "/bin/sh", "-r", "n", "-j", "oe", "-o", "/dev/null"]
-        options = [("-l", self._resources(placement)), ("-q", machine.queue), ("-A", machine.account)]
+        # PBS Pro refuses a chunk's resources, such as its memory, anywhere but in the select statement.
+        chunk = "".join(word for word in machine.scheduler_options if word.startswith(":"))
+        raw = [word for word in machine.scheduler_options if not word.startswith(":")]
+        options = [("-l", self._resources(placement) + chunk), ("-q", machine.queue), ("-A", machine.account)]
         options.append(("-l", machine.walltime and f"walltime={machine.walltime}"))
         command += [word for flag, value in options if value for word in (flag, value)]
-        return [*command, *machine.scheduler_options, f"{folder}/job.sh"]
+        return [*command, *raw, f"{folder}/job.sh"]
 
     def find(self, execute: Execute, name: str) -> str | None:
         answer = execute(["qselect", "-N", name])

@@ -85,7 +85,7 @@ class Recorder:
             sys.meta_path.remove(self)
         for owner, name, original in reversed(self._patched):
             delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
-        models = []
+        models: list[dict[str, Any]] = []
         for finish in self.models:
             try:
                 models += filter(None, [finish()])
