@@ -24,10 +24,6 @@ def slurm():
     work.write_text("import time\ntime.sleep(2)\n")
     # Each partition is a node type, and so a job.
     partitions = "\n".join(f"PartitionName=p{number} Nodes=n{1 + number % 2} State=UP" for number in range(JOBS))
-    subprocess.run([script, "start", folder], check=True, env={**os.environ, "EXTRA": partitions})
-    squeue, queries = folder / "bin/squeue", folder / "queries"
-    squeue.write_text(squeue.read_text().replace("\n", f"\necho >> {queries}\n", 1))
-    os.environ["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
 
     def by_hand():
         (harness.WORK / "job.sh").write_text(f"#!/bin/sh\n{sys.executable} {work}\n")
@@ -42,6 +38,10 @@ def slurm():
         counts.append(len(queries.read_text()))
 
     try:
+        subprocess.run([script, "start", folder], check=True, env={**os.environ, "EXTRA": partitions})
+        squeue, queries = folder / "bin/squeue", folder / "queries"
+        squeue.write_text(squeue.read_text().replace("\n", f"\necho >> {queries}\n", 1))
+        os.environ["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
         nbprofile.machines.add("hpc", "local", dir=str(harness.WORK / "hpc"))
         ratios, counts = [], []
         for _ in range(2):
