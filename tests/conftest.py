@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,8 @@ for switch in ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DIS
     os.environ[switch] = "1"
 # Every worker would compile its modules again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts background commands with SIGINT ignored, which the processes that we interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 from hypothesis import Phase, settings  # noqa: E402

@@ -120,7 +120,10 @@ def test_ctrl_c_ends_the_remote_worker(lab, cnn):
         supervisor = _supervisor(lab)
         processes = [supervisor, *workers_of(supervisor.pid)]
         client.send_signal(signal.SIGINT)
-        assert client.wait(30) == 130
+        try:
+            assert client.wait(30) == 130
+        finally:
+            client.terminate()
     wait_for(lambda: not any(map(is_alive, processes)), seconds=1)
     assert not _left_on(lab)
 
