@@ -13,7 +13,8 @@ from pathlib import Path
 import harness
 
 import nbprofile
-from nbprofile.hosts.schedulers import node_types, pbs, slurm as slurm_module
+from nbprofile.hosts.schedulers import node_types, pbs
+from nbprofile.hosts.schedulers import slurm as slurm_module
 
 JOBS = 20
 

@@ -86,3 +86,30 @@ def test_models_in_a_script_are_captured_without_editing_it(tmp_path, cnn):
     assert (layers["time_ms"] * layers["calls"]).sum() < run.summary["latency_ms"]
     assert "counters' cost" in " ".join(run.advice["message"])
     assert "mine too" in run.environment["output"]
+
+
+def test_a_crlf_script_finds_the_files_beside_it(tmp_path):
+    (tmp_path / "words.txt").write_text("hello")
+    run = nbprofile.profile(_script(tmp_path, '#!/bin/sh\r\ncd "$(dirname "$0")"\r\ncat words.txt\r\n', "job.sh"))
+    assert run.environment["output"] == "hello"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["job.sh", "words.txt"]
+
+
+DROPPED_MODELS = """
+import os, sys, numpy, onnxruntime, openvino
+model = openvino.Core().read_model(sys.argv[1])
+for batch in (1, 4):
+    model.reshape([batch, 3, 32, 32])
+    openvino.compile_model(model, "CPU")([numpy.ones((batch, 3, 32, 32), "f")])
+for _ in range(6):
+    onnxruntime.InferenceSession(sys.argv[1]).run(None, {"x": numpy.ones((1, 3, 32, 32), "f")})
+    print(len(os.listdir("/proc/self/fd")))
+"""
+
+
+def test_capture_lets_dropped_models_go_and_keeps_each_ones_shapes(tmp_path, cnn):
+    run = nbprofile.profile(_script(tmp_path, DROPPED_MODELS), args=[cnn])
+    assert len(set(run.environment["output"].split()[-5:])) == 1
+    assert run.layers["model"].nunique() == 8
+    small, large = run.layers[run.layers["layer"].str.endswith(": heavy")]["flops"].dropna()
+    assert large == 4 * small

@@ -38,6 +38,8 @@ def _remedy(base: Side, other: Side, found: Ratio) -> str:
     rounds = len(shared_rounds(base.record, other.record))
     if found.took_turns:
         return f"For an answer, pass rounds={3 * rounds} or use a quieter machine."
+    if base.summary["machine"] != other.summary["machine"]:
+        return "Machines cannot take turns, so only a large difference can be shown. More `rounds` narrow it somewhat."
     if min(base.summary["rounds"], other.summary["rounds"]) < 2:
         return "For an answer, measure them together in one `sweep` of at least 3 `rounds`."
     return "The machine may have changed between them. For an answer, measure both in one `sweep`."

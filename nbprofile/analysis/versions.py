@@ -81,7 +81,9 @@ def _layer(node: Json) -> str:
 
 def _is_numbered(nodes: Sequence[Json]) -> bool:
     """Whether names say only the operation and a position, as Conv_12 or /3/Conv. An added layer shifts such names."""
-    return len({_NOT_LETTERS.sub("", node["name"]) for node in nodes}) <= len({node["op"] for node in nodes}) + 1
+    stems = {_NOT_LETTERS.sub("", node["name"]) for node in nodes}
+    with_digits = sum(any(map(str.isdigit, node["name"])) for node in nodes)
+    return 2 * with_digits > len(nodes) and len(stems) <= len({node["op"] for node in nodes}) + 1
 
 
 def _is_alike(base: Sequence[Signature], other: Sequence[Signature], pairs: Mapping[int, int], strictly: bool) -> bool:

@@ -342,6 +342,14 @@ def watch_batch(folder: str, offset: int) -> Json:
     }
 
 
+def over_for(folder: str) -> float:
+    """Seconds since any process first asked this, which it does on learning that the job has left the queue."""
+    path = Path(folder, "over")
+    if not path.exists():
+        path.write_text(str(time.time()))
+    return time.time() - float(path.read_text() or time.time())
+
+
 def await_exit(folder: str) -> bool:
     """Whether a batch job that has started ends within a moment."""
     deadline = time.monotonic() + 2

@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..record.errors import Error
@@ -24,13 +25,14 @@ _NODES_KEEP_S = 30
 _JOB_ID = re.compile(r"^(\d+(?:\.[\w.-]+)?)(?:;\S+)?\s*$", re.MULTILINE)
 _LIMIT = re.compile(r"MaxSubmit|job submit limit|Maximum number of jobs|would exceed .*limit|max_queued", re.IGNORECASE)
 _NO_ANSWER = re.compile(
-    r"timed out|unable to contact|cannot connect|connection refused|try again|end of file", re.IGNORECASE
+    r"timed out|unable to contact|cannot connect|connection refused|temporarily unavailable|end of file", re.IGNORECASE
 )
 _ENDS = {
     "walltime": "passed its wall time, and the scheduler ended it. Add the machine with a longer `--walltime`.",
     "memory": "ran out of memory, and the scheduler ended it. Ask for more with `--scheduler-option`, or use less.",
     "node": "lost its node, which failed. Submit it again.",
     "cancelled": "was cancelled from outside nbprofile. Submit it again.",
+    "stuck": "asks for more than its partition allows, and was cancelled. Lower `--walltime`, `--cores` or `--gpus`.",
     "over": "ended before its work was done.",
     "gone": "vanished from the queue without a result: it was deleted, passed its wall time, or lost its node.",
 }
@@ -125,6 +127,11 @@ class Cluster(Remote):
         except Silent as silence:
             answer = Answer(1, "", f"cannot connect: {silence}")
         found = _JOB_ID.findall(answer.out)
+        if answer.status == 0 and not found:
+            # A site's wrapper may print the id in words of its own.
+            with suppress(Silent):
+                found = list(filter(None, [self.scheduler.find(self.execute, _name(folder))]))
+            self._call("note_submitted", folder=folder, printed="".join(found))
         others = any(other.id and other.over_since is None for other in self._batches.values())
         if answer.status == 0 and found:
             batch.id, self._query_s, self._query_at = found[-1], QUERY_S[0], time.monotonic() + QUERY_S[0]
@@ -136,7 +143,7 @@ class Cluster(Remote):
                 if _LIMIT.search(answer.complaint)
                 else None
             )
-            batch.state = State("queued", why or "the scheduler does not answer; trying again")
+            batch.state = State("queued", why or f"the scheduler does not answer: {answer.complaint}; trying again")
             # A job that has just ended may still count against the limit.
             batch.retries = 1 if others or not why else batch.retries + 1
             batch.retry_at = time.monotonic() + max(self._query_s, 2 * QUERY_S[0])
@@ -162,11 +169,13 @@ class Cluster(Remote):
         else:
             for batch in (batch for batch in self._batches.values() if batch.id in names):
                 batch.state = states.get(batch.id or "", State("gone"))
+                if batch.state.phase == "stuck":
+                    self.execute(self.scheduler.cancel_command(batch.id or ""))
                 if batch.state.phase in _ENDS:
                     batch.over_since = time.monotonic()
         self._query_at = time.monotonic() + self._query_s
 
-    def _end(self, batch: _Batch, seen: Json) -> tuple[str, bool] | None:
+    def _end(self, folder: str, batch: _Batch, seen: Json) -> tuple[str, bool] | None:
         """Why the job ended without its results, and whether it was cancelled; or None while they may still come."""
         phase = batch.state.phase if batch.state and batch.over_since is not None else None
         said = seen["scheduler_log"]
@@ -181,7 +190,8 @@ class Cluster(Remote):
             }
             phase = next((end for words, end in told.items() if words in said), phase)
         unexplained = phase in ("over", "gone") and seen["exit"] is None
-        if phase is None or time.monotonic() - (batch.over_since or 0) < LATE_FILES_S[0 if unexplained else 1]:
+        patience_s = LATE_FILES_S[0] if unexplained else LATE_FILES_S[1] if seen["started"] else 0
+        if phase is None or float(self._call("over_for", folder=folder)) < patience_s:
             return None
         if seen["exit"] is not None and phase in ("over", "gone"):
             status = int(seen["exit"])
@@ -205,9 +215,11 @@ class Cluster(Remote):
                     raise
                 return Seen(events, str(fault))
         self._query()
-        end = None if events else self._end(batch, seen)
+        end = None if events else self._end(folder, batch, seen)
         if end:
             return Seen(events, end[0], cancelled=end[1])
+        if batch.over_since is not None:
+            return Seen(events, None, "it has left the queue; waiting for its files")
         if seen["started"]:
             return Seen(events, None, self._silence)
         reason = self._silence or (batch.state.reason if batch.state else "")

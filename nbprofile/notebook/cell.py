@@ -1,5 +1,6 @@
 """%%nbprofile: records what a cell's own code does."""
 
+import ast
 import hashlib
 import os
 import secrets
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
 
 from .. import __version__
 from ..dispatch.script_records import script_parts
@@ -32,8 +34,16 @@ def as_script(shell: InteractiveShell, cell: str) -> Path:
 
 def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
     """Run it in the kernel, where its variables stay."""
+    __tracebackhide__ = True
     source = shell.transform_cell(cell)
-    code = shell.compile(source, shell.compile.cache(source, shell.execution_count, raw_code=cell), "exec")
+    if shell.should_run_async(cell, transformed_cell=source):
+        raise Error("A cell with a top-level `await` cannot be profiled. Put that line in another cell.")
+    filename = shell.compile.cache(source, shell.execution_count, raw_code=cell)
+    tree = ast.parse(source, filename)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    code = compile(tree, filename, "exec")
+    # As in any cell, the value of a last expression is shown.
+    shown = compile(ast.Expression(last.value) if isinstance(last, ast.Expr) else "None", filename, "eval")
     for switch in _TELEMETRY:
         os.environ.setdefault(switch, "1")
     with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
@@ -42,12 +52,15 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
         started, cpu_started = time.perf_counter(), time.process_time()
         try:
             exec(code, shell.user_global_ns, shell.user_ns)
+            value = eval(shown, shell.user_global_ns, shell.user_ns)
             times = {
                 "wall_ms": (time.perf_counter() - started) * 1e3,
                 "cpu_time_ms": (time.process_time() - cpu_started) * 1e3,
             }
         finally:
             captured = recorder.stop()
+    if value is not None and not source.rstrip().endswith(";"):
+        display(value)
     if not captured["notes"]:
         captured["notes"] = [
             {"kind": "not_captured", "message": "The cell ran no model through OpenVINO or ONNX Runtime."}

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from . import hardware
-from .protocol import Emit, Failure, Json
+from .protocol import Emit, Failure, Json, note
 
 _MOST_OUTPUT = 20_000
 _SHOW_S = 1.0
@@ -30,11 +30,14 @@ def _command(spec: Json, scratch: Path) -> list[str]:
         return [sys.executable, path]
     content = Path(path).read_bytes()
     clean = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    first, _, rest = clean.partition(b"\n")
+    interpreter = shlex.split(first[2:].decode(errors="replace")) if first.startswith(b"#!") else ["bash"]
     if clean != content:
-        path = str(scratch / os.path.basename(path))
-        Path(path).write_bytes(clean)
-    first = clean.partition(b"\n")[0].decode(errors="replace")
-    return [*(shlex.split(first[2:]) if first.startswith("#!") else ["bash"]), path]
+        # Beside the original, the copy finds the same files through $0. It deletes itself once the shell has it open.
+        beside = Path(path).with_name(f".{scratch.name}-{os.path.basename(path)}")
+        path = str(beside if os.access(beside.parent, os.W_OK) else scratch / beside.name)
+        Path(path).write_bytes(os.fsencode(f"rm -f {shlex.quote(path)}; ") + first + b"\n" + rest)
+    return [*interpreter, path]
 
 
 def _visible(device: str | None, scratch: Path) -> dict[str, str]:
@@ -48,6 +51,13 @@ def _visible(device: str | None, scratch: Path) -> dict[str, str]:
             "CUDA_VISIBLE_DEVICES": ",".join(given[int(n)] if any(given) and int(n) < len(given) else n for n in wanted)
         }
     return {}
+
+
+def _device_notes(device: str | None) -> list[Json]:
+    if device in (None, "CPU"):
+        return []
+    message = f"A script picks its own device, and may not have used {device}. Tell it to through `args`."
+    return [note("ignored_option", message)]
 
 
 def _environment(spec: Json, scratch: Path) -> dict[str, str]:
@@ -106,7 +116,7 @@ def _failure(spec: Json, status: int, output: str) -> Failure:
         return Failure(
             f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out.{said}"
         )
-    how = f"crashed ({signal.Signals(-status).name})" if status < 0 else f"failed with exit status {status}"
+    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"failed with exit status {status}"
     return Failure(f"{spec['label']} {how}.{said}")
 
 
@@ -138,11 +148,11 @@ def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
     return {
         # Reading the counters at its exit is our work, not the script's.
         "wall_ms": (finished - started) * 1e3 - max((part["own_ms"] for part in captured), default=0),
-        "cpu_time_ms": (usage.ru_utime + usage.ru_stime) * 1e3,
+        "cpu_time_ms": max(0, (usage.ru_utime + usage.ru_stime) * 1e3 - sum(part["own_cpu_ms"] for part in captured)),
         "peak_memory_mb": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
         "output": text,
         "models": [model for part in captured for model in part["models"]],
-        "notes": [note for part in captured for note in part["notes"]],
+        "notes": [*_device_notes(spec.get("device")), *(found for part in captured for found in part["notes"])],
     }
 
 

@@ -116,6 +116,20 @@ def test_an_unknown_type_or_a_bad_request_is_refused(hpc, sleeper):
     assert not _slurm("squeue", "-h")
 
 
+def test_a_job_that_can_never_start_is_not_waited_for(hpc, sleeper):
+    hpc(cores=64)
+    with pytest.raises(Error, match="more than its partition allows"):
+        nbprofile.profile(sleeper, on="hpc:cpu")
+    assert not _slurm("squeue", "-h")
+
+
+def test_a_new_process_sees_that_a_queued_job_was_cancelled(hpc, sleeper):
+    hpc(scheduler_options="--hold")
+    job = nbprofile.submit(sleeper, on="hpc:cpu")
+    _slurm("scancel", *_slurm("squeue", "-h", "-o", "%i"))
+    assert {row["id"]: row["status"] for row in json.loads(command("jobs", "--json").stdout)}[job.id] == "cancelled"
+
+
 def test_a_failing_script_gives_its_traceback(hpc, tmp_path):
     (tmp_path / "bad.py").write_text("raise ValueError('no data')")
     with pytest.raises(

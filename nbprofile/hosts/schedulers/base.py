@@ -48,7 +48,7 @@ class Placement(NamedTuple):
 
 
 class State(NamedTuple):
-    # queued, running, or how it ended: over, walltime, memory, node, cancelled.
+    # queued, running, or how it ended: over, walltime, memory, node, cancelled; or stuck, if it can never start.
     phase: str
     reason: str = ""
 

@@ -9,6 +9,8 @@ from .base import Execute, Node, Placement, Silent, State
 _FIELDS = "%N|%P|%t|%c|%m|%G|%f"
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:(\d+)")
 _WORKING = ("idle", "mix", "alloc", "comp", "plnd", "resv")
+# Reasons for which a job would wait for ever.
+_NEVER = ("PartitionConfig", "PartitionTimeLimit", "PartitionNodeLimit", "BadConstraints")
 _PHASES = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "SUSPENDED"), "queued"),
     **dict.fromkeys(("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT"), "running"),
@@ -75,7 +77,10 @@ class Slurm:
         if answer.status:
             raise Silent(answer.complaint)
         rows = [line.strip().split("|", 2) for line in answer.out.splitlines() if line.count("|") >= 2]
-        return {id_: State(_PHASES.get(state, "over"), "" if why == "None" else why) for id_, state, why in rows}
+        return {
+            id_: State("stuck" if why in _NEVER else _PHASES.get(state, "over"), "" if why == "None" else why)
+            for id_, state, why in rows
+        }
 
     def find(self, execute: Execute, name: str) -> str | None:
         return next(iter(self._ask(execute, [name])), None)

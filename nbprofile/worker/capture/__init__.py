@@ -22,16 +22,40 @@ _RUNTIMES = ("openvino", "onnxruntime")
 _ABSENT = object()
 
 
+class Handle:
+    def __init__(self, recorder: Recorder, model: Any) -> None:
+        self.recorder, self.model = recorder, model
+
+
 class Recorder:
     """Between `start` and `stop`, it is also the finder that hooks a runtime as it is imported."""
 
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
-        # Each returns what was recorded of one model, or None if that never ran.
-        self.models: list[Callable[[], dict[str, Any] | None]] = []
+        self._models: list[dict[str, Any] | None] = []
+        self._closers: list[Callable[[], object]] = []
         self._notes: dict[str, str] = {}
         self._patched: list[tuple[Any, str, Any]] = []
         self._waiting = set(_RUNTIMES)
+
+    def track(self, model: Any) -> Handle:
+        """What the user's objects hold. When the last of them goes, the model's counters are read and it is let go."""
+        import weakref
+
+        handle, position = Handle(self, model), len(self._models)
+        self._models.append(None)
+
+        def close() -> None:
+            try:
+                self._models[position] = model.finish()
+            except Exception as error:
+                self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
+
+        closer = weakref.finalize(handle, close)
+        closer.atexit = False
+        # At exit, a finalizer refuses to be called.
+        self._closers.append(lambda: close() if closer.detach() else None)
+        return handle
 
     def note(self, kind: str, message: str) -> None:
         self._notes[message] = kind
@@ -39,8 +63,9 @@ class Recorder:
     def missed(self, runtime: str) -> None:
         self.note(
             "not_captured",
-            f"A model of {runtime} ran that was loaded earlier, without counters, so its layers are missing. "
-            "Move the line that loads or compiles it into the same cell.",
+            f"A model of {runtime} ran that was loaded earlier or imported from a blob, without counters, so "
+            "its layers are missing. "
+            "Move the line that compiles it into the same cell or script.",
         )
 
     def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
@@ -85,12 +110,9 @@ class Recorder:
             sys.meta_path.remove(self)
         for owner, name, original in reversed(self._patched):
             delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
-        models: list[dict[str, Any]] = []
-        for finish in self.models:
-            try:
-                models += filter(None, [finish()])
-            except Exception as error:
-                self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
+        for close in self._closers:
+            close()
+        models = list(filter(None, self._models))
         if models:
             self.note(
                 "captured",
@@ -107,13 +129,20 @@ def until_exit(folder: str) -> None:
 
     def write() -> None:
         if os.getpid() == pid:
-            started = time.perf_counter()
+            started, cpu_started = time.perf_counter(), time.process_time()
             found = recorder.stop()
             if found["notes"]:
                 import json
 
                 with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
-                    json.dump({**found, "own_ms": (time.perf_counter() - started) * 1e3}, file)
+                    json.dump(
+                        {
+                            **found,
+                            "own_ms": (time.perf_counter() - started) * 1e3,
+                            "own_cpu_ms": (time.process_time() - cpu_started) * 1e3,
+                        },
+                        file,
+                    )
 
     recorder.start()
     atexit.register(write)

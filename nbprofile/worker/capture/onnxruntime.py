@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 from pathlib import Path
@@ -17,21 +18,22 @@ from . import Recorder
 _TAG = "_nbprofile_model"
 # The profile grows with every call, so only the first ones are timed.
 _MOST_CALLS = 50
+_NUMBERS = itertools.count()
 
 
 class _Model:
-    def __init__(self, recorder: Recorder, session: Any, given: Any) -> None:
-        self.recorder, self._session, self._calls = recorder, session, 0
+    def __init__(self, session: Any, given: Any) -> None:
+        # The session inside the user's, so that theirs can go.
+        self._session, self._calls = session._sess, 0
         self._name = os.path.basename(given) if isinstance(given, (str, os.PathLike)) else "model"
         self._profile = ""
-        recorder.models.append(self._finish)
 
     def called(self) -> None:
         self._calls += 1
         if self._calls == _MOST_CALLS:
             self._profile = self._session.end_profiling()
 
-    def _finish(self) -> Json | None:
+    def finish(self) -> Json | None:
         profile = Path(self._profile or self._session.end_profiling())
         if not self._calls:
             return None
@@ -58,12 +60,12 @@ def hook(recorder: Recorder) -> None:
                 return
             prefix = options.profile_file_prefix
             options.enable_profiling = True
-            options.profile_file_prefix = os.path.join(recorder.scratch, f"{os.getpid()}-{len(recorder.models)}")
+            options.profile_file_prefix = os.path.join(recorder.scratch, f"{os.getpid()}-{next(_NUMBERS)}")
             try:
                 original(self, path_or_bytes, options, *arguments, **more)
             finally:
                 options.enable_profiling, options.profile_file_prefix = False, prefix
-            setattr(self, _TAG, _Model(recorder, self, path_or_bytes))
+            setattr(self, _TAG, recorder.track(_Model(self, path_or_bytes)))
 
         return initialise
 
@@ -72,7 +74,7 @@ def hook(recorder: Recorder) -> None:
         def call(self: Any, *arguments: Any, **more: Any) -> Any:
             result, model = original(self, *arguments, **more), getattr(self, _TAG, None)
             if model and model.recorder is recorder:
-                model.called()
+                model.model.called()
             elif model is not False:
                 recorder.missed("ONNX Runtime")
             return result
@@ -80,5 +82,17 @@ def hook(recorder: Recorder) -> None:
         return call
 
     recorder.patch(ort.InferenceSession, "__init__", creating)
+
+    def rebuilding(original: Any) -> Any:
+        def set_providers(self: Any, *arguments: Any, **more: Any) -> None:
+            original(self, *arguments, **more)
+            setattr(self, _TAG, False)
+            recorder.note(
+                "not_captured", "Calls after set_providers are missing. Pass the providers to InferenceSession."
+            )
+
+        return set_providers
+
+    recorder.patch(ort.InferenceSession, "set_providers", rebuilding)
     for name in ("run", "run_with_iobinding", "run_with_ort_values"):
         recorder.patch(ort.InferenceSession, name, counting)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from contextlib import suppress
 from typing import Any
 
 import openvino as ov
@@ -11,20 +12,22 @@ import openvino as ov
 from ..protocol import Json
 from ..runtimes.openvino import settings, source
 from ..runtimes.openvino.counters import Counters
-from . import Recorder
+from . import Handle, Recorder
 
 _TAG = "_nbprofile_model"
 
 
 class _Model:
     def __init__(self, recorder: Recorder, compiled: Any, given: Any = None) -> None:
-        self.recorder, self._compiled, self._given = recorder, compiled, given
+        # Second handles, so that the user's own can go; and the model as it is now, wherever it may be later.
+        self.recorder, self._compiled = recorder, ov.CompiledModel(compiled)
+        is_path = isinstance(given, (str, os.PathLike))
+        self._given = os.path.abspath(given) if is_path else given.clone() if isinstance(given, ov.Model) else given
         self._calls, self._request = 0, None
         self._counters: Counters | None = None
         self._counted = str(settings.ask(compiled, "PERF_COUNT")) in ("True", "YES") or given is not None
         # The first call can be taken out of the running means only if we have seen every call, on one stream.
         self._exact = given is not None and settings.ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS") == 1
-        recorder.models.append(self._finish)
 
     def _open(self) -> Counters:
         reported = settings.ask(self._compiled, "EXECUTION_DEVICES") or ["CPU"]
@@ -46,12 +49,12 @@ class _Model:
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
         if self._calls == 1:
-            self._request = request
+            self._request = ov.InferRequest(request)
             if self._counted and self._exact and waited:
                 self._counters = self._open()
                 self._counters.end_lap(1)
 
-    def _finish(self) -> Json | None:
+    def finish(self) -> Json | None:
         if self._calls and not self._counted:
             self.recorder.missed("OpenVINO")
         if not self._calls or not self._counted:
@@ -74,16 +77,19 @@ class _Model:
         for kernel in kernels:
             # The counters miss the work of a layer that a GPU leaves to the host.
             kernel.update({"time_ms": None} if kernel.get("host_of") and not kernel["kernel"] else {})
-        graph = source.graph(self._model()) if is_path or isinstance(self._given, ov.Model) else None
+        graph = None
+        # Its file may be gone by now.
+        with suppress(RuntimeError, TypeError):
+            graph = source.graph(self._model())
         return {"name": name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
 
 
 def hook(recorder: Recorder) -> None:
-    def model_of(holder: Any, compiled: Any) -> _Model:
+    def model_of(holder: Any, compiled: Any) -> Handle:
         """A model from before this recorder is taken up when it is first used."""
         found = getattr(holder, _TAG, None)
         if found is None or found.recorder is not recorder:
-            found = _Model(recorder, compiled())
+            found = recorder.track(_Model(recorder, compiled()))
             setattr(holder, _TAG, found)
         return found
 
@@ -91,7 +97,7 @@ def hook(recorder: Recorder) -> None:
         @functools.wraps(original)
         def compile_model(self: Any, model: Any, device_name: Any = None, config: Any = None, **more: Any) -> Any:
             compiled = original(self, model, device_name, {**(config or {}), "PERF_COUNT": "YES"}, **more)
-            setattr(compiled, _TAG, _Model(recorder, compiled, model))
+            setattr(compiled, _TAG, recorder.track(_Model(recorder, compiled, model)))
             return compiled
 
         return compile_model
@@ -117,7 +123,7 @@ def hook(recorder: Recorder) -> None:
             def call(self: Any, *arguments: Any, **more: Any) -> Any:
                 request = self[self.get_idle_request_id()] if is_queue else self
                 result = original(self, *arguments, **more)
-                model_of(self, request.get_compiled_model).called(request, waited)
+                model_of(self, request.get_compiled_model).model.called(request, waited)
                 return result
 
             return call
