@@ -38,6 +38,8 @@ def _remedy(base: Side, other: Side, found: Ratio) -> str:
     rounds = len(shared_rounds(base.record, other.record))
     if found.took_turns:
         return f"For an answer, pass rounds={3 * rounds} or use a quieter machine."
+    if base.summary["machine"] != other.summary["machine"]:
+        return "Machines cannot take turns, so only a large difference can be shown. More `rounds` narrow it somewhat."
     if min(base.summary["rounds"], other.summary["rounds"]) < 2:
         return "For an answer, measure them together in one `sweep` of at least 3 `rounds`."
     return "The machine may have changed between them. For an answer, measure both in one `sweep`."
@@ -160,7 +162,13 @@ def _throughput(base: Side, other: Side) -> list[str]:
 
 def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
     sentences = [_verdict(base, other, found), *_throughput(base, other)]
-    if found.verdict in ("slower", "faster"):
+    scripts = [side.summary for side in (other, base) if side.record.get("script")]
+    if len(scripts) == 2:
+        sentences.append(
+            f"It used {ms(scripts[0]['cpu_time_ms'])} of CPU time against {ms(scripts[1]['cpu_time_ms'])}."
+        )
+    # A script's time is not that of its layers.
+    if found.verdict in ("slower", "faster") and not scripts:
         sentences += _causes(base, other, alignment)
     else:
         # Layers can differ for certain while their sum does not.
