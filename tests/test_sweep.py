@@ -45,7 +45,7 @@ def test_widened_convolution_leads_the_differences(cnn, tmp_path):
     comparison = quick_sweep([cnn, models.save(models.cnn(wide=256), tmp_path / "wide.onnx")], rounds=3, seconds=0.3)
     row = comparison.summary.iloc[1]
     assert (row["run"], row["verdict"]) == ("wide.onnx", "slower")
-    assert "of the gap is heavy (Conv" in row["explanation"]
+    assert " is heavy (Conv" in row["explanation"]
     assert "8.0× the arithmetic" in row["explanation"]
     groups = _grouped(comparison, 1)
     assert groups["delta_ms"].idxmax() == "heavy"

@@ -19,6 +19,7 @@ Json = Mapping[str, Any]
 # A single layer is the story when it holds this much of the gap.
 _LEADS = 0.4
 _WORTH_A_MENTION = 0.15
+_OVERSHOOT = 1.25
 _INFLATED = 1.5
 
 
@@ -91,8 +92,8 @@ def _reason(slow: Side, slow_kernels: Sequence[Json], fast: Side, fast_kernels: 
     return ""
 
 
-def _share(part_ms: float, gap_ms: float) -> str:
-    return "All of the gap is" if part_ms >= 0.995 * gap_ms else f"{percent(part_ms / gap_ms)} of the gap is"
+def _share(part_ms: float, gap_ms: float, of: str = "the gap") -> str:
+    return f"{'All' if part_ms >= 0.995 * gap_ms else percent(part_ms / gap_ms)} of {of} is"
 
 
 def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
@@ -122,7 +123,11 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
         subject = f"{leader} ({op}, {times})"
     else:
         subject = f"in {count(len(members), f'{op} layer')} ({times}; most in {leader})"
-    found = [(layers_ms, f"{_share(layers_ms, gap_ms)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
+    # Where the layers differ by more than the latencies do, a share of the gap would hide the other layers.
+    whole = (
+        (float(parts.sum()), "the difference in layers") if parts.sum() > _OVERSHOOT * gap_ms else (gap_ms, "the gap")
+    )
+    found = [(layers_ms, f"{_share(layers_ms, *whole)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
 
     outside_ms = gap_ms - float(parts.sum())
     found.append(

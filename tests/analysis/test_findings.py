@@ -63,6 +63,11 @@ def test_a_gap_outside_the_layers_is_blamed_on_no_layer():
     assert "All of the gap is outside the layers" in _explanation(7.0, [PLAIN], 14.0, [PLAIN], runtime="onnxruntime")
 
 
+def test_one_kind_of_layer_is_not_given_all_the_gap_when_others_lose_time_too():
+    base, other = ([kernel("a", 10.0 + 3 * more), kernel("b", 1.0 + more, "Softmax")] for more in (0, 1))
+    assert "75% of the difference in layers is a" in _explanation(11.0, base, 13.0, other, runtime="onnxruntime")
+
+
 def test_layers_that_counters_inflate_explain_nothing():
     text = _explanation(6.0, [PLAIN], 12.0, [kernel("a", 48.0)], runtime="onnxruntime")
     assert "cannot account for the gap: those of onnxruntime add up to 4.0× its latency" in text

@@ -44,7 +44,7 @@ class _Model:
         )
 
     def _model(self) -> Any:
-        return self._given if isinstance(self._given, ov.Model) else ov.Core().read_model(self._given)
+        return ov.Core().read_model(self._given) if isinstance(self._given, str) else self._given
 
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
@@ -79,7 +79,7 @@ class _Model:
             kernel.update({"time_ms": None} if kernel.get("host_of") and not kernel["kernel"] else {})
         graph = None
         # Its file may be gone by now.
-        with suppress(RuntimeError, TypeError):
+        with suppress(RuntimeError, AttributeError):
             graph = source.graph(self._model())
         return {"name": name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
 
