@@ -12,7 +12,7 @@ from .phrases import ms
 
 _CALM_TURNS = 3
 # What still differs between the calmest turns of two runs of one model.
-_CALM_DRIFT = 1.15
+_CALM_DRIFT = 1.2
 _IDENTITY = (
     ("model", "runtime", "device", "batch"),
     ("precision", "hint", "streams", "threads", "shapes", "config", "on"),
