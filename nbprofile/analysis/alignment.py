@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..record.fileformat import Record
 from . import versions
-from .operations import family, prominence
+from .operations import family, layer_name, prominence
 
 Json = Mapping[str, Any]
 
@@ -38,14 +38,14 @@ def _helpers(graph: Json, paired: Mapping[str, Any] | None) -> dict[str, str | N
     served: dict[str, str | None] = {}
     reader: dict[str, str | None] = {}
     for node in reversed(graph["nodes"] if helpers else []):
-        target = node.get("part_of", node["name"])
+        target: str | None = layer_name(node)
         if node["name"] in helpers:
             target = served[node["name"]] = next(filter(None, map(reader.get, node["outputs"])), None)
         reader.update(dict.fromkeys(node["inputs"], target))
     # At the model's end there is no next layer, and they belong to the last one.
     writer: dict[str, str | None] = {}
     for node in graph["nodes"] if None in served.values() else []:
-        target = node.get("part_of", node["name"])
+        target = layer_name(node)
         if node["name"] in helpers:
             target = next(filter(None, map(writer.get, node["inputs"])), None)
             served[node["name"]] = served[node["name"]] or target

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .operations import family, is_epilogue, is_heavy, prominence
+from .operations import family, is_epilogue, is_heavy, layer_name, prominence
 
 Json = dict[str, Any]
 
@@ -231,10 +231,6 @@ class _Claims:
         return served
 
 
-def _layer_name(node: Json) -> str:
-    return str(node.get("part_of", node["name"]))
-
-
 def _is_added(kernel: Json, names: set[str], constants: set[str]) -> bool:
     """ONNX Runtime does not mark the transposes that it adds, nor the kernels that only prepare weights."""
     if not kernel.get("writes") or kernel["name"] in names:
@@ -264,12 +260,12 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     taken: Counter[str] = Counter()
     for index, kernel in enumerate(kernels):
         if index in leaders:
-            name = _layer_name(nodes[leaders[index]])
+            name = layer_name(nodes[leaders[index]])
             heavy_owners = [other for other in claims.owners[leaders[index]] if is_heavy(kernels[other]["op"])]
             name += f" ({kernel['op']})" if heavy_owners and index not in heavy_owners else ""
-            sources = list(dict.fromkeys(_layer_name(nodes[node]) for node in sorted(claims.owned[index])))
+            sources = list(dict.fromkeys(layer_name(nodes[node]) for node in sorted(claims.owned[index])))
         elif index in served:
-            sources = [_layer_name(nodes[leaders[served[index]]])]
+            sources = [layer_name(nodes[leaders[served[index]]])]
             name = f"{sources[0]} ({kernel['op']})"
         else:
             name, sources = kernel["name"], []

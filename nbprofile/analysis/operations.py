@@ -1,6 +1,8 @@
 """One vocabulary for the operations of every format and runtime."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 # A family's name, and what else it is called. Any other operation is a family of its own.
 _FAMILIES = {
@@ -55,6 +57,11 @@ MOVE_ONLY = {
 
 def family(op: str) -> str:
     return _FAMILY_OF.get(op, op)
+
+
+def layer_name(node: Mapping[str, Any]) -> str:
+    """The model's own name for a node of its graph, which may be one part of a converted layer."""
+    return str(node.get("part_of", node["name"]))
 
 
 def is_heavy(op: str) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .operations import family, is_heavy, prominence
+from .operations import family, is_heavy, layer_name, prominence
 
 Json = Mapping[str, Any]
 # A layer's family, and the shape of its weights.
@@ -75,10 +75,6 @@ def _absorb(nodes: Sequence[Json], keys: dict[int, str], replaced: set[int]) -> 
             reach.update(dict.fromkeys(nodes[index]["inputs"], (ahead[0] + 1, ahead[1])))
 
 
-def _layer(node: Json) -> str:
-    return str(node.get("part_of", node["name"]))
-
-
 def _is_numbered(nodes: Sequence[Json]) -> bool:
     """Whether names say only the operation and a position, as Conv_12 or /3/Conv. An added layer shifts such names."""
     stems = {_NOT_LETTERS.sub("", node["name"]) for node in nodes}
@@ -139,12 +135,12 @@ def pair_layers(base: Json, other: Json) -> tuple[dict[str, list[str]], dict[str
     if found is None:
         return None
     pairs, replaced = found
-    keys = {index: _layer(first[twin]) for index, twin in pairs.items()}
+    keys = {index: layer_name(first[twin]) for index, twin in pairs.items()}
     _absorb(second, keys, replaced)
-    twins = {twin: _layer(first[twin]) for twin in pairs.values()}
+    twins = {twin: layer_name(first[twin]) for twin in pairs.values()}
     base_keys = dict(twins)
     _absorb(first, base_keys, {pairs[index] for index in replaced})
     stands_for = defaultdict(list)
     for index, key in keys.items():
-        stands_for[_layer(second[index])].append(key)
-    return dict(stands_for), {_layer(first[index]): key for index, key in base_keys.items() if index not in twins}
+        stands_for[layer_name(second[index])].append(key)
+    return dict(stands_for), {layer_name(first[index]): key for index, key in base_keys.items() if index not in twins}

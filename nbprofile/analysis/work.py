@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .operations import MOVE_ONLY, family, is_epilogue, is_heavy
+from .operations import MOVE_ONLY, family, is_epilogue, is_heavy, layer_name
 
 Json = Mapping[str, Any]
 Shapes = Sequence[Sequence[int]]
@@ -109,7 +109,7 @@ def add_work(kernels: Sequence[Json], graph: Json) -> list[dict[str, Any]]:
     parts, tensors = defaultdict(list), graph["tensors"]
     readers: dict[str, int] = {}
     for node in graph["nodes"]:
-        parts[node.get("part_of", node["name"])].append(node)
+        parts[layer_name(node)].append(node)
         for name in node["inputs"]:
             readers[name] = readers.get(name, 0) + 1
     computed_by: dict[str, int] = {}

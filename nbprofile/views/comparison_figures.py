@@ -12,11 +12,10 @@ from ..analysis.summary import latencies
 from ..record.comparison import Comparison
 from . import shared_figures
 from .content import by_difference
-from .style import NEUTRAL, colour, plain, rows_figure, short
+from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
 
 _MOST_GROUPS = 15
 _MOST_STEPS = 10
-_HOVER = "%{hovertext}<extra></extra>"
 
 
 def summary(comparison: Comparison) -> go.Figure:
@@ -41,7 +40,7 @@ def summary(comparison: Comparison) -> go.Figure:
             hovertext=[
                 f"<b>{plain(side.label)}</b><br>{ms(latency)}<br>{number(side.summary['throughput'])} samples/s"
             ],
-            hovertemplate=_HOVER,
+            hovertemplate=HOVER,
         )
     return drawn.update_layout(barmode="overlay", showlegend=False)
 
@@ -60,7 +59,7 @@ def _grouped_bars(
             hovertext=[
                 f"<b>{short(name)}</b><br>{short(side.label)}: {ms(v)}" for name, v in zip(names, values, strict=True)
             ],
-            hovertemplate=_HOVER,
+            hovertemplate=HOVER,
         )
     return drawn.update_layout(barmode="group", showlegend=True)
 
@@ -142,7 +141,7 @@ def waterfall(comparison: Comparison) -> go.Figure:
         cliponaxis=False,
         marker_color=[bar[4] for bar in bars],
         hovertext=[f"<b>{plain(bar[0][-200:])}</b><br>{bar[3]}" for bar in bars],
-        hovertemplate=_HOVER,
+        hovertemplate=HOVER,
     )
     return drawn.update_xaxes(range=[0, 1.2 * max(max(bar[1], bar[1] + bar[2]) for bar in bars)])
 

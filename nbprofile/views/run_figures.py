@@ -11,13 +11,12 @@ from ..analysis.phrases import count, ms
 from ..analysis.summary import latencies
 from ..record.run import Run
 from . import shared_figures
-from .style import NEUTRAL, colour, figure, plain, rows_figure
+from .style import HOVER, NEUTRAL, colour, figure, plain, rows_figure
 
 Json = Mapping[str, Any]
 
 MOST_BARS = 20
 _MOST_POINTS = 5000
-_HOVER = "%{hovertext}<extra></extra>"
 
 
 def _timed(run: Run) -> list[Json]:
@@ -49,7 +48,7 @@ def layers(run: Run) -> go.Figure:
             x=[kernel["time_ms"] for _, kernel in rows],
             y=[row for row, _ in rows],
             hovertext=[_hover(kernel) for _, kernel in rows],
-            hovertemplate=_HOVER,
+            hovertemplate=HOVER,
             orientation="h",
             width=0.75,
             name=plain(device or "unknown"),
@@ -71,7 +70,7 @@ def ops(run: Run) -> go.Figure:
         x=[bar[1] for bar in bars],
         y=list(range(len(bars))),
         hovertext=[f"<b>{plain(op)}</b><br>{ms(total)}<br>{detail}" for op, total, detail, _ in bars],
-        hovertemplate=_HOVER,
+        hovertemplate=HOVER,
         orientation="h",
         marker_color=[bar[3] for bar in bars],
     )
@@ -111,7 +110,7 @@ def timeline(run: Run) -> go.Figure:
             x=[timed[index]["time_ms"] for index in own],
             y=[row_of[timed[index]["op"]] for index in own],
             hovertext=[_hover(timed[index]) for index in own],
-            hovertemplate=_HOVER,
+            hovertemplate=HOVER,
             orientation="h",
             width=0.7,
             name=plain(device or "unknown"),

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from ..analysis.phrases import ms, number
 from ..record.fileformat import Record
-from .style import colour, figure, plain
+from .style import HOVER, colour, figure, plain
 
 _MOST_POINTS = 500
 
@@ -25,7 +25,7 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
         ]
         kernels = sorted(kernels, key=lambda kernel: -kernel["time_ms"])[:_MOST_POINTS]
         intensities = [kernel["flops"] / kernel["bytes"] for kernel in kernels]
-        common = {"legendgroup": str(position), "hovertemplate": "%{hovertext}<extra></extra>"}
+        common = {"legendgroup": str(position), "hovertemplate": HOVER}
         rates = [kernel["flops"] / kernel["time_ms"] / 1e6 for kernel in kernels]
         drawn.add_scatter(
             x=intensities,

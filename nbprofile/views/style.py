@@ -9,6 +9,8 @@ import plotly.graph_objects as go
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C8C8C", "#C9B400")
 NEUTRAL = "#8C8C8C"
+# Shows a point's own hover text, and nothing else.
+HOVER = "%{hovertext}<extra></extra>"
 # Readable on a light and on a dark page.
 _INK, _GRID = "#7a7f87", "rgba(128,128,128,0.22)"
 _LABEL_LENGTH = 44
