@@ -34,6 +34,10 @@ def total_ms(kernel: Mapping[str, Any]) -> float:
     return float((kernel["time_ms"] or 0) * kernel.get("calls", 1))
 
 
+def trains(record: Record) -> bool:
+    return any("phase" in kernel for kernel in record["kernels"])
+
+
 def summarize(record: Record) -> dict[str, Any]:
     rounds, settings = record["rounds"], record["settings"]
     per_round = [np.array(calls) for calls in map(latencies, rounds) if calls]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..record.fileformat import Record
 from .advice import Advice
-from .summary import KEYS, latencies
+from .summary import KEYS, latencies, trains
 
 
 def summary(values: Mapping[str, Any], name: str) -> "pd.Series[Any]":
@@ -33,6 +33,7 @@ def layers(record: Record) -> pd.DataFrame:
             "inserted": np.array([kernel["inserted"] for kernel in kernels], bool),
             "runtime_name": [kernel["name"] for kernel in kernels],
             **{key: [kernel.get(key) for kernel in kernels] for key in ("model", "calls") if record.get("script")},
+            **({"phase": [kernel.get("phase") for kernel in kernels]} if trains(record) else {}),
         }
     )
 

@@ -1,6 +1,6 @@
 """What a run's record holds. Readers check it with these types, and ignore keys that they do not know."""
 
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
@@ -91,6 +91,8 @@ class Kernel(TypedDict):
     # In a script: the model that it belongs to, and how often that was called.
     model: NotRequired[str]
     calls: NotRequired[_Count]
+    # In a training step.
+    phase: NotRequired[Literal["forward", "backward", "optimizer"]]
     flops: NotRequired[_Amount | None]
     bytes: NotRequired[_Amount | None]
     # The positions of the kernels that it reads from.
