@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result", Run, Comparison)
 
 
+def runs_in(reference: object) -> list[Run]:
+    """The run with this id or name, or every run of this file."""
+    from . import importers
+
+    return store.find(reference, importers.read)
+
+
 def _measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
     from .dispatch.jobs import Dispatch
     from .job import conclude
@@ -98,7 +105,7 @@ def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | st
     records, labels = [], []
     for reference in references:
         is_file = isinstance(reference, str | os.PathLike) and str(reference).endswith(SUFFIX)
-        for run in reference.runs if isinstance(reference, Comparison) else store.find(reference):
+        for run in reference.runs if isinstance(reference, Comparison) else runs_in(reference):
             records.append(run._record)
             labels.append(Path(str(reference)).stem if is_file else run.id)
     if len(records) < 2:
@@ -110,7 +117,7 @@ def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | st
 
 def load(run: str | os.PathLike[str] | Run) -> Run:
     """The stored run with this id, the newest one with this name, or the run in this .nbprofile file."""
-    first, *others = store.find(run)
+    first, *others = runs_in(run)
     if others:
         raise Error(f"{run} holds {len(others) + 1} runs. Open it with `compare`.")
     return first

@@ -58,7 +58,7 @@ def _with_failures(result: Run | Comparison) -> Outcome:
 
 
 def _show(arguments: argparse.Namespace) -> Outcome:
-    runs = store.find(arguments.run)
+    runs = api.runs_in(arguments.run)
     return Outcome(runs[0] if len(runs) == 1 else api.compare(runs))
 
 
@@ -69,7 +69,7 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
     from ..analysis import gate
 
     # Where the first file holds several runs, each later run is checked against its like.
-    baselines = 1 if len(arguments.runs) == 1 else len(store.find(arguments.runs[0]))
+    baselines = 1 if len(arguments.runs) == 1 else len(api.runs_in(arguments.runs[0]))
     sides = comparison._compared.sides
     candidates = [(side.label, side.record) for side in sides[baselines:]]
     tripped, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)

@@ -6,8 +6,9 @@ raises VERSION and comes with a migration in `_records`. schema.py describes a r
 
 import gc
 import json
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from .errors import Error
 
 VERSION = 1
 SUFFIX = ".nbprofile"
+_OURS = re.compile(rb'"format": *"nbprofile"')
 
 Record = dict[str, Any]
 
@@ -61,6 +63,13 @@ def _records(content: dict[str, Any], path: Path) -> list[Record]:
     for record in records:
         validate(record)
     return records
+
+
+def is_ours(path: Path) -> bool:
+    """Whether its name or its first bytes say that `read` is the one to open this file."""
+    with suppress(OSError), path.open("rb") as file:
+        return path.suffix == SUFFIX or bool(_OURS.search(file.read(2000)))
+    return False
 
 
 def read(path: Path) -> list[Record]:

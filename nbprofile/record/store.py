@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def _as_text(reference: object) -> str:
     return str(reference)
 
 
-def find(reference: object) -> list[Run]:
+def find(reference: object, read: Callable[[Path], list[fileformat.Record]] = fileformat.read) -> list[Run]:
     """The run with this id, every run of this file, or the newest run of this name."""
     if isinstance(reference, Run):
         return [reference]
@@ -87,7 +88,7 @@ def find(reference: object) -> list[Run]:
         path = _path(ids[0])
     elif not os.path.exists(path):
         raise _unknown(text, "run or file")
-    return [Run(record) for record in fileformat.read(path)]
+    return [Run(record) for record in read(path)]
 
 
 def _only_id(reference: object) -> str:
