@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import machines
     from .api import compare, delete, devices, history, jobs, load, profile, submit, sweep
     from .job import Job
+    from .notebook.dashboard import dashboard
     from .record.comparison import Comparison
     from .record.errors import Error
     from .record.run import Run
@@ -22,6 +23,7 @@ __all__ = [
     "Job",
     "Run",
     "compare",
+    "dashboard",
     "delete",
     "devices",
     "history",
@@ -33,7 +35,13 @@ __all__ = [
     "sweep",
 ]
 
-_HOMES = {"Comparison": "record.comparison", "Error": "record.errors", "Job": "job", "Run": "record.run"}
+_HOMES = {
+    "Comparison": "record.comparison",
+    "Error": "record.errors",
+    "Job": "job",
+    "Run": "record.run",
+    "dashboard": "notebook.dashboard",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -13,6 +13,7 @@ from ..record.errors import Error, did_you_mean
 from ..record.options import OPTIONS
 from ..record.request import is_sweep
 from ..record.run import Run
+from .lab import open_lab
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +119,7 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "history": lambda arguments: Outcome(api.history()),
     "delete": _delete,
     "jobs": _jobs,
+    "lab": lambda arguments: open_lab(arguments.passed_on),
     "machine": _machine,
     "devices": lambda arguments: Outcome(api.devices(arguments.on)),
 }

@@ -33,7 +33,7 @@ def _command(commands: "_Commands", name: str, purpose: str, exports: bool = Fal
     own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
     if exports:
         own.add_argument(
-            "-o", "--output", action="append", metavar="FILE", help="write an .html, .csv or .nbprofile file"
+            "-o", "--output", action="append", metavar="FILE", help="write an .html, .ipynb, .csv or .nbprofile file"
         )
     if prints:
         own.add_argument("--json", action="store_true", help="print JSON")
@@ -105,24 +105,47 @@ def _machine_commands(commands: "_Commands") -> None:
     remove.add_argument("name", metavar="NAME")
 
 
-def _find(words: Sequence[str]) -> tuple[_Parser, int]:
-    """The parser of the command that the first words name, and how many words that takes."""
+def _commands(of_machine: bool) -> tuple[_Parser, "_Commands"]:
     parser = _Parser(prog="nbprofile", description="Per-layer timings of neural networks.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"nbprofile {__version__}")
-    commands, used = parser.add_subparsers(dest="command", metavar="COMMAND"), 1
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     _run_commands(commands)
+    lab = _command(commands, "lab", "open JupyterLab on a starter notebook in this folder", prints=False)
+    lab.add_argument("passed_on", nargs="*", metavar="FLAG", help="JupyterLab's own, such as --no-browser")
     machine = _command(commands, "machine", "add, list, check and remove SSH hosts and clusters", prints=False)
-    if words and words[0] == "machine":
-        parser, commands, used = machine, machine.add_subparsers(dest="command", metavar="ACTION"), 2
+    if of_machine:
+        parser, commands = machine, machine.add_subparsers(dest="command", metavar="ACTION")
         _machine_commands(commands)
+    return parser, commands
+
+
+def _find(words: Sequence[str]) -> tuple[_Parser, int]:
+    """The parser of the command that the first words name, and how many words that takes."""
+    used = 2 if words and words[0] == "machine" else 1
+    parser, commands = _commands(of_machine=used == 2)
     if len(words) < used or words[used - 1] not in commands.choices:
         parser.parse_args(words[used - 1 :] or ["--help"])
         parser.error("a command must come first")
     return commands.choices[words[used - 1]], used
 
 
+def what_follows(words: Sequence[str]) -> tuple[list[str], argparse.Action | None]:
+    """The commands or flags that can come after these words, and the argument whose value can."""
+    used = 2 if words and words[0] == "machine" else 1
+    commands = _commands(of_machine=used == 2)[1].choices
+    if len(words) < used or words[used - 1] not in commands:
+        return list(commands) if len(words) < used else [], None
+    own = commands[words[used - 1]]
+    last = own._option_string_actions.get(words[-1])
+    if last and last.nargs != 0:
+        return [], last
+    return list(own._option_string_actions), next(iter(own._get_positional_actions()), None)
+
+
 def parse(words: Sequence[str]) -> argparse.Namespace:
     own, used = _find(words)
+    if words[0] == "lab" and not {"-h", "--help"} & set(words):
+        words = ["lab", "--", *(word for word in words[1:] if word != "--")]
     passed_on: Sequence[str] = []
     if words[0] == "run" and "--" in words:
         words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
@@ -134,9 +157,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         ):
             hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in flags if flag[1] == "-"], prefix="--")
             raise Error(f"There is no flag {name}.{hint} See `{own.prog} --help`; a value is a word of its own.")
-    arguments = own.parse_intermixed_args(
-        words[used:], argparse.Namespace(command=" ".join(words[:used]), output=None, json=False)
-    )
+    # Mixing would read the words after `--` as flags again.
+    read = own.parse_args if words[0] == "lab" else own.parse_intermixed_args
+    arguments = read(words[used:], argparse.Namespace(command=" ".join(words[:used]), output=None, json=False))
     if passed_on:
         arguments.args = [*(arguments.args or []), list(passed_on)]
     return arguments

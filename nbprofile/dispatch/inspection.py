@@ -2,10 +2,12 @@
 
 import json
 import secrets
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,9 +17,12 @@ from ..hosts import registry
 from ..hosts.agent import version_of
 from ..hosts.faults import STEPS, Fault
 from ..hosts.host import Host, Progress, host_of
+from ..models.prepare import prepare
+from ..record import files
 from ..record.errors import Error
 
 Json = dict[str, Any]
+_Answer = TypeVar("_Answer")
 
 _TIMEOUT_S = 150
 _LOW_DISK = 1 << 30
@@ -59,25 +64,16 @@ class Survey(msgspec.Struct):
         return rows
 
 
-def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, node_type: str | None = None) -> Survey:
+def _ask(host: Host, request: Json, answer: type[_Answer]) -> _Answer:
+    """Have a machine's worker do a short task, which it answers with an event of the same name."""
     folder, deadline = host.job_folder(f"survey-{secrets.token_hex(4)}"), time.monotonic() + _TIMEOUT_S
     try:
-        attached = host.machine == registry.LOCAL and folder
-        host.start(
-            folder,
-            {
-                "task": "survey",
-                "node_type": node_type,
-                "libraries": libraries,
-                "with_load": with_load,
-                "attached": attached,
-            },
-        )
+        host.start(folder, {**request, "attached": host.machine == registry.LOCAL and folder})
         while time.monotonic() < deadline:
             events, obituary, *_ = host.watch(folder, 0)
             for event in map(json.loads, events.split(b"\n")[:-1]):
-                if event["event"] == "survey":
-                    return msgspec.convert(event, Survey)
+                if event["event"] == request["task"]:
+                    return msgspec.convert(event, answer)
             if obituary:
                 raise Fault("devices", obituary, "")
             time.sleep(max(0.1, host.poll_s[0]))
@@ -88,9 +84,45 @@ def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, no
             host.discard(folder)
     raise Fault(
         "devices",
-        f"The devices were not listed within {_TIMEOUT_S} s.",
+        f"The worker did not answer within {_TIMEOUT_S} s.",
         "Check the machine's drivers, or that a node is free.",
     )
+
+
+def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, node_type: str | None = None) -> Survey:
+    request = {"task": "survey", "node_type": node_type, "libraries": libraries, "with_load": with_load}
+    survey = _ask(host, request, Survey)
+    if node_type is None:
+        registry.update(host.machine, devices=runtimes_by_device(survey.device_rows()))
+    return survey
+
+
+def runtimes_by_device(rows: Sequence[Json]) -> dict[str, list[str]]:
+    return {row["device"]: [other["runtime"] for other in rows if other["device"] == row["device"]] for row in rows}
+
+
+class Input(msgspec.Struct):
+    name: str
+    # A string stands for a dynamic dimension.
+    dims: list[int | str] | None
+    dtype: str
+
+
+class _Inputs(msgspec.Struct):
+    ports: list[Input] = []
+    failure: str | None = None
+
+
+def list_inputs(model: Any, runtime: str) -> list[Input]:
+    with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
+        prepared = prepare(model, {"runtime": runtime, "on": "local"}, Path(scratch))
+        if prepared.fields.get("graph"):
+            return msgspec.json.decode(Path(prepared.fields["graph"]).read_bytes(), type=_Inputs).ports
+        variant = {**prepared.fields, "label": prepared.label, "runtime": runtime}
+        found = _ask(host_of(registry.LOCAL), {"task": "inputs", "variant": variant}, _Inputs)
+    if found.failure:
+        raise Error(found.failure)
+    return found.ports
 
 
 def list_devices(on: str, progress: Progress) -> list[Json]:

@@ -197,7 +197,6 @@ class Dispatch:
 
     def wait(self, progress: Progress) -> None:
         """Returns when every part is over, or has been out of reach for too long."""
-        shown = None
         while True:
             self.poll()
             going = [part for part in self.parts if not part.is_over]
@@ -209,13 +208,8 @@ class Dispatch:
                 + ("reconnecting" if part.lost else part.progress[0])
                 for part in going
             ]
-            news = (
-                "; ".join(texts),
-                sum(1 if part.is_over else part.progress[1] for part in self.parts) / len(self.parts),
-            )
-            if news != shown:
-                progress(*news)
-                shown = news
+            done = sum(1 if part.is_over else part.progress[1] for part in self.parts)
+            progress("; ".join(texts), done / len(self.parts))
             time.sleep(1 if all(part.lost for part in going) else _POLL_S)
 
     def cancel(self) -> None:

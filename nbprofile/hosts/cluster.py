@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..record.errors import Error
-from . import schedulers
+from . import registry, schedulers
 from .faults import Fault
 from .host import Json, Seen
 from .registry import Machine
@@ -96,6 +96,8 @@ class Cluster(Remote):
                 raise Fault(
                     "scheduler", cause, "Try again later. If it needs a module, pass that as `--setup`."
                 ) from None
+            rows = node_types.node_types(self._nodes[1])
+            registry.update(self.machine, node_types={row["node_type"]: node_types.type_has_gpu(row) for row in rows})
         return self._nodes[1]
 
     def _placement(self, node_type: str | None) -> Placement:

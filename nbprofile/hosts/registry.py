@@ -56,6 +56,9 @@ class Entry(msgspec.Struct, frozen=True):
     pid: int | None = None
     # Whether anything was put there.
     settled: bool = False
+    # As last seen: each device's runtimes, and whether each node type has a GPU.
+    devices: dict[str, list[str]] = {}
+    node_types: dict[str, bool] = {}
     version: int = _VERSION
 
 

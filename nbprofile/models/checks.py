@@ -15,6 +15,7 @@ _FORMATS = {
     ".tflite": "tflite",
     ".pdmodel": "paddle",
 }
+SUFFIXES = tuple(_FORMATS)
 WEIGHTS_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
 _EXPORT_FIRST = {
     **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors"), "Export the model with torch.onnx.export."),

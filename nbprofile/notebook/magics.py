@@ -14,6 +14,7 @@ from ..cli.commands import Outcome, execute
 from ..cli.parser import parse
 from ..record.errors import Error
 from ..record.options import OPTIONS
+from .completion import complete
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _MARK = re.compile("\0(\\d+)\0")
@@ -80,6 +81,7 @@ def register(shell: InteractiveShell) -> None:
     def nbprofile(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Profile a neural network. It takes the command line's words, and returns the result.
 
+            %nbprofile                          # opens the dashboard
             %nbprofile run model.onnx -d GPU
             run = %nbprofile run {model} --batch {batch}
             %nbprofile run model.onnx -d CPU -d GPU -o report.html
@@ -88,12 +90,18 @@ def register(shell: InteractiveShell) -> None:
 
         As %%nbprofile it records the models that the cell runs; with --on, it runs the cell there as a script.
         """
+        if cell is None and not line.strip():
+            from .dashboard import dashboard
+
+            return dashboard()
         words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
         try:
             arguments = parse(words if cell is None else ["run", *words])
         except SystemExit:
             # The parser has printed help or the version.
             return None
+        if arguments.command == "lab":
+            raise Error("`lab` starts JupyterLab from a terminal. In a notebook, %nbprofile alone opens the dashboard.")
         _restore(arguments, values)
         outcome = execute(arguments) if cell is None else _run_cell(shell, cell, arguments)
         for message in outcome.messages:
@@ -109,3 +117,4 @@ def register(shell: InteractiveShell) -> None:
         return outcome.result
 
     shell.register_magic_function(nbprofile, "line_cell", "nbprofile")
+    shell.set_hook("complete_command", complete, re_key=r"(?s).*%nbprofile\s")

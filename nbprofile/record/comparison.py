@@ -72,13 +72,13 @@ class Comparison:
         return max(within, key=lambda run: run._summary["throughput"])
 
     def plot(self, kind: str | None = None) -> Figure:
-        """A Plotly figure: `summary` (default), `layers`, `ops`, `latency`, `waterfall` or `roofline`."""
+        """A Plotly figure: `summary` (default), `layers`, `ops`, `latency`, `waterfall`, `roofline` or `graph`."""
         from ..views.figures import plot
 
         return plot(self, kind)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .html report, the layers as .csv, or the runs themselves as .nbprofile."""
+        """Write an .html report, an .ipynb notebook, the layers as .csv, or the runs themselves as .nbprofile."""
         from ..views.export import export
 
         return export(self, path)

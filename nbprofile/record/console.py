@@ -3,12 +3,25 @@
 import getpass
 import sys
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Protocol
 
 from .errors import printable
 
 # What takes a progress bar off the terminal before a question.
 ON_HOLD: list[Callable[[], None]] = []
+
+
+class Attendant(Protocol):
+    """Takes the place of the terminal or the cell, for work that a widget does on a thread."""
+
+    def ask(self, question: str, secret: bool) -> str | None: ...
+
+    def progress(self, text: str, fraction: float) -> None:
+        """It may raise KeyboardInterrupt, to cancel the work."""
+
+
+ATTENDANT: ContextVar[Attendant | None] = ContextVar("attendant", default=None)
 
 
 def _kernel() -> Any:
@@ -20,11 +33,15 @@ def in_notebook() -> bool:
 
 
 def can_ask() -> bool:
+    if ATTENDANT.get():
+        return True
     return bool(getattr(_kernel(), "_allow_stdin", True) if in_notebook() else sys.stdin and sys.stdin.isatty())
 
 
 def ask(question: str, secret: bool) -> str | None:
     """None where nobody can answer."""
+    if attendant := ATTENDANT.get():
+        return attendant.ask(printable(question), secret)
     if not can_ask():
         return None
     for clear in ON_HOLD:

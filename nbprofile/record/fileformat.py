@@ -2,11 +2,16 @@
 
 Version 1 is the only one so far. A key may be added within a version if readers can do without it. Any other change
 raises VERSION and comes with a migration in `_records`. schema.py describes a record.
+
+An HTML report holds such a file, gzipped and in base64, in its element "nbprofile-runs".
 """
 
+import base64
 import gc
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +24,10 @@ from .errors import Error
 
 VERSION = 1
 SUFFIX = ".nbprofile"
-_OURS = re.compile(rb'"format": *"nbprofile"')
+_MOST_UNPACKED = 1 << 30
+_REPORT = re.compile(rb'<meta name="generator" content="nbprofile|<title>[^<]* nbprofile</title>')
+_RUNS_IN_REPORT = re.compile(rb'<script id="nbprofile-runs"[^>]*>([^<]*)</script>')
+_RUNS = re.compile(rb'"format": *"nbprofile"')
 
 Record = dict[str, Any]
 
@@ -39,6 +47,29 @@ def collection_paused() -> Iterator[None]:
 def encode(records: Sequence[Record]) -> bytes:
     content = {"format": "nbprofile", "version": VERSION, "runs": records}
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+
+
+def packed(records: Sequence[Record]) -> str:
+    """The file as text that is safe inside HTML and Python."""
+    return base64.b64encode(gzip.compress(encode(records), 6, mtime=0)).decode()
+
+
+def _head(raw: bytes) -> bytes:
+    # An editor may have saved it as UTF-16.
+    return raw[:4000].replace(b"\0", b"")
+
+
+def _from_report(raw: bytes, path: Path) -> bytes:
+    found = _RUNS_IN_REPORT.search(raw.replace(b"\0", b""))
+    if not found:
+        raise Error(
+            f"{path} is a report without its runs: it is cut short, or older than that feature. Export it again."
+        )
+    unpacker = zlib.decompressobj(wbits=31)
+    content = unpacker.decompress(base64.b64decode(found[1]), _MOST_UNPACKED)
+    if not unpacker.eof:
+        raise ValueError("cut short, or too large")
+    return content
 
 
 def validate(record: Any) -> None:
@@ -68,7 +99,8 @@ def _records(content: dict[str, Any], path: Path) -> list[Record]:
 def is_ours(path: Path) -> bool:
     """Whether its name or its first bytes say that `read` is the one to open this file."""
     with suppress(OSError), path.open("rb") as file:
-        return path.suffix == SUFFIX or bool(_OURS.search(file.read(2000)))
+        head = _head(file.read(4000))
+        return path.suffix == SUFFIX or bool(_RUNS.search(head) or _REPORT.search(head))
     return False
 
 
@@ -83,9 +115,9 @@ def read(path: Path) -> list[Record]:
     foreign = Error(f"{path} is not a {SUFFIX} file. To measure a model, use `profile` or `nbprofile run`.")
     try:
         with collection_paused():
-            content = json.loads(raw)
-    except (ValueError, RecursionError):
-        raise (damaged if path.suffix == SUFFIX else foreign) from None
+            content = json.loads(_from_report(raw, path) if _REPORT.search(_head(raw)) else raw)
+    except (ValueError, RecursionError, zlib.error):
+        raise (damaged if is_ours(path) else foreign) from None
     if not isinstance(content, dict) or content.get("format") != "nbprofile":
         raise foreign
     try:

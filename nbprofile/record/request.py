@@ -5,7 +5,7 @@ import math
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,3 +121,19 @@ def expand(model: Any, given: Mapping[str, Any], variants: Iterable[Mapping[str,
             options = dict(zip(axes, values, strict=True))
             requests.append(make_request(options.pop("model"), options))
     return requests
+
+
+def condense(points: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The shortest arguments from which `expand` makes these points: lists if they form a grid, or else `variants`."""
+    values: dict[str, list[Any]] = {name: [] for point in points for name in point}
+    for point, name in itertools.product(points, values):
+        values[name] += [] if point.get(name) in values[name] else [point.get(name)]
+    common = {name: found[0] for name, found in values.items() if len(found) == 1}
+    axes = {name: found for name, found in values.items() if len(found) > 1}
+    rest = [{name: point[name] for name in axes if name in point} for point in points]
+    listable = all(name == "model" or (name in OPTIONS and OPTIONS[name].axis == "list") for name in axes)
+    if listable and math.prod(map(len, axes.values())) == len(points):
+        for order in itertools.permutations(axes):
+            if [dict(zip(order, cell, strict=True)) for cell in itertools.product(*map(axes.get, order))] == rest:  # type: ignore[arg-type]
+                return {**common, **{name: axes[name] for name in order}}
+    return {**common, "variants": rest}

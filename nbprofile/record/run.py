@@ -77,13 +77,13 @@ class Run:
         return advice(advise(self._record, self._summary))
 
     def plot(self, kind: str | None = None) -> Figure:
-        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline` or `roofline`."""
+        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline`, `roofline` or `graph`."""
         from ..views.figures import plot
 
         return plot(self, kind)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .html report, the layers as .csv, or the run itself as .nbprofile."""
+        """Write an .html report, an .ipynb notebook, the layers as .csv, or the run itself as .nbprofile."""
         from ..views.export import export
 
         return export(self, path)

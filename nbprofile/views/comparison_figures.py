@@ -10,7 +10,7 @@ from ..analysis.explanation import Side
 from ..analysis.phrases import is_known, ms, number
 from ..analysis.summary import latencies
 from ..record.comparison import Comparison
-from . import shared_figures
+from . import graph_figure, shared_figures
 from .content import by_difference
 from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
 
@@ -34,25 +34,27 @@ def summary(comparison: Comparison) -> go.Figure:
             width=0.6,
             name=plain(side.label),
             marker_color=colour(row),
-            text=[ms(latency)],
-            textposition="auto",
-            insidetextanchor="start",
             hovertext=[
                 f"<b>{plain(side.label)}</b><br>{ms(latency)}<br>{number(side.summary['throughput'])} samples/s"
             ],
             hovertemplate=HOVER,
         )
+        if is_known(latency):
+            # Beyond the interval's line, which would strike it through.
+            end = high if is_known(high) else latency
+            drawn.add_annotation(text=ms(latency), x=end, y=row, xanchor="left", xshift=4, showarrow=False)
     return drawn.update_layout(barmode="overlay", showlegend=False)
 
 
 def _grouped_bars(
-    title: str, names: Sequence[str], sides: Sequence[Side], times: Sequence[Sequence[float]]
+    title: str, names: Sequence[str], sides: Sequence[Side], times: Sequence[Sequence[float]], keys: Sequence[int | str]
 ) -> go.Figure:
     drawn = rows_figure(title, "ms per inference", names, row_px=min(80, 8 + 11 * len(sides)))
     for position, (side, values) in enumerate(zip(sides, times, strict=True)):
         drawn.add_bar(
             x=[value if is_known(value) else None for value in values],
             y=list(range(len(names))),
+            customdata=list(keys),
             orientation="h",
             name=plain(side.label),
             marker_color=colour(position),
@@ -69,7 +71,7 @@ def layers(comparison: Comparison) -> go.Figure:
     groups = by_difference(compared)[: min(_MOST_GROUPS, max(3, 200 // len(compared.sides)))]
     names = [compared.alignment.names[group] for group in groups]
     times = [side.groups.time_ms[groups].tolist() for side in compared.sides]
-    return _grouped_bars("The layers that differ most", names, compared.sides, times)
+    return _grouped_bars("The layers that differ most", names, compared.sides, times, groups)
 
 
 def ops(comparison: Comparison) -> go.Figure:
@@ -79,7 +81,7 @@ def ops(comparison: Comparison) -> go.Figure:
     present = np.array([np.bincount(index, side.groups.present, len(names)) > 0 for side in compared.sides])
     order = np.argsort(-totals.max(axis=0))[:_MOST_GROUPS]
     times = np.where(present, totals, np.nan)[:, order].tolist()
-    return _grouped_bars("Time per op type", names[order].tolist(), compared.sides, times)
+    return _grouped_bars("Time per op type", names[order].tolist(), compared.sides, times, names[order].tolist())
 
 
 def latency(comparison: Comparison) -> go.Figure:
@@ -131,7 +133,9 @@ def waterfall(comparison: Comparison) -> go.Figure:
         bars.append((side.label, 0.0, side.summary[key], ms(side.summary[key]), colour(position)))
     target = short(others[0].label) if len(others) == 1 else "each run"
     drawn = rows_figure(f"From {short(base.label)} to {target}", "ms per call", [bar[0] for bar in bars])
+    group_of = {name: group for group, name in enumerate(compared.alignment.names)}
     drawn.add_bar(
+        customdata=[group_of.get(bar[0]) for bar in bars],
         base=[bar[1] for bar in bars],
         x=[bar[2] for bar in bars],
         y=list(range(len(bars))),
@@ -148,3 +152,7 @@ def waterfall(comparison: Comparison) -> go.Figure:
 
 def roofline(comparison: Comparison) -> go.Figure:
     return shared_figures.roofline([(side.label, side.record) for side in comparison._compared.sides])
+
+
+def graph(comparison: Comparison) -> go.Figure:
+    return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison._compared.sides])

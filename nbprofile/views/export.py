@@ -23,6 +23,12 @@ def _html(result: Run | Comparison) -> bytes:
     return report(result).encode(errors="replace")
 
 
+def _notebook(result: Run | Comparison) -> bytes:
+    from .ipynb import notebook
+
+    return notebook(result).encode(errors="replace")
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
@@ -38,7 +44,12 @@ def _runs(result: Run | Comparison) -> bytes:
     return fileformat.encode([run._record for run in ([result] if isinstance(result, Run) else result.runs)])
 
 
-_WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {".html": _html, ".csv": _csv, fileformat.SUFFIX: _runs}
+_WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {
+    ".html": _html,
+    ".ipynb": _notebook,
+    ".csv": _csv,
+    fileformat.SUFFIX: _runs,
+}
 
 
 def check_target(target: str | os.PathLike[str]) -> Path:

@@ -10,7 +10,14 @@ from ..record.errors import Error, did_you_mean
 from ..record.run import Run
 from . import comparison_figures, run_figures
 
-_OF_A_RUN = (run_figures.layers, run_figures.ops, run_figures.latency, run_figures.timeline, run_figures.roofline)
+_OF_A_RUN = (
+    run_figures.layers,
+    run_figures.ops,
+    run_figures.latency,
+    run_figures.timeline,
+    run_figures.roofline,
+    run_figures.graph,
+)
 _OF_A_COMPARISON = (
     comparison_figures.summary,
     comparison_figures.waterfall,
@@ -18,11 +25,21 @@ _OF_A_COMPARISON = (
     comparison_figures.ops,
     comparison_figures.latency,
     comparison_figures.roofline,
+    comparison_figures.graph,
 )
+WITHOUT_LAYERS = ("summary", "latency")
 
 
 def kinds(result: Run | Comparison) -> dict[str, Callable[[Any], go.Figure]]:
     return {draw.__name__: draw for draw in (_OF_A_RUN if isinstance(result, Run) else _OF_A_COMPARISON)}
+
+
+def telling(result: Run | Comparison) -> str:
+    """The kind that says most about this result."""
+    if isinstance(result, Run):
+        return "layers"
+    models = [run for run in result.runs if not run._record.get("script")]
+    return "waterfall" if len(models) == 2 else "summary"
 
 
 def plot(result: Run | Comparison, kind: str | None) -> go.Figure:

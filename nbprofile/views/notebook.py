@@ -2,6 +2,7 @@
 
 import html
 import json
+from contextlib import suppress
 from typing import Any
 
 from IPython.display import display
@@ -10,7 +11,7 @@ from ..analysis.phrases import number
 from ..record.comparison import Comparison
 from ..record.console import in_notebook
 from ..record.run import Run
-from . import figures, terminal
+from . import code, figures, terminal
 from .content import page
 from .templating import render
 
@@ -37,16 +38,32 @@ def _as_bars(figure: dict[str, Any]) -> str:
     return render("bars.html", title=html.unescape(figure["layout"]["title"]["text"]), bars=rows)
 
 
-def show(result: Run | Comparison) -> None:
-    text = terminal.as_text(result)
-    if not in_notebook():
-        display({"text/plain": text}, raw=True)
-        return
-    display({"text/html": render("cell.html", page=page(result, _ROWS)), "text/plain": text}, raw=True)
+def figure_bundle(drawn: Any) -> dict[str, Any]:
+    figure = {**json.loads(drawn.to_json()), "config": {"displaylogo": False, "responsive": True}}
+    plain = render("bars.html", title=html.unescape(drawn.layout.title.text or ""), bars=None)
+    # The user may have added traces of any kind.
+    with suppress(LookupError, TypeError):
+        plain = _as_bars(figure)
+    return {"application/vnd.plotly.v1+json": figure, "text/html": plain, "text/plain": ""}
+
+
+def text_bundle(result: Run | Comparison) -> dict[str, Any]:
+    return {"text/html": render("cell.html", page=page(result, _ROWS)), "text/plain": terminal.as_text(result)}
+
+
+def kept_bundle(result: Run | Comparison) -> dict[str, Any]:
+    """What stays of a dashboard's result when its kernel is gone."""
+    python = code.opening([result] if isinstance(result, Run) else result.runs)
+    return {"text/html": render("kept.html", page=page(result, _ROWS), python=python), "text/plain": python}
+
+
+def bundles(result: Run | Comparison) -> list[dict[str, Any]]:
+    """What a cell shows of a result."""
     if isinstance(result, Run) and not result._record["kernels"]:
-        return
-    models = [run for run in result.runs if not run._record.get("script")] if isinstance(result, Comparison) else []
-    kind = "waterfall" if len(models) == 2 else None
-    figure = json.loads(figures.plot(result, kind).to_json())
-    figure["config"] = {"displaylogo": False, "responsive": True}
-    display({"application/vnd.plotly.v1+json": figure, "text/html": _as_bars(figure), "text/plain": ""}, raw=True)
+        return [text_bundle(result)]
+    return [text_bundle(result), figure_bundle(figures.plot(result, figures.telling(result)))]
+
+
+def show(result: Run | Comparison) -> None:
+    for bundle in bundles(result) if in_notebook() else [{"text/plain": terminal.as_text(result)}]:
+        display(bundle, raw=True)

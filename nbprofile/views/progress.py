@@ -5,9 +5,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
-from ..record.console import ON_HOLD, in_notebook
+from ..record.console import ATTENDANT, ON_HOLD, in_notebook
 from ..record.errors import printable
 
 Progress = Callable[[str, float], None]
@@ -72,6 +73,10 @@ def _in_log() -> Iterator[Progress]:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Yields a function that takes what is being done and the fraction done. The bar goes away afterwards."""
+    if attendant := ATTENDANT.get():
+        yield attendant.progress
+        return
     place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
     with place() as show:
-        yield show
+        # While a job is awaited, the same news comes again and again.
+        yield lru_cache(1)(show)

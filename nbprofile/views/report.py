@@ -1,6 +1,5 @@
 """The HTML report: one file that needs no network."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,10 +8,10 @@ from plotly.offline import get_plotlyjs
 
 from .. import __version__
 from ..analysis.phrases import number
+from ..record import fileformat
 from ..record.comparison import Comparison
-from ..record.fileformat import Record
 from ..record.run import Run
-from . import figures
+from . import code, explorer
 from .content import page
 from .templating import render
 
@@ -32,17 +31,13 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", "–" if text is None else str(text)
 
 
-def _call(record: Record) -> str:
-    model = repr(record["reference"]) if record.get("reference") else "model"
-    return f"nbprofile.profile({', '.join([model, *(f'{key}={value!r}' for key, value in record['options'].items())])})"
-
-
 def report(result: Run | Comparison) -> str:
     runs = [(result.name, result._record)] if isinstance(result, Run) else [side[:2] for side in result._compared.sides]
+    records = [record for _, record in runs]
     setups = [
         {
             "label": label,
-            "call": _call(record),
+            "command": code.command(record),
             "facts": [("measured", record["created"]), *_flat(record["environment"])],
         }
         for label, record in runs
@@ -50,9 +45,11 @@ def report(result: Run | Comparison) -> str:
     return render(
         "report.html",
         page=page(result, None),
-        figures=[json.loads(draw(result).to_json()) for draw in figures.kinds(result).values()],
+        content=explorer.content(result),
+        python=code.repeating(records),
         setups=setups,
         is_comparison=isinstance(result, Comparison),
+        runs=fileformat.packed(records),
         plotly=Markup(get_plotlyjs()),
         version=__version__,
     )

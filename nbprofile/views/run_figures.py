@@ -10,17 +10,19 @@ import plotly.graph_objects as go
 from ..analysis.phrases import count, ms
 from ..analysis.summary import latencies
 from ..record.run import Run
-from . import shared_figures
+from . import graph_figure, shared_figures
 from .style import HOVER, NEUTRAL, colour, figure, plain, rows_figure
 
 Json = Mapping[str, Any]
 
 MOST_BARS = 20
 _MOST_POINTS = 5000
+_MOST_SPANS = 1000
 
 
 def _timed(run: Run) -> list[Json]:
-    return [kernel for kernel in run._record["kernels"] if kernel["time_ms"] is not None]
+    kernels = enumerate(run._record["kernels"])
+    return [{**kernel, "position": position} for position, kernel in kernels if kernel["time_ms"] is not None]
 
 
 def _hover(kernel: Json) -> str:
@@ -47,6 +49,7 @@ def layers(run: Run) -> go.Figure:
         drawn.add_bar(
             x=[kernel["time_ms"] for _, kernel in rows],
             y=[row for row, _ in rows],
+            customdata=[kernel["position"] for _, kernel in rows],
             hovertext=[_hover(kernel) for _, kernel in rows],
             hovertemplate=HOVER,
             orientation="h",
@@ -69,6 +72,7 @@ def ops(run: Run) -> go.Figure:
     return drawn.add_bar(
         x=[bar[1] for bar in bars],
         y=list(range(len(bars))),
+        customdata=[bar[0] if bar[0] in times else None for bar in bars],
         hovertext=[f"<b>{plain(op)}</b><br>{ms(total)}<br>{detail}" for op, total, detail, _ in bars],
         hovertemplate=HOVER,
         orientation="h",
@@ -101,14 +105,17 @@ def timeline(run: Run) -> go.Figure:
     starts = list(accumulate((kernel["time_ms"] for kernel in timed), initial=0.0))
     ops_in_order = list(dict.fromkeys(kernel["op"] for kernel in timed))
     row_of = {op: row for row, op in enumerate(ops_in_order)}
-    drawn = rows_figure("One inference", "ms, with the layers' mean times laid end to end", ops_in_order, row_px=26)
+    shown = sorted(sorted(range(len(timed)), key=lambda index: -timed[index]["time_ms"])[:_MOST_SPANS])
+    title = "One inference" + (f": its {len(shown):,} slowest layers" if len(shown) < len(timed) else "")
+    drawn = rows_figure(title, "ms, with the layers' mean times laid end to end", ops_in_order, row_px=26)
     devices = _devices(timed, run)
     for position, device in enumerate(devices):
-        own = [index for index, kernel in enumerate(timed) if kernel["device"] == device]
+        own = [index for index in shown if timed[index]["device"] == device]
         drawn.add_bar(
             base=[round(starts[index], 6) for index in own],
             x=[timed[index]["time_ms"] for index in own],
             y=[row_of[timed[index]["op"]] for index in own],
+            customdata=[timed[index]["position"] for index in own],
             hovertext=[_hover(timed[index]) for index in own],
             hovertemplate=HOVER,
             orientation="h",
@@ -121,3 +128,7 @@ def timeline(run: Run) -> go.Figure:
 
 def roofline(run: Run) -> go.Figure:
     return shared_figures.roofline([(run.name, run._record)])
+
+
+def graph(run: Run) -> go.Figure:
+    return graph_figure.draw([(run.name, run._record, range(len(run._record["kernels"])))])

@@ -33,9 +33,24 @@ def short(text: str) -> str:
     return plain(text if len(text) <= _LABEL_LENGTH else f"…{text[1 - _LABEL_LENGTH :]}")
 
 
+class Figure(go.Figure):  # type: ignore[misc]
+    """In a notebook it leaves a plain version beside itself, for viewers that lack Plotly."""
+
+    def _ipython_display_(self) -> None:
+        import plotly.io
+        from IPython.display import display
+
+        from .notebook import figure_bundle
+
+        if "plotly_mimetype" in plotly.io.renderers.default:
+            display(figure_bundle(self), raw=True)
+        else:
+            super()._ipython_display_()
+
+
 def figure(title: str, x_title: str, y_title: str | None = None, height: int = 380) -> go.Figure:
     axis = {"gridcolor": _GRID, "zerolinecolor": _GRID, "automargin": True}
-    drawn = go.Figure()
+    drawn = Figure()
     drawn.update_layout(
         template={},
         title={"text": title, "x": 0, "xref": "container", "pad": {"l": 8}, "font": {"size": 15}},

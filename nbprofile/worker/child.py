@@ -34,6 +34,10 @@ class _Commands:
     def devices(self) -> Json:
         return {"devices": self._runtime.devices(), "version": self._runtime.VERSION}
 
+    def ports(self, variant: Json) -> Json:
+        found = self._runtime.ports(variant)
+        return {"ports": [{"name": port.name, "dims": port.dims, "dtype": port.dtype.name} for port in found]}
+
     def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None

@@ -19,7 +19,7 @@ from . import hardware
 from .protocol import Emit, Json
 from .rounds import Job
 from .scripts import run_scripts
-from .survey import survey
+from .survey import inputs, survey
 
 # Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
 _LOCK = "/proc/cpuinfo" if sys.platform == "linux" else "/etc/hosts"
@@ -86,6 +86,8 @@ def main(job_folder: str) -> None:
 
             if request["task"] == "survey":
                 emit("survey", **survey(folder, request))
+            elif request["task"] == "inputs":
+                emit("inputs", **inputs(folder, request["variant"]))
             else:
                 _measure(folder, request, emit)
             emit("end")

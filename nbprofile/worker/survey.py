@@ -1,10 +1,11 @@
-"""Lists a machine's runtimes and devices, and what may disturb a measurement on it."""
+"""Lists a machine's runtimes and devices, and what may disturb a measurement on it; or a model's inputs."""
 
 from __future__ import annotations
 
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from . import drivers, hardware, runtimes
 from .process import Budget, Child
@@ -14,13 +15,17 @@ _TIMEOUT_S = 60
 _LOAD_S = 0.3
 
 
-def _ask(folder: Path, runtime: str, library: str | None) -> Json:
-    with closing(Child(folder, {"library": library}, Budget(_TIMEOUT_S))) as child:
+def _ask(folder: Path, spec: Json, command: str, **arguments: Any) -> Json:
+    with closing(Child(folder, spec, Budget(_TIMEOUT_S))) as child:
         try:
-            child.ask("start", runtime=runtime)
-            return child.ask("devices")
+            child.ask("start", runtime=spec["runtime"])
+            return child.ask(command, **arguments)
         except Failure as failure:
             return {"failure": str(failure)}
+
+
+def inputs(folder: Path, variant: Json) -> Json:
+    return _ask(folder, variant, "ports", variant=variant)
 
 
 def survey(folder: Path, request: Json) -> Json:
@@ -28,7 +33,10 @@ def survey(folder: Path, request: Json) -> Json:
         **request["libraries"],
         **{name: None for name in runtimes.installed() if name not in request["libraries"]},
     }
-    found = {runtime: _ask(folder, runtime, library) for runtime, library in libraries.items()}
+    found = {
+        runtime: _ask(folder, {"runtime": runtime, "library": library}, "devices")
+        for runtime, library in libraries.items()
+    }
     meter = hardware.LoadMeter([])
     time.sleep(_LOAD_S if request["with_load"] else 0)
     return {

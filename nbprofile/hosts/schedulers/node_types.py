@@ -45,13 +45,13 @@ def node_types(nodes: Sequence[Node]) -> list[dict[str, Any]]:
     return rows
 
 
+def type_has_gpu(row: dict[str, Any]) -> bool:
+    return bool(row["gpus"]) or any(map(_GPU.search, row["properties"]))
+
+
 def _listed(nodes: Sequence[Node], among: Sequence[Node]) -> str:
     wanted = {name for node in nodes for name in (*node.properties, *node.partitions, node.name)}
-    rows = [
-        row
-        for row in node_types(among)
-        if row["node_type"] in wanted and (nodes is among or row["gpus"] or any(map(_GPU.search, row["properties"])))
-    ]
+    rows = [row for row in node_types(among) if row["node_type"] in wanted and (nodes is among or type_has_gpu(row))]
     rows.sort(key=lambda row: -row["nodes"])
     texts = [f"{row['node_type']} ({row['nodes']} node{'s' * (row['nodes'] != 1)})" for row in rows]
     return ", ".join(texts[:_MOST_LISTED]) + (", …" if len(texts) > _MOST_LISTED else "")

@@ -13,6 +13,7 @@ import openvino as ov
 from ...inputs import Array, Feed
 from ...protocol import Json
 from ...session import Session, elapsed_ms
+from ...shapes import Port
 from .. import attempt
 from . import converted, host_layers, settings, source
 from .counters import Counters
@@ -25,6 +26,10 @@ _READ_AHEAD: list[ov.Model] = []
 def read_ahead(variant: Json) -> None:
     """Read the model of the next session."""
     _READ_AHEAD.append(source.read(_CORE, variant))
+
+
+def ports(variant: Json) -> list[Port]:
+    return source.ports(source.read(_CORE, variant), {})
 
 
 def _bare_call(request: ov.InferRequest) -> Callable[[], object]:

@@ -1,0 +1,72 @@
+"""The Python and the command that repeat a measurement."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..record.fileformat import Record
+from ..record.options import OPTIONS
+from ..record.request import condense
+from ..record.run import Run
+
+_IMPORT = "import nbprofile as nbp\n\n"
+_WIDTH = 96
+_IMPLIED = {"on": "local", "seed": 0}
+
+
+class Name(str):
+    """A variable, which stands in the code without quotes."""
+
+    __repr__ = str.__str__
+
+
+def python(function: str, arguments: Mapping[str, Any], into: str = "result") -> str:
+    """`arguments` holds the `model` too."""
+    words = [repr(arguments["model"])] if "model" in arguments else []
+    for name, value in arguments.items():
+        if name != "model" and _IMPLIED.get(name) != value:
+            listed = name == "variants" and len(repr(value)) > _WIDTH - 14
+            text = "[\n" + "".join(f"        {point!r},\n" for point in value) + "    ]" if listed else repr(value)
+            words.append(f"{name}={text}")
+    line = f"{into} = nbp.{function}({', '.join(words)})"
+    if len(line) > _WIDTH:
+        line = f"{into} = nbp.{function}(\n" + "".join(f"    {word},\n" for word in words) + ")"
+    return _IMPORT + line
+
+
+def repeating(records: Sequence[Record]) -> str | None:
+    """None for runs that no call of ours made."""
+    if not all(record["options"] for record in records):
+        return None
+    points = [{"model": record.get("reference") or Name("model"), **record["options"]} for record in records]
+    return python("sweep" if len(points) > 1 else "profile", condense(points))
+
+
+def opening(runs: Sequence[Run]) -> str:
+    """The Python that gets these stored runs back."""
+    ids = ", ".join(repr(run.id) for run in runs)
+    return f"{_IMPORT}result = nbp.{'compare' if len(runs) > 1 else 'load'}({ids})"
+
+
+def _flag_values(name: str, value: Any) -> Iterator[str]:
+    if name == "shapes":
+        shapes = value if isinstance(value, Mapping) else {"": value}
+        yield ",".join(f"{port}[{','.join(map(str, shape))}]" for port, shape in shapes.items())
+    elif name == "args":
+        yield shlex.join(value)
+    elif isinstance(value, Mapping):
+        yield from (f"{key}={item}" for key, item in value.items())
+    else:
+        yield from map(str, value if isinstance(value, list) else [value])
+
+
+def command(record: Record) -> str | None:
+    """None for a model that has no file."""
+    if not record.get("reference") or not record["options"]:
+        return None
+    words = ["nbprofile", "run", record["reference"]]
+    for name, value in record["options"].items():
+        for text in _flag_values(name, value) if name in OPTIONS and _IMPLIED.get(name) != value else ():
+            flag = OPTIONS[name].flags[-1]
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shlex.join(words)

@@ -1,0 +1,105 @@
+"""What templates/explorer.js shows of a result, in the report and in the dashboard: charts, layers and their details.
+
+A figure's `customdata` is a row of the layer table, or an op type.
+"""
+
+import html
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..analysis.comparing import Compared
+from ..analysis.kernel_shapes import kernel_shapes
+from ..record.comparison import Comparison
+from ..record.fileformat import Record
+from ..record.run import Run
+from . import figures
+from .style import colour
+
+Json = dict[str, Any]
+
+
+def column(title: str, kind: str = "text") -> Json:
+    """The kinds: text; choice, which is text with a filter; number, percent and signed."""
+    return {"title": title, "kind": kind}
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None or not math.isfinite(value) else float(f"{value:.5g}")
+
+
+def _run_table(run: Run) -> Json:
+    kernels, total_ms = run._record["kernels"], run._summary["layers_ms"] or math.nan
+    choices = ["op", *(["phase"] if any("phase" in kernel for kernel in kernels) else []), "device", "precision"]
+
+    def row(position: int, kernel: Mapping[str, Any]) -> list[Any]:
+        time_ms = kernel["time_ms"]
+        rate = kernel["flops"] / time_ms / 1e6 if kernel.get("flops") and time_ms else None
+        numbers = map(_rounded, (time_ms, time_ms and time_ms / total_ms, rate))
+        return [kernel["layer"], *map(kernel.get, choices), *numbers, position + 1]
+
+    columns = [column("Layer"), *(column(key.title(), "choice") for key in choices)]
+    columns += [
+        column("ms", "number"),
+        column("Share", "percent"),
+        column("GFLOP/s", "number"),
+        column("Order", "count"),
+    ]
+    return {"columns": columns, "rows": [row(*pair) for pair in enumerate(kernels)], "sort": len(choices) + 1}
+
+
+def _comparison_table(compared: Compared) -> Json:
+    base, *others = compared.sides
+    columns = [column("Op type" if compared.alignment.by_op else "Layer"), column("Op", "choice")]
+    columns += [column(base.label, "number")]
+    values = [base.groups.time_ms]
+    for side in others:
+        columns += [column(side.label, "number"), column("Δ", "signed")]
+        values += [side.groups.time_ms, side.groups.delta_ms]
+    rows = [
+        [name, op, *map(_rounded, numbers)]
+        for name, op, *numbers in zip(
+            compared.alignment.names, compared.alignment.ops, *(each.tolist() for each in values), strict=True
+        )
+    ]
+    noise = {4 + 2 * number: side.groups.within_noise.nonzero()[0].tolist() for number, side in enumerate(others)}
+    note = "Times in ms. A difference in brackets is within noise."
+    return {"columns": columns, "rows": rows, "sort": 4 if others else 2, "bracketed": noise, "note": note}
+
+
+def _details(record: Record, rows: Sequence[int], count: int) -> list[list[list[Any]]]:
+    """For each row of the table, this run's kernels in it."""
+    found: list[list[list[Any]]] = [[] for _ in range(count)]
+    for kernel, shapes, row in zip(record["kernels"], kernel_shapes(record), rows, strict=True):
+        described = [kernel["kernel"] or kernel["op"], kernel["device"], kernel["precision"], shapes]
+        found[row].append([*described, ", ".join(kernel["sources"]), _rounded(kernel["time_ms"])])
+    return found
+
+
+def _charts(result: Run | Comparison, has_layers: bool) -> list[Json]:
+    charts = []
+    for kind, draw in figures.kinds(result).items():
+        drawn = draw(result) if has_layers or kind in figures.WITHOUT_LAYERS else None
+        if drawn and any(trace.x or trace.y for trace in drawn.data):
+            title = html.unescape(drawn.layout.title.text)
+            charts.append({"kind": kind, "title": title, **json.loads(drawn.to_json())})
+    return charts
+
+
+def content(result: Run | Comparison) -> Json:
+    sides: list[tuple[str, Record, Sequence[int]]]
+    if isinstance(result, Run):
+        table, sides = _run_table(result), [(result.name, result._record, range(len(result._record["kernels"])))]
+    else:
+        table = _comparison_table(result._compared)
+        sides = [(side.label, side.record, side.assigned) for side in result._compared.sides]
+    details = [_details(record, rows, len(table["rows"])) for _, record, rows in sides]
+    return {
+        "charts": _charts(result, bool(table["rows"])),
+        "first": figures.telling(result),
+        "table": table,
+        "runs": [{"label": side[0], "colour": colour(number)} for number, side in enumerate(sides)],
+        # As text, so that a page parses it only when a layer is selected.
+        "details": json.dumps(details, separators=(",", ":")),
+    }

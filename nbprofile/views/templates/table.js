@@ -1,0 +1,121 @@
+// A table to sort, search and filter. It draws one page at a time, so its size does not matter.
+// Every value from the data goes in as text, never as HTML.
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function formatted(value, kind) {
+  if (value === null || value === undefined || value === "") return "–";
+  if (typeof value !== "number") return value;
+  if (kind === "count") return value.toLocaleString("en");
+  if (kind === "percent") return `${(100 * value).toFixed(value < 0.0995 ? 1 : 0)}%`;
+  const digits = value ? Math.abs(value).toLocaleString("en", {minimumSignificantDigits: 3, maximumSignificantDigits: 3}) : "0";
+  return (value < 0 ? "−" : kind === "signed" && value > 0 ? "+" : "") + digits;
+}
+
+function isText(column) {
+  return column.kind === "text" || column.kind === "choice";
+}
+
+// `picked` is told the position of a clicked row. With a list of `ticked` rows, rows have boxes, and it is told all that are ticked.
+function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
+  const {columns, rows} = data, ticks = Boolean(ticked);
+  const bracketed = Object.fromEntries(Object.entries(data.bracketed || {}).map(([at, list]) => [at, new Set(list)]));
+  let sortBy = data.sort, descending = true, page = 0, shown = [], selected = ticked || [];
+
+  const search = element("input", {type: "search", placeholder: `Search ${noun}`, ariaLabel: `Search ${noun}`, oninput: update});
+  const filters = new Map();
+  columns.forEach((column, at) => {
+    const values = column.kind === "choice" ? [...new Set(rows.map(row => row[at]))].filter(Boolean).sort() : [];
+    if (values.length < 2) return;
+    const options = values.map(value => element("option", {value}, value));
+    const any = element("option", {value: ""}, `Any ${column.title.toLowerCase()}`);
+    filters.set(at, element("select", {ariaLabel: column.title, onchange: update}, any, ...options));
+  });
+  const headers = columns.map((column, at) => {
+    const onclick = () => {
+      descending = sortBy === at ? !descending : !isText(column) && column.kind !== "count";
+      sortBy = at;
+      update();
+    };
+    return element("th", {className: isText(column) ? "" : "nbp-number"}, element("button", {onclick}, column.title));
+  });
+  const body = element("tbody"), status = element("span", {className: "nbp-quiet"});
+  const turn = (label, step) => element("button", {onclick: () => { page += step; draw(); }}, label);
+  const back = turn("Previous", -1), on = turn("Next", 1);
+
+  function update() {
+    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = row => {
+      const text = words.length ? row.filter(cell => typeof cell === "string").join(" ").toLowerCase() : "";
+      return words.every(word => text.includes(word)) && [...filters].every(([at, menu]) => !menu.value || row[at] === menu.value);
+    };
+    const key = at => columns[sortBy].kind === "signed" && rows[at][sortBy] !== null ? Math.abs(rows[at][sortBy]) : rows[at][sortBy];
+    const compare = isText(columns[sortBy]) ? new Intl.Collator("en", {numeric: true}).compare : (a, b) => a - b;
+    shown = [...rows.keys()].filter(at => matches(rows[at]));
+    // What is unknown comes last, in either direction.
+    shown.sort((a, b) => (key(a) === null) - (key(b) === null) || (descending ? -1 : 1) * compare(key(a), key(b)));
+    headers.forEach((header, at) => header.ariaSort = at !== sortBy ? "none" : descending ? "descending" : "ascending");
+    page = 0;
+    draw();
+  }
+
+  function choose(at) {
+    selected = !ticks ? [at] : selected.includes(at) ? selected.filter(other => other !== at) : [...selected, at];
+    draw();
+    body.querySelector(`[data-row="${at}"]`).focus({preventScroll: true});
+    picked(ticks ? selected : at);
+  }
+
+  function drawRow(at) {
+    const cells = columns.map((column, place) => {
+      const text = formatted(rows[at][place], column.kind), quiet = bracketed[place]?.has(at) && text !== "–";
+      return element("td", {className: isText(column) ? `nbp-${column.kind}` : "nbp-number"}, quiet ? `(${text})` : text);
+    });
+    const checked = selected.includes(at);
+    if (ticks) cells.unshift(element("td", {className: "nbp-tick"}, element("input", {type: "checkbox", checked, tabIndex: -1, ariaLabel: rows[at][0]})));
+    const onkeydown = event => {
+      if (event.key === "Enter" || event.key === " ") { event.preventDefault(); choose(at); }
+    };
+    const row = element("tr", {ariaSelected: String(checked), tabIndex: 0, onclick: () => choose(at), onkeydown}, ...cells);
+    row.dataset.row = at;
+    return row;
+  }
+
+  function draw() {
+    const start = page * pageRows, visible = shown.slice(start, start + pageRows);
+    body.replaceChildren(...visible.map(drawRow));
+    const range = `${formatted(start + 1, "count")} to ${formatted(start + visible.length, "count")} of ${formatted(shown.length, "count")} ${noun}.`;
+    status.textContent = visible.length ? `${range} ${data.note || ""}` : `No ${noun} match.`;
+    back.disabled = !page;
+    on.disabled = start + pageRows >= shown.length;
+    back.hidden = on.hidden = shown.length <= pageRows;
+  }
+
+  function clear() {
+    for (const control of [search, ...filters.values()]) control.value = "";
+  }
+
+  update();
+  const head = element("thead", {}, element("tr", {}, ...(ticks ? [element("th")] : []), ...headers));
+  return {
+    element: element("div", {className: "nbp-table"},
+      element("div", {className: "nbp-controls"}, search, ...filters.values()),
+      element("div", {className: "nbp-scroll"}, element("table", {}, head, body)),
+      element("div", {className: "nbp-pager"}, status, back, on)),
+    reveal(at) {
+      if (!shown.includes(at)) { clear(); update(); }
+      selected = [at];
+      page = Math.floor(shown.indexOf(at) / pageRows);
+      draw();
+    },
+    filter(at, value) {
+      clear();
+      if (filters.has(at)) filters.get(at).value = value;
+      update();
+    },
+  };
+}

@@ -1,0 +1,79 @@
+"""A real JupyterLab, started by `nbprofile lab`, and a browser page that fails on errors and on leaving loopback."""
+
+import json
+import os
+import secrets
+import subprocess
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from tests.support.running import COMMAND, wait_for
+
+NOTEBOOK = "nbprofile-start.ipynb"
+
+
+@contextmanager
+def jupyter_server(folder, env):
+    """Yields a function from a page's path to its address."""
+    own = {f"JUPYTER_{name}_DIR": str(folder / ".jupyter" / name) for name in ("CONFIG", "RUNTIME")}
+    settings = folder / ".jupyter/CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
+    token = secrets.token_hex(8)
+    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"]
+    flags += [f"--{app}.expose_app_in_browser=True" for app in ("LabApp", "JupyterNotebookApp")]
+    with (folder / ".jupyter/log").open("w") as log:
+        server = subprocess.Popen(
+            [*COMMAND, "lab", *flags], cwd=folder, env={**os.environ, **own, **env}, stdout=log, stderr=log
+        )
+    try:
+        wait_for(lambda: "is running at" in (folder / ".jupyter/log").read_text())
+        url = json.loads((folder / f".jupyter/RUNTIME/jpserver-{server.pid}.json").read_text())["url"]
+        yield lambda path="": f"{url}{path}?token={token}"
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+@contextmanager
+def watched_page(browser, **how):
+    context, trouble = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}, **how}), []
+    page = context.new_page()
+    page.set_default_timeout(90_000)
+    page.on("pageerror", lambda error: trouble.append(error.message))
+    page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "beforeunload" else trouble.append(dialog))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("request", lambda sent: _stays_here(sent.url) or trouble.append(sent.url))
+    try:
+        yield page
+    finally:
+        context.close()
+    assert trouble == []
+
+
+def _stays_here(url):
+    return url.startswith(("file:", "data:", "blob:")) or urlsplit(url).hostname == "127.0.0.1"
+
+
+def jupyter_command(page, name, **arguments):
+    page.evaluate("async ([name, given]) => void await jupyterapp.commands.execute(name, given)", [name, arguments])
+
+
+def run_all_cells(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
+    jupyter_command(page, "notebook:run-all-cells")
+
+
+def in_kernel(page, code):
+    """What this code prints in the notebook's kernel."""
+    return page.evaluate(
+        """async code => {
+            const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code});
+            let printed = "";
+            future.onIOPub = ({content}) => { printed += content.text || content.evalue || ""; };
+            await future.done;
+            return printed.trim();
+        }""",
+        code,
+    )
