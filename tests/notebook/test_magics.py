@@ -112,3 +112,24 @@ def test_a_model_compiled_before_the_cell_gets_told_what_to_do(cell, cnn):
 def test_a_cell_can_run_as_a_script(cell):
     cell("%%nbprofile --on local --name away\nprint('result' in globals())")
     assert nbprofile.load("away").environment["output"] == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("%nbprofile co", "%nbprofile compare"),
+        ("x = %nbprofile run --cu", "x = %nbprofile run --cut-at"),
+        ("%nbprofile run demo:mob", "%nbprofile run demo:mobilenet"),
+        ("%nbprofile run -r onnx", "%nbprofile run -r onnxruntime"),
+        ("%nbprofile machine no", "%nbprofile machine nodes"),
+        ("%%nbprofile --on lo", "%%nbprofile --on local"),
+    ],
+)
+def test_tab_completes_commands_flags_and_values(kernel, typed, expected):
+    found = kernel[1].complete(typed, reply=True, timeout=60)["content"]
+    assert expected in [typed[: found["cursor_start"]] + match for match in found["matches"]]
+
+
+def test_the_magic_has_help(kernel):
+    (page,) = kernel[1].execute("%nbprofile?", reply=True, timeout=60)["content"]["payload"]
+    assert "opens the dashboard" in page["data"]["text/plain"]

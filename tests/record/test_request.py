@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from nbprofile import Error
 from nbprofile.dispatch.plans import _resolve_files
 from nbprofile.record.options import OPTIONS
-from nbprofile.record.request import expand, make_request, single_request
+from nbprofile.record.request import condense, expand, make_request, single_request
 
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12),
@@ -100,3 +100,16 @@ def test_sweeps_that_make_no_sense_are_refused(options, variants, expected):
 def test_a_config_value_that_names_one_of_the_files_becomes_its_path():
     resolved = _resolve_files({"CONFIG_FILE": "kernels.xml", "OTHER": "YES"}, ["/home/me/gpu/kernels.xml"])
     assert resolved == {"CONFIG_FILE": "/home/me/gpu/kernels.xml", "OTHER": "YES"}
+
+
+@given(st.lists(st.tuples(st.sampled_from(["CPU", "GPU"]), st.sampled_from([None, 1, 8])), min_size=1, max_size=6))
+def test_condensed_points_expand_to_themselves(pairs):
+    points = [{"device": device, **({"batch": batch} if batch else {})} for device, batch in pairs]
+    options = condense(points)
+    variants = options.pop("variants", None)
+    assert expand(None, options, variants) == [make_request(None, point) for point in points]
+
+
+def test_a_grid_is_condensed_to_lists():
+    points = [{"on": on, "batch": batch, "seed": 1} for batch in (1, 8) for on in ("local", "lab")]
+    assert condense(points) == {"seed": 1, "batch": [1, 8], "on": ["local", "lab"]}

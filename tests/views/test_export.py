@@ -1,10 +1,15 @@
+import copy
 import json
 
+import nbformat
 import pandas as pd
 import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
 
-import nbprofile
+from nbprofile.views.notebook import bundles
 from tests.support.models import HOSTILE_NAMES
+from tests.support.records import kernel, run
 
 
 def test_csv_holds_the_layers_and_no_formula(hostile_run, tmp_path):
@@ -25,38 +30,34 @@ def test_names_cannot_steer_the_terminal(hostile_run):
     assert "[red]x" in text
 
 
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a report with no network, and fails on any error, dialog or request."""
-    context, trouble = browser.new_context(offline=True), []
-    page = context.new_page()
-    page.on("pageerror", trouble.append)
-    page.on("dialog", trouble.append)
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or trouble.append(request.url)
-    )
-
-    def open_report(result, charts):
-        page.goto(result.export(tmp_path / "report.html").as_uri())
-        page.locator(".nbp-chart .cartesianlayer").nth(charts - 1).wait_for(state="attached")
-        return page
-
-    yield open_report
-    context.close()
-    assert trouble == []
+@pytest.fixture(scope="module")
+def exported(both_runtimes, tmp_path_factory):
+    return nbformat.read(both_runtimes.export(tmp_path_factory.mktemp("exported") / "both.ipynb"), 4)
 
 
-def test_a_runs_report_works_offline_and_keeps_names_as_text(hostile_run, opened):
-    page = opened(hostile_run, charts=5)
-    assert page.title().startswith(hostile_run.name)
-    assert page.locator("img").count() == 0
-    assert set(HOSTILE_NAMES[:3]) <= set(page.locator("td").all_text_contents())
-    assert set(HOSTILE_NAMES[:3]) <= {text.strip() for text in page.locator(".nbp-chart .ytick").all_text_contents()}
+def _shown(notebook):
+    return [output["data"] for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
 
 
-def test_a_comparisons_report_leads_with_its_explanation(hostile_run, cnn_run, opened):
-    comparison = nbprofile.compare(cnn_run, hostile_run)
-    page = opened(comparison, charts=6)
-    assert page.locator(".nbp-lead").first.text_content() == comparison.summary["explanation"][1].replace("`", "")
-    assert page.locator("img").count() == 0
+def test_a_notebook_runs_again_without_the_store_and_shows_the_same(exported, empty_store, tmp_path):
+    nbformat.validate(exported)
+    again = NotebookClient(copy.deepcopy(exported), resources={"metadata": {"path": tmp_path}}).execute()
+    assert len(_shown(again)) == len(_shown(exported)) == 5
+    assert [data["text/html"] for data in _shown(again)[:2]] == [data["text/html"] for data in _shown(exported)[:2]]
+    assert "application/vnd.plotly.v1+json" in _shown(again)[-1]
+
+
+def test_nbconverts_page_shows_the_charts_without_plotly(exported):
+    page = HTMLExporter().from_notebook_node(exported)[0]
+    assert "From openvino to onnxruntime (ms)" in page
+    assert "Time per op type (ms)" in page
+
+
+def test_names_stay_text_in_a_notebook(hostile_run, tmp_path):
+    notebook = nbformat.read(hostile_run.export(tmp_path / "run.ipynb"), 4)
+    assert "<img" not in HTMLExporter().from_notebook_node(notebook)[0].partition("<body")[2]
+
+
+def test_a_displayed_run_stays_small_whatever_its_size():
+    large = run([50.0], [kernel(f"{'block/' * 40}{number}", 0.005) for number in range(10_000)])
+    assert len(json.dumps(bundles(large))) < 150_000

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nbprofile import Error
+from nbprofile.analysis.layout import place
 from nbprofile.views import figures
 from tests.support.records import compared, kernel, record, run
 
@@ -55,3 +58,28 @@ def test_runs_without_layers_can_be_shown(result):
 def test_an_unknown_kind_lists_the_known_ones(cnn_run):
     with pytest.raises(Error, match="layers, ops, latency, timeline"):
         cnn_run.plot("pie")
+
+
+def test_the_graph_has_a_box_per_kernel_below_its_producers(cnn_run):
+    edges, boxes = cnn_run.plot("graph").data
+    layers = cnn_run.layers
+    assert list(boxes.marker.color) == layers["time_ms"].tolist()
+    row = dict(zip(layers["layer"], boxes.y, strict=True))
+    assert row["stem"] < row["heavy"] < row["tail"] < row["fc"]
+    assert "+ bn, relu" in boxes.text[layers["layer"].tolist().index("stem")]
+    # A chain, and the skip connection.
+    assert list(edges.x).count(None) == len(layers)
+
+
+@given(st.lists(st.lists(st.integers(0, 40), max_size=3), max_size=40))
+def test_no_two_boxes_of_a_graph_share_a_place(wanted):
+    reads = [[other for other in producers if other < node] for node, producers in enumerate(wanted)]
+    cells = place(reads)
+    assert len(set(cells)) == len(reads)
+    assert all(cells[other].row < cells[node].row for node, producers in enumerate(reads) for other in producers)
+
+
+def test_a_huge_graph_is_drawn_in_blocks_that_keep_all_the_time():
+    figure = run([40.0], [kernel(f"k{n}", 0.01, reads=[n - 1][:n]) for n in range(4000)]).plot("graph")
+    assert "3 kernels to a box" in figure.layout.title.text
+    assert sum(figure.data[1].marker.color) == pytest.approx(40)

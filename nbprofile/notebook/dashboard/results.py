@@ -27,10 +27,10 @@ class Tab(parts.Pane):
         content, runs = page(result, 12), [result] if isinstance(result, Run) else result.runs
         children = [
             ipywidgets.HTML(render("headline.html", page=content)),
+            self._exporter(result, f"nbprofile-{runs[0].id}"),
             Explorer(explorer.content(result)),
             ipywidgets.HTML(render("advice.html", page=content)),
-            self._exporter(result, f"nbprofile-{runs[0].id}"),
-            parts.field("In Python", ipywidgets.HTML(parts.code_block(code.opening(runs)))),
+            ipywidgets.HTML(parts.code_block(code.opening(runs))),
         ]
         parts.replace(self, children)
 
@@ -47,6 +47,6 @@ class Tab(parts.Pane):
 
         kind = parts.watched(ipywidgets.Dropdown(options=_FORMATS), rename)
         path = ipywidgets.Text(stem + kind.value).add_class("nbp-path")
-        export = parts.button("Export", lambda: activity.start(lambda: write(path.value.strip())), "primary")
+        export = parts.button("Export", lambda: activity.start(lambda: write(path.value.strip())))
         activity = Activity(export)
-        return parts.field("Share", parts.row(kind, path, export), activity)
+        return parts.column(parts.row(kind, path, export), activity)
