@@ -1,0 +1,87 @@
+"""A .pt2 file of torch.export."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from ...protocol import Failure, Json
+from ...shapes import Port
+from .. import attempt
+from .naming import Scope, is_layer
+
+
+def _lookups(graph: torch.fx.Graph) -> Json:
+    nodes, tensors = [], {}
+    for node in graph.nodes:
+        if str(node.target).startswith("aten.embedding"):
+            table, indexes = node.args[:2]
+            tensors[table.name] = [4, [int(table.meta["val"].shape[0])]]
+            nodes.append({"op": "Gather", "inputs": [table.name, indexes.name], "outputs": []})
+    return {"nodes": nodes, "tensors": tensors}
+
+
+def load(variant: Json, place: torch.device) -> tuple[Any, list[Port], Callable[..., Any], Json]:
+    # The file holds pickles. With this, they can make only tensors and plain containers.
+    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+    os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+    remedy = "It may hold only tensors. Export it again with this version of torch, or pass the module itself"
+    with attempt(f"read {variant['label']}", remedy), open(variant["model"], "rb") as file:
+        program = torch.export.load(file)
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, place)
+    user_inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+    described = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    ports, fixed = [], {}
+    for argument in user_inputs:
+        value = described[argument.name]
+        if not isinstance(value, torch.Tensor):
+            fixed[argument.name] = getattr(argument, "value", value)
+            continue
+        dims = [size if isinstance(size, int) else str(size) for size in value.shape]
+        kind = "float32" if value.is_floating_point() else str(value.dtype).removeprefix("torch.")
+        ports.append(Port(argument.name, dims, np.dtype(kind)))
+    layout = program.call_spec.in_spec
+
+    def call(module: Any, inputs: Mapping[str, torch.Tensor]) -> Any:
+        arguments, more = _pytree.tree_unflatten([{**fixed, **inputs}[each.name] for each in user_inputs], layout)
+        return module(*arguments, **more)
+
+    if variant.get("cut_at"):
+        raise Failure("A .pt2 file cannot be cut. Pass the module itself, or export the part that you want.")
+    return program.module(), ports, call, _lookups(program.graph)
+
+
+def mark_modules(module: torch.fx.GraphModule, context_of: Callable[[Scope], Callable[[], Any]]) -> None:
+    """The graph is flat, and only remembers its modules. Run each one's operations within a context for it."""
+    contexts: list[Callable[[], Any]] = []
+    entered: list[Any] = []
+
+    def enter(number: int) -> None:
+        entered.append(contexts[number]())
+        entered[-1].__enter__()
+
+    def leave() -> None:
+        entered.pop().__exit__(None, None, None)
+
+    graph, current = module.graph, None
+    for node in [node for node in module.graph.nodes if node.op in ("call_function", "output")]:
+        stack = list(node.meta.get("nn_module_stack", {}).items())
+        # The key tells apart two calls of one module.
+        key, (path, kind) = stack[-1] if stack and node.op != "output" else (None, ("", ""))
+        key = key if path else None
+        if key != current:
+            with graph.inserting_before(node):
+                if current:
+                    graph.call_function(leave)
+                if key:
+                    contexts.append(context_of(Scope("", path, kind.rpartition(".")[2], is_layer(kind))))
+                    graph.call_function(enter, (len(contexts) - 1,))
+            current = key
+    module.recompile()

@@ -1,0 +1,119 @@
+"""A module, ready to be timed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from ...inputs import Array
+from ...protocol import Json, note
+from ...session import Session, elapsed_ms
+from ...shapes import Port
+from . import exported, settings, source, tracing
+from .ranks import Ranks
+from .rows import Rows
+from .spans import Recording, Scopes, span
+from .steps import Step
+
+# The first inference and the warm-up.
+_UNRECORDED_LAPS = 2
+_MOST_CALLS = 10
+
+
+class _Loaded(Session):
+    def __init__(self, variant: Json, counted: bool) -> None:
+        self._variant, self._places = variant, settings.places(variant["device"])
+        self.replicas, self._on_cuda = len(self._places), self._places[0].type == "cuda"
+        started = time.perf_counter()
+        if self.replicas > 1:
+            ranks = Ranks(variant, self._places)
+            self._step, self.call, self.helpers = ranks.step, ranks.run, ranks.pids
+            self.call_alone = partial(self._step.run, self._step.model)
+        else:
+            self._step = Step(variant, self._places[0], 1)
+            self.call = self._step.run
+        self.feed, self.compile_ms = self._step.feed, elapsed_ms(started)
+        if counted:
+            self._count()
+
+    def _count(self) -> None:
+        model, scopes = self._step.model, Scopes()
+        self._scopes, self._graph = scopes, None
+        self._laps: list[Recording | None] = []
+        self._recording: Recording | None = None
+        self.prepare, self.most_calls = self._record, _MOST_CALLS
+        scopes.names = scopes.of_modules("", model)
+        if self._variant["format"] == "pt2":
+            scopes.names = {id(model): scopes.names[id(model)]}
+            exported.mark_modules(model, lambda scope: partial(span, scopes.add(scope)))
+        torch.nn.Module.__call__ = scopes.marking(torch.nn.Module.__call__)
+
+    def _record(self) -> None:
+        if self._recording is None and len(self._laps) >= _UNRECORDED_LAPS:
+            self._recording = Recording(self._on_cuda)
+
+    def bind(self, values: dict[str, Array]) -> None:
+        self._step.bind(values)
+
+    def outputs(self) -> dict[str, Array]:
+        found = ((name, tensor.detach().cpu()) for name, tensor in tracing.tensors_in(self._step.result))
+        return {name: (tensor.float() if tensor.is_floating_point() else tensor).numpy() for name, tensor in found}
+
+    def describe(self) -> Json:
+        ignored = [name for name, usual in (("streams", 1), ("hint", "latency")) if self._variant.get(name, usual) != usual]
+        return {
+            "settings": {
+                "devices": list(dict.fromkeys(map(settings.label, self._places))),
+                "streams": 1,
+                "threads": torch.get_num_threads() * self.replicas,
+                "requests": 1,
+            },
+            "environment": {
+                "runtime_version": settings.VERSION,
+                "device_name": f"{self.replicas} × " * (self.replicas > 1) + settings.device_name(self._places[0]),
+                "properties": {key: str(value) for key, value in self._step.config.items()},
+            },
+            "notes": [
+                note("ignored_option", f"PyTorch runs one call at a time, so `{name}` was ignored. Raise `batch`.")
+                for name in ignored
+            ],
+        }
+
+    def has_room(self) -> bool:
+        return not self._on_cuda or bool(torch.cuda.mem_get_info()[0] > 4 * torch.cuda.max_memory_reserved() + 2**31)
+
+    def end_lap(self, calls: int) -> None:
+        self._laps.append(self._recording and self._recording.stop())
+        self._recording = None
+
+    def kernels(self, laps: Sequence[int]) -> list[Json]:
+        rows, step = Rows(self._scopes.all), self._step
+        for recording in filter(None, map(self._laps.__getitem__, laps)):
+            rows.add(recording.events())
+        self._laps = [None] * len(self._laps)
+        kernels = rows.kernels("", settings.label(step.place), step.trains)
+        self._figures = {"communication_ms": rows.communication_ns / rows.calls[""] / 1e6} if step.module is not step.model else {}
+        if self._variant["first"] and self._graph is None:
+            forward = partial(step.forward, step.model)
+            self._graph, precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)
+            tracing.link(kernels, self._graph)
+            for kernel in kernels:
+                kernel["precision"] = precisions.get(kernel["name"])
+        return kernels
+
+    def figures(self) -> Json:
+        return self._figures
+
+    def graph(self) -> Json | None:
+        return self._graph
+
+
+def open_session(variant: Json, like: Json | None) -> Session:
+    return _Loaded(variant, counted=like is not None)
+
+
+def ports(variant: Json) -> list[Port]:
+    return source.read(variant, torch.device("cpu")).ports

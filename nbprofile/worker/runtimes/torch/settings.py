@@ -1,0 +1,119 @@
+"""Devices, precisions and switches."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ... import drivers, hardware
+from ...protocol import Failure, Json, suggest
+
+VERSION = str(torch.__version__)
+HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_SWITCH = ("no", "yes", "false", "true", "0", "1")
+# Each key's values, of which the first is the default.
+_CONFIG = {
+    "optimizer": ("sgd", "adam", "adamw"),
+    "channels_last": _SWITCH,
+    "cudnn_benchmark": _SWITCH,
+    "matmul_precision": ("highest", "high", "medium"),
+}
+
+
+def _why_no_cuda() -> str:
+    if torch.version.cuda is None and torch.version.hip is None:
+        return (
+            f"This torch ({VERSION}) is built for the CPU only. Install a CUDA build: "
+            f"`{sys.executable} -m pip install --force-reinstall torch`."
+        )
+    return drivers.why_no_cuda() or f"This torch needs a driver for CUDA {torch.version.cuda}: update the driver."
+
+
+def devices() -> list[Json]:
+    found = [hardware.cpu_device()]
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        described = {"name": card.name, "memory_gb": round(card.total_memory / 2**30, 1)}
+        found.append({"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", "bf16"][: 2 + (card.major >= 8)]})
+    return found
+
+
+def places(device: str) -> list[torch.device]:
+    """One for each process. "CPU:0,1" makes two on the CPU."""
+    found = re.fullmatch(r"(cpu|cuda|gpu)(?:[:.](\d+(?:,(?:cuda:)?\d+)*))?", device.lower())
+    if not found:
+        raise Failure(f'PyTorch has no device "{device}". Pass CPU, cuda, cuda:1, or cuda:0,1 for several.')
+    indexes = [int(index) for index in re.findall(r"\d+", found[2] or "0")]
+    if len(set(indexes)) < len(indexes):
+        raise Failure(f'"{device}" names a device twice. Name each once.')
+    if found[1] == "cpu":
+        return [torch.device("cpu")] * len(indexes)
+    if not torch.cuda.is_available():
+        raise Failure(f'PyTorch cannot use the device "{device}". {_why_no_cuda()}')
+    if max(indexes) >= torch.cuda.device_count():
+        present = ", ".join(row["device"] for row in devices())
+        raise Failure(f'PyTorch has no device "cuda:{max(indexes)}" on this machine. Pick from: {present}.')
+    return [torch.device("cuda", index) for index in indexes]
+
+
+def device_name(place: torch.device) -> str:
+    return str(torch.cuda.get_device_name(place)) if place.type == "cuda" else hardware.cpu_name()
+
+
+def label(place: torch.device) -> str:
+    return str(place) if place.type == "cuda" else "CPU"
+
+
+def waiter(place: torch.device) -> Callable[[], object]:
+    """What returns once the device has done all that it was given."""
+    return torch.cuda.synchronize if place.type == "cuda" else lambda: None
+
+
+def configure(variant: Json, place: torch.device, processes: int) -> Json:
+    """Set this process up, and return the settings in effect."""
+    config: Json = {key: values[0] for key, values in _CONFIG.items()}
+    for key, value in variant.get("config", {}).items():
+        if key not in _CONFIG:
+            raise Failure(f'PyTorch has no config key "{key}". {suggest(key, _CONFIG)}')
+        if value.lower() not in _CONFIG[key]:
+            raise Failure(f'{key} cannot be "{value}". Pass one of: {", ".join(_CONFIG[key])}.')
+        config[key] = value.lower()
+    config.update({key: bool(_SWITCH.index(config[key]) % 2) for key in _CONFIG if _CONFIG[key] is _SWITCH})
+    torch.manual_seed(variant["seed"])
+    torch.set_num_threads(max(1, variant.get("threads", hardware.physical_cores()) // processes))
+    torch.set_float32_matmul_precision(config["matmul_precision"])
+    torch.backends.cudnn.benchmark = config["cudnn_benchmark"]
+    if place.type == "cuda":
+        torch.cuda.set_device(place)
+        # By default, cuDNN convolves "FP32" in TF32.
+        torch.backends.cudnn.allow_tf32 = variant.get("precision") != "fp32" or config["matmul_precision"] != "highest"
+        config["cudnn_tf32"] = torch.backends.cudnn.allow_tf32
+    return config
+
+
+def _best_s(work: Callable[[], Any], wait: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < 0.1:
+        started = time.perf_counter()
+        work()
+        wait()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def measure_peaks(variant: Json) -> Json:
+    place, precision = places(variant["device"])[0], variant.get("precision", "fp32")
+    # A CPU without half precision emulates it, a hundred times slower.
+    side = 4096 if place.type == "cuda" else 768 if precision == "fp32" else 256
+    matrix = torch.ones(side, side, dtype=HALVES.get(precision, torch.float32), device=place)
+    source, target = (torch.ones(1 << 24, device=place) for _ in range(2))
+    return {
+        "gflops_per_s": 2 * side**3 / _best_s(lambda: matrix @ matrix, waiter(place)) / 1e9,
+        "gb_per_s": 8 * len(source) / _best_s(lambda: target.copy_(source), waiter(place)) / 1e9,
+        "precision": precision,
+    }

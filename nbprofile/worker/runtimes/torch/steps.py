@@ -1,0 +1,96 @@
+"""What one process does in a call: an inference, or a training step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...protocol import Failure, Json, suggest
+from . import settings, source
+from .tracing import tensors_in
+
+# The weights hardly move, so every step does the same work.
+_LEARNING_RATE = 1e-7
+_OPTIMIZERS = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+class _Cut(Exception):  # noqa: N818
+    """Carries the outputs of the layers at which the model ends."""
+
+
+def _end_at(module: torch.nn.Module, names: Sequence[str]) -> None:
+    layers, outputs = dict(module.named_modules()), {}
+
+    def reached(name: str, layer: Any, inputs: Any, output: Any) -> None:
+        outputs[name] = output
+        if len(outputs) == len(names):
+            raise _Cut({name: outputs.pop(name) for name in names})
+
+    for name in names:
+        if name not in layers:
+            raise Failure(f'`cut_at` names "{name}", which is no module of the model. {suggest(name, layers)}')
+        layers[name].register_forward_hook(partial(reached, name))
+
+
+def _loss(result: Any) -> torch.Tensor:
+    """The model's own, or else the outputs' mean square. The work of a step does not depend on labels."""
+    found = {name: tensor for name, tensor in tensors_in(result) if tensor.requires_grad}
+    if not found:
+        raise Failure("No output of the model depends on a weight that requires a gradient, so it cannot train.")
+    if "loss" in found:
+        return found["loss"].mean()
+    first, *others = (tensor.float().square().mean() for tensor in found.values())
+    return sum(others, first)
+
+
+class Step:
+    def __init__(self, variant: Json, place: torch.device, processes: int) -> None:
+        self.config = settings.configure(variant, place, processes)
+        self.place, self.trains, self._wait = place, variant.get("mode") == "train", settings.waiter(place)
+        self.source = source.read(variant, place)
+        self.feed = source.feed(self.source, variant)
+        self._layout = torch.channels_last if self.config["channels_last"] else None
+        # `module` is called. With several processes, it is a wrapper around the model.
+        self.module = self.model = self.source.module.to(place)
+        if self._layout:
+            self.model.to(memory_format=self._layout)
+        # An exported graph stays in the mode that it was exported in.
+        if variant["format"] != "pt2":
+            self.model.train(self.trains)
+            _end_at(self.model, variant.get("cut_at") or ())
+        torch.set_grad_enabled(self.trains)
+        half = settings.HALVES.get(variant.get("precision", ""))
+        self._autocast: Any = partial(torch.autocast, place.type, half) if half else nullcontext
+        self.bind(self.feed.values(0))
+        if self.trains:
+            weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+            if not weights:
+                raise Failure(f"{variant['label']} has no weight that requires a gradient, so it cannot train.")
+            self._optimizer = _OPTIMIZERS[self.config["optimizer"]](weights, lr=_LEARNING_RATE)
+            self._scaler = torch.amp.GradScaler(place.type, init_scale=256, enabled=half is torch.float16)
+
+    def bind(self, values: Json) -> None:
+        self.inputs = source.as_tensors(values, self.model, self.place)
+        for name, tensor in self.inputs.items():
+            if self._layout and tensor.ndim == 4:
+                self.inputs[name] = tensor.contiguous(memory_format=self._layout)
+
+    def forward(self, module: Any) -> Any:
+        with self._autocast():
+            try:
+                return self.source.call(module, self.inputs)
+            except _Cut as cut:
+                return cut.args[0]
+
+    def run(self, module: Any = None) -> None:
+        self.result = self.forward(self.module if module is None else module)
+        if self.trains:
+            self._scaler.scale(_loss(self.result)).backward()
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+            self._optimizer.zero_grad()
+        self._wait()

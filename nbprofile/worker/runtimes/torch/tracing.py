@@ -1,0 +1,129 @@
+"""Finds which tensors each row reads and writes, in one more call that watches every function."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from ...protocol import Json
+from .naming import Scope, shared_op
+from .rows import Rows
+from .spans import FUNCTION, Recording, Scopes, span
+
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
+
+
+def tensors_in(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from tensors_in(item, key if isinstance(key, str) else f"{path} {key}")
+
+
+class _Call(NamedTuple):
+    reads: list[str]
+    writes: list[str]
+    window: list[int] | None
+
+
+class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, named: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+        self.described: dict[str, tuple[int, list[int] | None, str]] = {}
+        self._names = WeakTensorKeyDictionary()
+        for name, tensor in named.items():
+            self._name(tensor, name)
+
+    def _name(self, tensor: torch.Tensor, name: str | None = None) -> str:
+        name = self._names[tensor] = name or f"tensor {len(self.described)}"
+        kind = str(tensor.dtype).removeprefix("torch.")
+        shape = None if tensor.is_nested else list(tensor.shape)
+        self.described[name] = (tensor.element_size(), shape, _PRECISIONS.get(kind, kind))
+        return name
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        reads = [self._names.get(tensor) or self._name(tensor) for _, tensor in tensors_in([args, kwargs])]
+        with span(f"{FUNCTION}{len(self.calls)}"):
+            result = func(*args, **(kwargs or {}))
+        name, window = getattr(func, "__name__", ""), None
+        if name.startswith(("max_pool", "avg_pool")) and len(args) > 1:
+            window = list(args[1]) if isinstance(args[1], (list, tuple)) else [args[1]] * (args[0].ndim - 2)
+        # The shared vocabulary has a lookup's table first.
+        reads = reads[::-1] if name == "embedding" else reads
+        self.calls.append(_Call(reads, [self._name(tensor) for _, tensor in tensors_in(result)], window))
+        return result
+
+
+def trace(
+    forward: Callable[[], object],
+    inputs: Mapping[str, torch.Tensor],
+    module: torch.nn.Module,
+    scopes: Scopes,
+    whole: Collection[Scope],
+) -> tuple[Json, dict[str, str]]:
+    """The graph, and the precision of each layer's result."""
+    watcher = _Watcher({**dict(module.named_parameters()), **dict(module.named_buffers()), **inputs})
+    recording, rows = Recording(on_cuda=False), Rows(scopes.all, whole)
+    try:
+        with watcher:
+            forward()
+    finally:
+        recording.stop()
+    rows.add(recording.events())
+
+    in_rows = {number for row in rows.rows.values() for number in row.functions}
+    # A call that ran no operation hands its argument on.
+    renamed = {
+        name: call.reads[0]
+        for number, call in enumerate(watcher.calls)
+        if number not in in_rows and call.reads
+        for name in call.writes
+    }
+
+    def current(name: str) -> str:
+        while name in renamed:
+            name = renamed[name]
+        return name
+
+    nodes, tensors, precisions = [], {}, {}
+    for (_, layer, _), row in rows.rows.items():
+        calls = [watcher.calls[number] for number in row.functions if watcher.calls[number].writes]
+        written = [name for call in calls for name in call.writes]
+        reads = list(dict.fromkeys(current(name) for call in calls for name in call.reads if name not in written))
+        # Where one call runs several operations, each reads from the one before.
+        reads = [current(written[-1])] if written and written[-1] in renamed else reads
+        output = f"{layer}:out"
+        renamed.update(dict.fromkeys(written, output))
+        node: Json = {"name": layer, "op": shared_op(row.op), "inputs": reads, "outputs": [output]}
+        if calls:
+            watcher.described[output] = watcher.described[calls[-1].writes[0]]
+            precisions[layer] = watcher.described[output][2]
+            node.update({"attributes": {"kernel": calls[-1].window}} if calls[-1].window else {})
+        tensors.update({name: watcher.described[name][:2] for name in (*reads, output) if name in watcher.described})
+        nodes.append(node)
+    return {"inputs": list(inputs), "nodes": nodes, "tensors": tensors}, precisions
+
+
+def link(kernels: Sequence[Json], graph: Json) -> None:
+    """Set each kernel's `reads`, and give the graph the loss and the optimizer. Gradients flow against the edges."""
+    known = {node["name"] for node in graph["nodes"]}
+    for name, op in {kernel["name"]: kernel["op"] for kernel in kernels if kernel["name"] not in known}.items():
+        before = graph["nodes"][-1]["outputs"] if graph["nodes"] else []
+        graph["nodes"].append({"name": name, "op": shared_op(op), "inputs": before, "outputs": [f"{name}:out"]})
+    neighbours = defaultdict(list)
+    for node in graph["nodes"]:
+        for producer in (name.removesuffix(":out") for name in node["inputs"] if name.endswith(":out")):
+            neighbours[node["name"], "forward"].append(producer)
+            neighbours[producer, "backward"].append(node["name"])
+    position: dict[tuple[str, str], int] = {}
+    for number, kernel in enumerate(kernels):
+        phase = kernel.get("phase", "forward")
+        reads = [position[name, phase] for name in neighbours[kernel["name"], phase] if (name, phase) in position]
+        kernel["reads"] = reads or ([number - 1] if phase != "forward" else [])
+        position[kernel["name"], phase] = number
