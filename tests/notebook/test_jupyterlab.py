@@ -157,4 +157,4 @@ def test_results_show_after_a_reload_and_in_a_dark_notebook_7(page, board, brows
     with watched_page(browser, color_scheme="dark") as classic:
         classic.goto(address(f"notebooks/{NOTEBOOK}"))
         expect(classic.locator(".nbp-dashboard .nbp-chart:visible .point").first).to_be_attached()
-        expect(classic.locator(".nbp-dashboard .nbp-title")).to_have_css("color", "rgba(255, 255, 255, 0.87)")
+        expect(classic.locator(".nbp-dashboard .nbp-title")).to_have_css("color", "rgb(255, 255, 255)")
