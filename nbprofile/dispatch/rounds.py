@@ -18,6 +18,9 @@ def _keys(kernels: Sequence[Json], known: set[str]) -> Iterator[tuple[Any, ...]]
     for kernel in kernels:
         names = kernel["origins"] or [kernel["name"]]
         key = (kernel["op"], *sorted({name if name in known else _NUMBERS.sub("", name) for name in names}))
+        # Such kernels may run in another order each time, so only their whole names tell them apart.
+        if kernel.get("stable_name"):
+            key = (kernel["op"], kernel["name"])
         seen[key] += 1
         yield (*key, seen[key])
 

@@ -37,6 +37,11 @@ _SEALED_NS = 10**18
 _MOST_READ = 8 << 20
 _COMMAND_S = 60
 _STALE_S = 24 * 3600
+# What a runtime may be installed as. An index is asked for its plain name, which has builds for every platform.
+_DISTRIBUTIONS = {
+    "onnxruntime": ("onnxruntime", "onnxruntime-gpu"),
+    "tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-rocm", "tf-nightly"),
+}
 
 _started: dict[str, subprocess.Popen[bytes]] = {}
 
@@ -63,7 +68,7 @@ def describe(folder: str) -> Json:
 
 
 def version_of(package: str) -> str | None:
-    for name in (package, f"{package}-gpu"):
+    for name in _DISTRIBUTIONS.get(package, (package,)):
         with suppress(importlib.metadata.PackageNotFoundError):
             return importlib.metadata.version(name)
     return None

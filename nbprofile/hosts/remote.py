@@ -133,9 +133,10 @@ class Remote(Host):
         return {runtime: self._install_runtime(runtime, progress) for runtime in runtimes}
 
     def _install_runtime(self, runtime: str, progress: Progress) -> str | None:
-        name, version, theirs = self.machine.name, agent.version_of(runtime), self._call("version_of", package=runtime)
+        name, version = self.machine.name, wheels.release(agent.version_of(runtime))
+        theirs = self._call("version_of", package=runtime)
         # Their Python may have it without its package's metadata, so the worker has the last word.
-        if self.machine.own_runtime or (theirs and version in (theirs, None)):
+        if self.machine.own_runtime or (theirs and version in (wheels.release(str(theirs)), None)):
             return None
         target = f"{self._facts['root']}/code/{wheels.build_name(runtime, version, self._facts)}"
         if not self._call("exists", path=target):

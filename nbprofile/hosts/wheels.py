@@ -16,6 +16,11 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 _TIMEOUT_S = 900
 
 
+def release(version: str | None) -> str | None:
+    """A version without its local part, such as +cpu, which names a build and is on no public index."""
+    return version and version.partition("+")[0]
+
+
 def build_name(runtime: str, version: str | None, facts: Mapping[str, str]) -> str:
     python = ".".join(facts["python"].split(".")[:2])
     return f"{runtime}-{version or 'newest'}-python{python}-{facts['architecture']}-glibc{facts['glibc']}"

@@ -84,6 +84,11 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
         return Prepared(label, reference, script_fields(path, options))
     path, found = checks.recognise(path)
     fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
+    if options["runtime"] == "tensorflow" and (found != "tensorflow" or path.suffix.lower() == ".meta"):
+        raise Error(
+            f"TensorFlow runs only frozen graphs (.pb, .pbtxt) and SavedModels, and {label} is neither. "
+            'Pass one of those, or runtime="openvino".'
+        )
     if found != "onnx":
         if options["runtime"] == "onnxruntime":
             raise Error(

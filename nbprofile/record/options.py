@@ -160,10 +160,10 @@ class Option:
 
 
 _PRECISION = _one_of("fp32", "fp16", "bf16", f32="fp32", f16="fp16")
-_RUNTIME = _one_of("openvino", "onnxruntime")
+_RUNTIME = _one_of("openvino", "onnxruntime", "tensorflow")
 _DECLARED = (
     Option("device", _device, "DEVICE", "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU or cuda", "-d", "list"),
-    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default) or onnxruntime", "-r", "list"),
+    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default), onnxruntime or tensorflow", "-r", "list"),
     Option(
         "on",
         _machine,

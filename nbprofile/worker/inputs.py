@@ -17,7 +17,9 @@ from .shapes import Port
 Array = np.ndarray[Any, Any]
 
 _LOOKUPS = {"Gather", "GatherBlockQuantized", "EmbeddingBagPackedSum", "EmbeddingBagPacked", "embedding"}
+_LOOKUPS |= {"GatherV2", "ResourceGather"}
 _PASS_VALUES = {"Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Slice"}
+_PASS_VALUES |= {"ExpandDims"}
 _CHUNK = 1 << 20
 
 

@@ -1,4 +1,7 @@
-"""The runtimes. Each has `VERSION`, `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`."""
+"""The runtimes. Each has `VERSION`, `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`.
+
+One that cannot run the ONNX files that measure a device's peaks has `RUNS_PROBES = False`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from types import ModuleType
 from ..protocol import Failure
 
 # A runtime's name is also that of its module here and of the package that it imports.
-_NAMES = ("openvino", "onnxruntime")
+_NAMES = ("openvino", "onnxruntime", "tensorflow")
 
 # Lines and prefixes in which runtimes say where in their own source an error passed.
 _TRAIL = re.compile(
@@ -31,6 +34,31 @@ def load(name: str) -> ModuleType:
         return importlib.import_module(f".{name}", __name__)
     except ImportError as error:
         raise Failure(f"{name} cannot be imported ({error}). Run `{sys.executable} -m pip install {name}`.") from None
+
+
+def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """The strings and messages in a protobuf message, by number. The package that defines it may not be at hand."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = shift = 0
+        while True:
+            byte = message[position]
+            position += 1
+            value, shift = value | (byte & 127) << shift, shift + 7
+            if byte < 128:
+                return value
+
+    while position < len(message):
+        number, wire_type = divmod(varint(), 8)
+        if wire_type == 0:
+            varint()
+            continue
+        size = varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type]
+        if wire_type == 2:
+            yield number, message[position : position + size]
+        position += size
 
 
 def explain(error: Exception, action: str, remedy: str) -> str:

@@ -85,7 +85,7 @@ def ports(model: ov.Model, symbols: Json) -> list[Port]:
             parameter.set_element_type(ov.Type.f32)
         layout = parameter.get_layout()
         batch_axis = layout.get_index_by_name("N") if layout.has_name("N") else 0
-        aliases = (parameter.get_friendly_name(), *sorted(parameter.output(0).get_names()))
+        aliases = (parameter.get_friendly_name(), *sorted(parameter.output(0).get_names()), name.removesuffix(":0"))
         dtype = np.dtype(np.float32 if kind.is_dynamic() or kind == ov.Type.bf16 else kind.to_dtype())
         found.append(Port(name, dims, dtype, aliases, limits, batch_axis))
     return found

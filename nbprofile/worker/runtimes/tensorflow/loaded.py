@@ -1,0 +1,188 @@
+"""A graph in a session of TensorFlow."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.util import _pywrap_util_port
+
+from ... import hardware
+from ...inputs import Array, Feed
+from ...protocol import Failure, Json, note
+from ...session import Session, elapsed_ms
+from .. import attempt
+from . import settings, source, step_stats
+from .executions import Totals
+from .part import Part
+
+_ALIGNMENT = 64
+# Step stats hold an entry per operation and call, and are read in Python.
+_ENTRIES_PER_LAP = 4000
+_READ_AHEAD: list[source.Source] = []
+
+
+def read_ahead(variant: Json) -> None:
+    """Read the model of the next session."""
+    settings.gpu_of(variant["device"])
+    _READ_AHEAD.append(source.read(variant))
+
+
+def _aligned(values: Array) -> Array:
+    """TensorFlow copies an input on every call, unless it is aligned as its own tensors are."""
+    buffer = np.empty(values.nbytes + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    copy = buffer[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+class _Loaded(Session):
+    def __init__(self, variant: Json, like: Json | None) -> None:
+        self._variant, self._gpu = variant, settings.gpu_of(variant["device"])
+        self._device = "CPU" if self._gpu is None else settings.gpu_name(self._gpu)
+        cores = hardware.physical_cores()
+        self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
+        self.requests = self._streams if like is None else 1
+        threads = max(1, variant.get("threads", cores) // self._streams)
+        # Streams share one pool, unless it has one thread: then each caller computes. Layers are counted on one stream.
+        shared = threads * self._streams if threads > 1 and like is None else threads
+        self._config = settings.configure(variant, self._gpu, shared)
+
+        read = _READ_AHEAD.pop() if _READ_AHEAD else source.read(variant)
+        remedy = "Check `shapes`, `batch` and `cut_at`; if it has custom operations, pass `extensions`"
+        with attempt(f"load {variant['label']}", remedy):
+            self._part = part = Part(read, variant)
+            ports = part.ports()
+            looks_up = any(port.dtype.kind in "iu" for port in ports)
+            self.feed = Feed(ports, variant, part.describe() if looks_up else None)
+            part.fix_shapes(self.feed.shapes)
+            options = config_pb2.CallableOptions(feed=part.inputs.values(), fetch=part.outputs.values())
+            if like is not None:
+                levels = config_pb2.RunOptions
+                options.run_options.trace_level = levels.SOFTWARE_TRACE if self._gpu is None else levels.FULL_TRACE
+            started = time.perf_counter()
+            self._session = tf.compat.v1.Session(graph=tf.Graph(), config=self._config)
+            read.load(self._session)
+            # Session.run would look up its arguments again on every call, and optimise the graph in the first.
+            self._callable = self._session._make_callable_from_options(options)
+            self.compile_ms = elapsed_ms(started)
+        if self._gpu is not None and not any(each.device_type == "GPU" for each in self._session.list_devices()):
+            raise Failure(f"TensorFlow could not start {self._device}. Check its driver and its free memory.")
+
+        self._traces: list[Any] = []
+        self._laps: list[Totals] = []
+        if like is not None:
+            self.most_calls = max(3, _ENTRIES_PER_LAP // len(read.graph_def.node))
+        self.bind(self.feed.values(0))
+        self.call = self._run if like is None else self._run_traced
+
+    def _run(self) -> None:
+        self._results: list[Any] = self._callable(*self._values)
+
+    def _run_traced(self) -> None:
+        self._traces.append(config_pb2.RunMetadata())
+        self._results = self._callable(*self._values, run_metadata=self._traces[-1])
+
+    def bind(self, values: dict[str, Array]) -> None:
+        self._values = [_aligned(array) for array in values.values()]
+
+    def outputs(self) -> dict[str, Array]:
+        return {name: np.asarray(values) for name, values in zip(self._part.outputs, self._results)}
+
+    def _notes(self) -> list[Json]:
+        notes = []
+        if "precision" in self._variant:
+            message = (
+                "TensorFlow runs a graph in the precision of its file. For fp16 on a GPU, pass "
+                'config={"graph_options.rewrite_options.auto_mixed_precision": "ON"}.'
+            )
+            notes.append(note("ignored_option", message))
+        if self._part.has_xla() or self._config.graph_options.optimizer_options.global_jit_level > 0:
+            message = "What XLA compiles runs as one operation. To see its layers, export and run it without XLA."
+            notes.append(note("not_captured", message))
+        return notes
+
+    def describe(self) -> Json:
+        pool = self._config.intra_op_parallelism_threads
+        properties = {
+            "config": text_format.MessageToString(self._config, as_one_line=True),
+            "onednn": str(_pywrap_util_port.IsMklEnabled()),
+        }
+        if self._gpu is not None:
+            properties["tf32"] = str(tf.config.experimental.tensor_float_32_execution_enabled())
+        # With a pool for operations too, it is not known how many threads compute.
+        known = pool > 0 and self._config.inter_op_parallelism_threads < 0
+        return {
+            "settings": {
+                "devices": [self._device],
+                "streams": self._streams,
+                "threads": max(pool, self._streams) if known else None,
+                "requests": self.requests,
+            },
+            "environment": {
+                "runtime_version": settings.VERSION,
+                "device_name": settings.device_name(self._gpu),
+                "properties": properties,
+            },
+            "notes": self._notes(),
+        }
+
+    def graph(self) -> Json | None:
+        return self._part.describe(self._session.graph)
+
+    def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
+        starts: list[list[float]] = [[] for _ in range(self.requests)]
+        stopped = False
+
+        def keep_busy(times: list[float]) -> None:
+            nonlocal stopped
+            try:
+                while not stopped and not done(starts):
+                    times.append(time.perf_counter())
+                    self._run()
+            finally:
+                stopped = True
+
+        with ThreadPoolExecutor(self.requests) as pool:
+            list(pool.map(keep_busy, starts))
+        return starts
+
+    def end_lap(self, calls: int) -> None:
+        self._laps.append(Totals())
+        for stats in (trace.step_stats for trace in self._traces):
+            self._laps[-1].add_call(
+                step_stats.executions(stats, self._device), step_stats.gpu_work(stats, self._device)
+            )
+        self._traces = []
+
+    def kernels(self, laps: Sequence[int]) -> list[Json]:
+        totals = Totals()
+        for lap in laps:
+            totals.add(self._laps[lap])
+        kernels = totals.kernels()
+        if kernels and all(kernel["device"] != self._device for kernel in kernels):
+            raise Failure(
+                f'TensorFlow placed no operation on {self._device}, so all ran on the CPU. Pass device="CPU".'
+            )
+        if any(kernel["time_ms"] is None for kernel in kernels):
+            raise Failure(
+                "TensorFlow traced no work on the GPU, so the layers have no times. Put CUPTI (libcupti.so) on "
+                "LD_LIBRARY_PATH, and check that this user may profile the GPU."
+            )
+        constant = self._part.constant()
+        for kernel in kernels:
+            # The weights of a SavedModel are variables, which are prepared on every call.
+            kernel["inserted"] = kernel["inserted"] or kernel["origins"][0] in constant
+            kernel["writes"] = [f"{kernel['name']}:0"]
+        return kernels
+
+
+def open_session(variant: Json, like: Json | None) -> Session:
+    return _Loaded(variant, like)
