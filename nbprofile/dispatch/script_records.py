@@ -10,14 +10,18 @@ from .rounds import join_rounds, main_precision
 Json = dict[str, Any]
 
 
+def _part_of(described: Json, prefix: str) -> Json:
+    return {"part_of": prefix + described["part_of"]} if "part_of" in described else {}
+
+
 def _graph_of(kernels: Sequence[Json]) -> Json:
     """Where the model's own graph is not at hand, each kernel stands for itself."""
-    real = {kernel["name"]: kernel["op"] for kernel in kernels if not kernel["inserted"]}
-    return {
-        "inputs": [],
-        "tensors": {},
-        "nodes": [{"name": name, "op": op, "inputs": [], "outputs": [name]} for name, op in real.items()],
-    }
+    real = {kernel["name"]: kernel for kernel in kernels if not kernel["inserted"]}
+    nodes = [
+        {"name": name, "op": kernel["op"], "inputs": [], "outputs": [name], **_part_of(kernel, "")}
+        for name, kernel in real.items()
+    ]
+    return {"inputs": [], "tensors": {}, "nodes": nodes}
 
 
 def _by_name(models: Sequence[Json]) -> dict[str, Json]:
@@ -41,10 +45,11 @@ def _layers(events: Sequence[Json]) -> tuple[list[Json], Json]:
         for kernel in work.add_work(attribution.attribute(joined, graph), graph):
             sources = [prefix + source for source in kernel["sources"]]
             kernels.append({**kernel, "model": name, "calls": model["calls"], "sources": sources, "reads": []})
-            kernels[-1]["layer"] = prefix + kernel["layer"]
+            # The many operations of one Keras layer all have its name, so that they can be summed by it.
+            kernels[-1]["layer"] = prefix + kernel.get("part_of", kernel["layer"])
         for node in graph["nodes"]:
             ends = {side: [prefix + tensor for tensor in node[side]] for side in ("inputs", "outputs")}
-            nodes.append({"name": prefix + node["name"], "op": node["op"], **ends})
+            nodes.append({"name": prefix + node["name"], "op": node["op"], **ends, **_part_of(node, prefix)})
     return kernels, {"inputs": [], "nodes": nodes, "tensors": {}}
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Each has a module here with `hook(recorder)`.
-_RUNTIMES = ("openvino", "onnxruntime")
+_RUNTIMES = ("openvino", "onnxruntime", "keras")
 _ABSENT = object()
 
 
@@ -36,6 +36,7 @@ class Recorder:
         self._closers: list[Callable[[], object]] = []
         self._notes: dict[str, str] = {}
         self._patched: list[tuple[Any, str, Any]] = []
+        self._hooks: list[Any] = []
         self._waiting = set(_RUNTIMES)
 
     def track(self, model: Any) -> Handle:
@@ -70,7 +71,9 @@ class Recorder:
 
     def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
         self._patched.append((owner, name, vars(owner).get(name, _ABSENT)))
-        setattr(owner, name, wrap(getattr(owner, name)))
+        # A hook may hold handles, which must outlive its removal: at exit, their finalizers would do nothing.
+        self._hooks.append(wrap(getattr(owner, name)))
+        setattr(owner, name, self._hooks[-1])
 
     def _hook(self, runtime: str) -> None:
         try:

@@ -23,7 +23,7 @@ def data_inputs(node: Any) -> list[str]:
 
 
 def ancestors(nodes: Mapping[str, Any], ends: Iterable[str], data_only: bool = False) -> dict[str, None]:
-    """`ends` and the nodes that they need. Producers come first, except around a loop."""
+    """`ends` and the nodes that they need. Producers come first, except those of a loop's next turn."""
     ordered: dict[str, None] = {}
     seen = set()
     waiting = [(name, False) for name in reversed(list(ends))]
@@ -34,7 +34,9 @@ def ancestors(nodes: Mapping[str, Any], ends: Iterable[str], data_only: bool = F
         elif name not in seen:
             seen.add(name)
             inputs = data_inputs(nodes[name]) if data_only else nodes[name].input
-            waiting += [(name, True), *((node_of(other), False) for other in reversed(inputs))]
+            waiting.append((name, True))
+            for other in map(node_of, reversed(inputs)):
+                waiting.insert(0 if nodes[other].op == "NextIteration" else len(waiting), (other, False))
     return ordered
 
 

@@ -19,6 +19,9 @@ _NOTICEABLE_MS = 0.05
 # Their time is spent waiting for another device.
 _WAITING = {"_Recv", "_HostRecv"}
 _HAVE_BODIES = re.compile(r"(Stateless|Stateful)?(While|If|Case|PartitionedCall)")
+OPERATION = re.compile(r"([\w.][\w./>-]*):([A-Z_]\w*)(?::\w+)?")
+# Copies between devices, and work on a GPU that no operation is named for.
+_ADDED = {"_Send", "_HostSend", "_Recv", "_HostRecv", "Memcpy", "Kernel"}
 _REWRITTEN = re.compile(r"ArithmeticOptimizer/(?:AddOpsRewrite_(?:Leaf_\d+_|Internal_\d+_)?|[A-Za-z0-9]+_)")
 
 
@@ -74,7 +77,7 @@ class Totals:
         self.by_name: dict[str, Total] = {}
 
     def add_call(self, executions: Iterable[Execution], gpu_work: Iterable[tuple[str, str, str, float]]) -> None:
-        """`gpu_work` holds each kernel or copy once: its operation's name, its device, its own name, and its time."""
+        """`gpu_work` holds each kernel or copy once: its operation as `name:op`, its device, its own name, and its time."""
         self.calls += 1
         ordered = sorted(executions, key=lambda execution: execution.start_ms)
         for execution in ordered:
@@ -85,9 +88,11 @@ class Totals:
             if execution.op not in _WAITING:
                 total.compute_ms += max(0.0, execution.compute_ms - inner_ms)
                 total.host_ms += max(0.0, execution.host_ms - inner_ms)
-        for name, device, kernel, time_ms in gpu_work:
+        for operation, device, kernel, time_ms in gpu_work:
+            named = OPERATION.fullmatch(operation)
+            name = named[1] if named else operation
             if name not in self.by_name:
-                op = "Memcpy" if "memcpy" in kernel.lower() else "Kernel"
+                op = named[2] if named else "Memcpy" if "memcpy" in kernel.lower() else "Kernel"
                 self.by_name[name] = Total(Execution(name, op, device, 0.0, 0.0, 0.0))
             total = self.by_name[name]
             total.first.device = device
@@ -131,7 +136,7 @@ class Totals:
                     "time_ms": None if time_ms is None else time_ms / self.calls,
                     "host_ms": total.host_ms / self.calls if total.count else None,
                     "origins": [original_name(name)],
-                    "inserted": not total.count or name.endswith("-LayoutOptimizer") or first.op.endswith("Send"),
+                    "inserted": first.op in _ADDED or name.endswith("-LayoutOptimizer"),
                     "reads": sorted(reads),
                 }
             )

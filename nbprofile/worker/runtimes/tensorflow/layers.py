@@ -54,7 +54,9 @@ def describe(graph: Any, nodes: Mapping[str, Any], live: Sequence[str], inputs: 
     called = {tensor: name for name, tensor in inputs.items()}
     layers, tensors = [], {}
     for operation in map(graph.get_operation_by_name, live):
-        op, values = operation.type, list(operation.inputs)[:: -1 if operation.type in _TRANSPOSED else 1]
+        op, values = operation.type, [value for value in operation.inputs if value.op.type != "NextIteration"]
+        if op in _TRANSPOSED:
+            values.reverse()
         reads, writes = [called.get(value.name, value.name) for value in values], [t.name for t in operation.outputs]
         if _is_left_of_a_call(operation):
             called.update(zip(writes, reads))

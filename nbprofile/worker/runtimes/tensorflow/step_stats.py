@@ -51,5 +51,4 @@ def gpu_work(step_stats: Any, gpu: str) -> Iterator[tuple[str, str, str, float]]
             for node in listed.node_stats:
                 kernel = node.timeline_label.partition(" regs:")[0].partition(" kind_src:")[0] or node.node_name
                 kernel = kernel.split()[0] if listed.device.endswith("/memcpy") else kernel
-                name = node.node_name.partition(":")[0] or node.node_name
-                yield name, gpu, kernel, node.all_end_rel_micros / 1e3
+                yield node.node_name, gpu, kernel, node.all_end_rel_micros / 1e3
