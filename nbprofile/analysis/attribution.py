@@ -162,6 +162,17 @@ class _Claims:
             for kernel in self.owners[consumer]
         )
 
+    def leftovers(self) -> None:
+        """A bias, or the rest of a layer that a converter split, stays with the kernel before it."""
+        for index, node in enumerate(self.nodes):
+            if not self.owners[index] and len(self.producers[index]) == 1:
+                (producer,) = self.producers[index]
+                before, kernels = self.nodes[producer], self.owners[producer]
+                is_bias = family(node["op"]) == "Add" and is_heavy(before["op"]) and len(self.consumers[producer]) == 1
+                is_rest = layer_name(node) == layer_name(before) and not is_heavy(node["op"])
+                if kernels and not self._is_sealed(kernels[-1]) and (is_bias or is_rest):
+                    self.give(index, kernels[-1])
+
     def to_consumers(self) -> None:
         for index in reversed(range(len(self.nodes))):
             candidates = [kernel for consumer in self.consumers[index] for kernel in self.owners[consumer]]
@@ -250,6 +261,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims.by_position()
     claims.renamed_epilogues()
     claims.epilogues()
+    claims.leftovers()
     claims.to_consumers()
     claims.merged_convolutions()
     claims.to_producers()

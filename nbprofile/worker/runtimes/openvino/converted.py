@@ -65,6 +65,28 @@ def ending_at(path: str, tensors: Sequence[str]) -> ov.Model | None:
     return None
 
 
+def starting_at(path: str, shapes: Mapping[str, list[int]], ends: Sequence[str]) -> ov.Model | None:
+    """The model with these tensors among its inputs. None if all are inputs already, or the file lacks one."""
+    with suppress(Exception):
+        frontend = FrontEndManager().load_by_model(path)
+        loaded = frontend.load(path)
+        inputs = loaded.get_inputs()
+        inner = sorted(set(shapes).difference(*(place.get_names() for place in inputs)))
+        whole = ending_at(path, inner) if inner else None
+        if whole:
+            places = [loaded.get_place_by_tensor_name(name) for name in inner]
+            outputs = [loaded.get_place_by_tensor_name(name) for name in ends] or loaded.get_outputs()
+            loaded.extract_subgraph([*inputs, *places], outputs)
+            for name, place in zip(inner, places):
+                loaded.set_partial_shape(place, ov.PartialShape(shapes[name]))
+                loaded.set_element_type(place, whole.output(name).get_element_type())
+            model = frontend.convert(loaded)
+            for parameter in (each for each in model.get_parameters() if not each.output(0).get_target_inputs()):
+                model.remove_parameter(parameter)
+            return model
+    return None
+
+
 def _own_name(op: ov.Node) -> str | None:
     name: str = op.get_friendly_name()
     tensors = op.output(0).get_names()

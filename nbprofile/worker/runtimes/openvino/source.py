@@ -27,16 +27,22 @@ def _input_name(parameter: ov.Node) -> str:
     return tensor_name(parameter.output(0)) if parameter.output(0).get_names() else str(parameter.get_friendly_name())
 
 
+def _part_of_frozen(variant: Json) -> ov.Model | None:
+    """OpenVINO drops many of TensorFlow's names, so the graph is cut before it is converted."""
+    named = variant["shapes"] if isinstance(variant.get("shapes"), dict) else {}
+    starts, ends = (
+        [name if ":" in name else f"{name}:0" for name in names] for names in (named, variant.get("cut_at") or ())
+    )
+    fed = converted.starting_at(variant["model"], dict(zip(starts, named.values())), ends) if starts else None
+    return fed or (converted.ending_at(variant["model"], ends) if ends else None)
+
+
 def read(core: ov.Core, variant: Json) -> ov.Model:
     for library in variant.get("extensions", []):
         with attempt(f"load the extension {Path(library).name}", "Build it against this version of OpenVINO"):
             core.add_extension(library)
-    if variant.get("cut_at") and variant["format"] == "tensorflow":
-        model = converted.ending_at(
-            variant["model"], [name if ":" in name else f"{name}:0" for name in variant["cut_at"]]
-        )
-        if model:
-            return model
+    if variant["format"] == "tensorflow" and (model := _part_of_frozen(variant)):
+        return model
     remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
     with attempt(f"read {variant['label']}", remedy):
         model = core.read_model(variant["model"])

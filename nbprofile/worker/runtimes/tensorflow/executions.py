@@ -77,7 +77,7 @@ class Totals:
         self.by_name: dict[str, Total] = {}
 
     def add_call(self, executions: Iterable[Execution], gpu_work: Iterable[tuple[str, str, str, float]]) -> None:
-        """`gpu_work` holds each kernel or copy once: its operation as `name:op`, its device, its own name, and its time."""
+        """`gpu_work` holds each kernel or copy once: its operation as `name:op`, its device, name and time."""
         self.calls += 1
         ordered = sorted(executions, key=lambda execution: execution.start_ms)
         for execution in ordered:

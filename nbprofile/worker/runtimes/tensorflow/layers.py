@@ -63,8 +63,8 @@ def describe(graph: Any, nodes: Mapping[str, Any], live: Sequence[str], inputs: 
             continue
         for name, tensor in zip(reads + writes, [*values, *operation.outputs]):
             tensors[name] = [None, None] if tensor.op.name in looped else _tensor(tensor)
-        if op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", *_TRANSPOSED) and tensors[reads[1]][1]:
-            tensors[reads[1]][1] = _filters_first(op, tensors[reads[1]][1])
+        if op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", *_TRANSPOSED) and (dims := tensors[reads[1]][1]):
+            tensors[reads[1]][1] = _filters_first(op, dims)
         if writes:
             layer, attributes = {"name": operation.name, "op": op_name(op)}, _attributes(operation)
             layers.append(

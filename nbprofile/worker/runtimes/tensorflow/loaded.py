@@ -180,7 +180,6 @@ class _Loaded(Session):
         for kernel in kernels:
             # The weights of a SavedModel are variables, which are prepared on every call.
             kernel["inserted"] = kernel["inserted"] or kernel["origins"][0] in constant
-            kernel["writes"] = [f"{kernel['name']}:0"]
         return kernels
 
 

@@ -20,7 +20,7 @@ _BACKWARD = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
 _LOSS = re.compile(r"(?:^|/)(compile_loss)/")
 _INLINED = re.compile(r"^.*PartitionedCall(_\d+)?/")
 # Most of a trace's events, which would take seconds to read.
-_NOT_NEEDED = ("ThreadpoolListener::", "MemoryAllocation", "MemoryDeallocation")
+_NOT_NEEDED = ("ThreadpoolListener::", "Memory", "ExecutorPropagateOutputs", "ExecutorState::ScheduleReady")
 _XLA = {"XlaLaunch", "XlaLaunchV2", "_XlaRun"}
 
 
@@ -151,4 +151,7 @@ class Steps:
             named = self._optimizer.search(name) if kernel["phase"] == "optimizer" else _LOSS.search(name)
             layer = next((scopes[scope] for scope in deepest_first if f"/{scope}/" in f"/{name}"), None)
             kernel.update(origins=[kernel["name"]], part_of=named[1] if named else layer or kernel["name"])
+            if kernel["op"].startswith("Iterator"):
+                # It waits for the next batch.
+                del kernel["phase"]
         return kernels

@@ -1,0 +1,318 @@
+"""The runtime `tensorflow`, and the capture of Keras. A worker takes seconds to import them, so tests share runs."""
+
+import importlib.metadata
+
+import numpy as np
+import pytest
+
+import nbprofile
+from nbprofile.analysis import attribution, work
+from nbprofile.dispatch.script_records import script_parts
+from nbprofile.hosts import agent, wheels
+from nbprofile.worker import capture, measure, peaks, runtimes
+from nbprofile.worker.protocol import Failure
+from tests.support import other_formats
+from tests.support.running import quick_sweep, refusal
+
+CONVOLUTIONS = {"net/stem/convolution", "net/heavy/convolution", "net/shortcut/convolution", "net/depthwise/depthwise"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tensorflow")
+    other_formats.keras_models(folder)
+    return folder
+
+
+@pytest.fixture(scope="module", params=["net.pb", "exported"])
+def both(request, folder):
+    return quick_sweep(folder / request.param, runtime=["tensorflow", "openvino"])
+
+
+def opened(path, runtime="tensorflow", like=(), **options):
+    """A counted session in this process."""
+    variant = {"model": str(path), "label": path.name, "format": "tensorflow", "device": "CPU", "seed": 0, **options}
+    like = {"streams": 1, "threads": 1, "devices": ["CPU"], "requests": 1} if like == () else like
+    return runtimes.load(runtime).open_session(variant, like)
+
+
+def layers_of(session):
+    session.end_lap(len(measure.time_calls(session, 0, 2)))
+    graph = session.graph()
+    return {row["layer"]: row for row in work.add_work(attribution.attribute(session.kernels([0]), graph), graph)}
+
+
+def failure(path, **options):
+    with pytest.raises(Failure) as caught:
+        opened(path, **options)
+    return str(caught.value)
+
+
+def test_a_file_aligns_with_its_run_through_openvino(both):
+    assert both.summary["output_error"][1] < 0.02
+    for comparison in (both, nbprofile.compare(*both.runs[::-1])):
+        for _, rows in comparison.layers.groupby("run"):
+            assert rows.query("matched")["time_ms"].sum() > 0.95 * rows["time_ms"].sum()
+            assert max(len(CONVOLUTIONS.intersection(sources)) for sources in rows["sources"]) == 1
+            assert CONVOLUTIONS.issubset(rows["sources"].sum())
+            assert {"net/pool/MaxPool2d", "net/mean/Mean", "net/head/MatMul"} <= set(rows["group"])
+
+
+def test_each_operation_has_its_device_times_and_work(both):
+    run = both.runs[0]
+    layers = run.layers.set_index("layer")
+    assert layers["time_ms"].idxmax() == "net/heavy/convolution"
+    assert layers["flops"]["net/heavy/convolution"] == pytest.approx(2 * 24 * 24 * 64 * 5 * 5 * 16, rel=0.01)
+    assert layers["flops"]["net/depthwise/depthwise"] == pytest.approx(2 * 24 * 24 * 64 * 3 * 3, rel=0.1)
+    assert layers["sources"]["net/stem/convolution"] == ["net/stem/convolution", "net/stem/BiasAdd", "net/stem/Relu"]
+    assert set(layers["device"]) == {"CPU"}
+    assert (layers["host_ms"] > layers["time_ms"]).all()
+    assert (run.summary["precision"], run.summary["batch"]) == ("fp32", 1)
+    assert "peaks" not in run.environment
+
+
+@pytest.mark.parametrize("name", ["net.pb", "exported"])
+def test_shapes_feeds_an_inner_tensor_and_cut_at_ends_the_graph(folder, name):
+    session = opened(folder / name, shapes={"net/pool/MaxPool2d": [2, 10, 10, 16]}, cut_at=["net/heavy/convolution"])
+    assert [row["sources"] for row in layers_of(session).values() if not row["inserted"]] == [["net/heavy/convolution"]]
+    assert [values.shape for values in session.outputs().values()] == [(2, 10, 10, 64)]
+    assert session.feed.batch == 2
+
+
+def test_openvino_feeds_the_same_inner_tensor_of_a_frozen_graph(folder):
+    options = {"shapes": {"net/pool/MaxPool2d": [1, 10, 10, 16]}, "cut_at": ["net/act/Relu"]}
+    ours, theirs = (
+        opened(folder / "net.pb", **options),
+        opened(folder / "net.pb", "openvino", None, precision="fp32", **options),
+    )
+    ours.call(), theirs.call()
+    np.testing.assert_allclose(*ours.outputs().values(), *theirs.outputs().values(), atol=1e-4)
+
+
+def test_layers_add_up_to_most_of_the_calls_that_they_were_counted_in(folder):
+    session = opened(folder / "net.pb", batch=16)
+    session.end_lap(len(measure.time_calls(session, 0)))
+    calls_ms = measure.time_calls(session, 0.2, 3)
+    session.end_lap(len(calls_ms))
+    assert 0.8 < sum(kernel["time_ms"] for kernel in session.kernels([1])) / np.mean(calls_ms) <= 1
+
+
+def test_a_placeholder_of_unknown_shape_takes_shapes_and_a_loop_claims_no_work(folder):
+    assert "shapes=" in failure(folder / "loop.pbtxt")
+    session = opened(folder / "loop.pbtxt", shapes={"ids": [50]})
+    assert session.feed.values(0)["ids:0"].max() == 6
+    layers = layers_of(session)
+    assert layers["loop/MatMul"]["time_ms"] > 0
+    assert layers["loop/MatMul"]["flops"] is None
+
+
+def test_batch_data_config_and_precision(folder, tmp_path):
+    np.save(tmp_path / "data.npy", np.zeros((3, 48, 48, 3), np.float32))
+    config = {"graph_options.rewrite_options.remapping": "NO"}
+    session = opened(folder / "net.pb", batch=3, data=str(tmp_path / "data.npy"), config=config, precision="fp16")
+    assert not any("Fused" in row["op"] for row in layers_of(session).values())
+    (scores,) = session.outputs().values()
+    assert scores.shape == (3, 10)
+    np.testing.assert_allclose(scores[0], scores[2], atol=1e-5)
+    assert [note["kind"] for note in session.describe()["notes"]] == ["ignored_option"]
+
+
+def test_streams_keep_several_calls_in_flight(folder):
+    session = opened(folder / "net.pb", like=None, streams=2, threads=2)
+    assert session.describe()["settings"] == {"devices": ["CPU"], "streams": 2, "threads": 2, "requests": 2}
+    assert [len(starts) > 2 for starts in session.overlap(lambda all_: min(map(len, all_)) > 2)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "said"),
+    [
+        ("net.pb", {"device": "cuda:63"}, "Present: CPU"),
+        ("net.pb", {"device": "NPU"}, 'no device "NPU"'),
+        ("net.pb", {"cut_at": ["net/stem/Rleu"]}, "Did you mean net/stem/Relu"),
+        ("net.pb", {"shapes": {"imgae": [1, 48, 48, 3]}}, "Did you mean image"),
+        ("net.pb", {"shapes": {"image": [1, 48, 48, 5]}}, "Check `shapes`"),
+        ("net.pb", {"cut_at": ["image"]}, "between an input and an output"),
+        ("net.pb", {"config": {"inter_op_threads": "1"}}, "inter_op_parallelism_threads"),
+        ("net.pb", {"config": {"allow_soft_placement": "maybe"}}, "true or false"),
+        ("net.pb", {"extensions": [__file__]}, "load the extension"),
+        ("exported", {"config": {"signature": "train"}}, "serve, serving_default"),
+    ],
+)
+def test_a_bad_option_is_refused_with_a_remedy(folder, name, options, said):
+    assert said in failure(folder / name, **options)
+
+
+def test_a_truncated_graph_and_an_onnx_file_are_refused(folder, tmp_path, cnn):
+    (tmp_path / "net.pb").write_bytes((folder / "net.pb").read_bytes()[:900])
+    assert "download it again" in failure(tmp_path / "net.pb")
+    assert "TensorFlow runs only frozen graphs" in refusal(cnn, runtime="tensorflow")
+
+
+def test_the_cpu_is_listed_and_peaks_are_skipped():
+    runtime = runtimes.load("tensorflow")
+    assert runtime.devices()[0]["device"] == "CPU"
+    assert peaks.measure_peaks(runtime, {}, {}) == {}
+
+
+def test_a_version_is_found_under_any_distribution_and_asked_for_without_its_build(monkeypatch):
+    def version(name):
+        if name != "tensorflow-cpu":
+            raise importlib.metadata.PackageNotFoundError(name)
+        return "2.20.0+local"
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    assert wheels.release(agent.version_of("tensorflow")) == "2.20.0"
+    assert wheels.release(agent.version_of("openvino")) is None
+
+
+def gpu_kernels(listed):
+    """From each device's (name, label, start in µs, length in µs), for two calls alike."""
+    from tensorflow.core.framework.step_stats_pb2 import StepStats
+
+    from nbprofile.worker.runtimes.tensorflow import executions, step_stats
+
+    stats, totals = StepStats(), executions.Totals()
+    for device, nodes in listed.items():
+        entry = stats.dev_stats.add(device=device)
+        for name, label, start, length in nodes:
+            node = entry.node_stats.add(node_name=name, timeline_label=label, all_end_rel_micros=length)
+            if device.startswith("/job"):
+                node.all_start_nanos = 10**18 + start * 1000
+                node.op_end_rel_nanos = node.all_end_rel_nanos = length * 1000
+    for _ in range(2):
+        totals.add_call(step_stats.executions(stats, "cuda:1"), step_stats.gpu_work(stats, "cuda:1"))
+    return {kernel["name"]: (kernel["device"], kernel["time_ms"], kernel["host_ms"]) for kernel in totals.kernels()}
+
+
+HOST = {
+    "/job:localhost/replica:0/task:0/device:GPU:0": [
+        ("x/_1", "x/_1 = _Recv(edge_3_x @/job:localhost/replica:0/task:0/device:CPU:0", 0, 500),
+        ("conv", "[GPU_0_bfc 1.0MB 1.0MB] conv = Conv2D(x/_1, weights)", 500, 20),
+    ],
+    "/job:localhost/replica:0/task:0/device:CPU:0": [("nms", "nms = NonMaxSuppressionV5(conv/_3)", 1500, 70)],
+}
+
+
+def test_gpu_work_that_is_listed_on_several_streams_counts_once():
+    kernels = [("conv:Conv2D", "im2col regs:32", 0, 100), ("conv:Conv2D", "sgemm regs:64", 0, 700)]
+    copies = [("edge_3_x", "MemcpyH2D kind_src:pageable", 0, 40)]
+    streams = {"stream:7": kernels, "stream:all": kernels, "stream:8<MemcpyH2D>": copies, "memcpy": copies}
+    streams["sync"] = [("cuStreamSynchronize", "ThreadId 1", 0, 900)]
+    found = gpu_kernels({**HOST, **{f"/device:GPU:1/{name}": nodes for name, nodes in streams.items()}})
+    assert found == {
+        "conv": ("cuda:1", pytest.approx(0.8), pytest.approx(0.02)),
+        "nms": ("CPU", pytest.approx(0.07), pytest.approx(0.07)),
+        "edge_3_x": ("cuda:1", pytest.approx(0.04), None),
+    }
+
+
+def test_a_launch_is_not_taken_for_the_kernel_where_the_gpu_was_not_traced():
+    assert gpu_kernels(HOST)["conv"] == ("cuda:1", None, pytest.approx(0.02))
+
+
+def test_a_loop_does_not_repeat_the_time_of_its_body():
+    nodes = [("loop", "loop = While(x)", 0, 100), *(("step", "step = MatMul(x, w)", at, 40) for at in (10, 55))]
+    found = gpu_kernels({"/job:localhost/replica:0/task:0/device:CPU:0": nodes})
+    assert [found[name][1] for name in ("loop", "step")] == pytest.approx([0.02, 0.08])
+
+
+def train(fit=None, **compiled):
+    """The weights after five steps, of which the last has a smaller batch."""
+    import keras
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    layers, image = keras.layers, keras.Input((32, 32, 8))
+    x = layers.GlobalAvgPool2D(name="mean")(layers.Conv2D(16, 5, activation="swish", name="heavy")(image))
+    shared = layers.Dense(16, name="dense")
+    x = layers.Dense(2, name="dense_1")(layers.Dropout(0.2, name="drop")(shared(shared(x))))
+    model = keras.Model(image, x, name="net")
+    model.compile("sgd", "mse", **{"jit_compile": False, **compiled})
+    values = np.random.default_rng(0).random((36, 32, 32, 8), np.float32)
+    data = tf.data.Dataset.from_tensor_slices((values, values[:, 0, 0, :2])).batch(8)
+    model.fit(data.map(lambda x, y: (tf.math.erf(x), y)), verbose=0, shuffle=False, **(fit or {}))
+    return model.get_weights()
+
+
+def captured(scratch, action):
+    recorder = capture.Recorder(str(scratch))
+    recorder.start()
+    try:
+        result = action()
+    finally:
+        found = recorder.stop()
+    return result, found, " ".join(note["message"] for note in found["notes"])
+
+
+def test_a_fit_is_captured_by_layer_and_phase_and_left_unchanged(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    def hooked():
+        return keras.Model.fit, keras.callbacks.CallbackList.on_train_batch_end, tf.profiler.experimental.start
+
+    before = hooked()
+    weights, found, _ = captured(tmp_path, train)
+    assert hooked() == before
+    for ours, plain in zip(weights, train(), strict=True):
+        np.testing.assert_array_equal(ours, plain)
+
+    event = {"company": "a", "wall_ms": 1, "cpu_time_ms": 1, "peak_memory_mb": 1, "output": ""}
+    kernels = script_parts([{**event, **found}])["kernels"]
+
+    def where(op):
+        return sorted((kernel["layer"], kernel["phase"]) for kernel in kernels if op in kernel["op"])
+
+    assert where("Conv2D") == [("heavy", "backward"), ("heavy", "forward")]
+    assert [layer for layer, phase in where("MatMul") if phase == "forward"] == ["dense", "dense", "dense_1"]
+    assert {(layer[:3].lower(), phase) for layer, phase in where("AssignSubVariableOp")} == {("sgd", "optimizer")}
+    # The gradient of swish computes the sigmoid again, in no scope.
+    assert sorted(phase for _, phase in where("Sigmoid")) == ["backward", "forward"]
+    assert where("Erf") == []
+    assert {kernel["calls"] for kernel in kernels} == {5}
+
+
+def test_a_script_is_captured_without_its_first_step(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import keras, numpy\n"
+        "model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(64, name='hidden')])\n"
+        "model.compile('sgd', 'mse')\n"
+        "model.fit(numpy.ones((96, 64)), numpy.ones((96, 64)), verbose=0)\n"
+        "model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(64)], name='once')\n"
+        "model.compile('sgd', 'mse')\n"
+        "model.fit(numpy.ones((8, 64)), numpy.ones((8, 64)), verbose=0)\n"
+    )
+    run = nbprofile.profile(tmp_path / "train.py", device="CPU")
+    assert set(run.layers.query("layer == 'hidden'")["phase"]) == {"forward", "backward"}
+    assert set(run.layers["phase"]) == {"forward", "backward", "optimizer"}
+    assert run.summary["runtime"] == "tensorflow"
+    assert any("No step of once was timed" in message for message in run.advice["message"])
+
+
+def test_the_users_own_profiler_takes_over(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    def start(batch, logs):
+        if batch == 2:
+            tf.profiler.experimental.start(str(tmp_path / "theirs"))
+
+    theirs = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=start, on_train_end=lambda logs: tf.profiler.experimental.stop()
+    )
+    _, found, notes = captured(tmp_path, lambda: train({"callbacks": [theirs]}))
+    assert list((tmp_path / "theirs").rglob("*.xplane.pb"))
+    assert found["models"]
+    assert "profiler was in use" in notes
+
+
+@pytest.mark.parametrize("option", ["jit_compile", "run_eagerly", "backend"])
+def test_a_step_that_cannot_be_seen_into_is_named_with_a_remedy(tmp_path, monkeypatch, option):
+    import keras
+
+    if option == "backend":
+        monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    compiled = {} if option == "backend" else {option: True}
+    _, found, notes = captured(tmp_path, lambda: train({"epochs": 0}, **compiled))
+    assert not found["models"]
+    assert ("KERAS_BACKEND=tensorflow" if option == "backend" else f"{option}=False") in notes
