@@ -27,16 +27,22 @@ def _input_name(parameter: ov.Node) -> str:
     return tensor_name(parameter.output(0)) if parameter.output(0).get_names() else str(parameter.get_friendly_name())
 
 
+def _part_of_frozen(variant: Json) -> ov.Model | None:
+    """OpenVINO drops many of TensorFlow's names, so the graph is cut before it is converted."""
+    named = variant["shapes"] if isinstance(variant.get("shapes"), dict) else {}
+    starts, ends = (
+        [name if ":" in name else f"{name}:0" for name in names] for names in (named, variant.get("cut_at") or ())
+    )
+    fed = converted.starting_at(variant["model"], dict(zip(starts, named.values())), ends) if starts else None
+    return fed or (converted.ending_at(variant["model"], ends) if ends else None)
+
+
 def read(core: ov.Core, variant: Json) -> ov.Model:
     for library in variant.get("extensions", []):
         with attempt(f"load the extension {Path(library).name}", "Build it against this version of OpenVINO"):
             core.add_extension(library)
-    if variant.get("cut_at") and variant["format"] == "tensorflow":
-        model = converted.ending_at(
-            variant["model"], [name if ":" in name else f"{name}:0" for name in variant["cut_at"]]
-        )
-        if model:
-            return model
+    if variant["format"] == "tensorflow" and (model := _part_of_frozen(variant)):
+        return model
     remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
     with attempt(f"read {variant['label']}", remedy):
         model = core.read_model(variant["model"])
@@ -85,7 +91,7 @@ def ports(model: ov.Model, symbols: Json) -> list[Port]:
             parameter.set_element_type(ov.Type.f32)
         layout = parameter.get_layout()
         batch_axis = layout.get_index_by_name("N") if layout.has_name("N") else 0
-        aliases = (parameter.get_friendly_name(), *sorted(parameter.output(0).get_names()))
+        aliases = (parameter.get_friendly_name(), *sorted(parameter.output(0).get_names()), name.removesuffix(":0"))
         dtype = np.dtype(np.float32 if kind.is_dynamic() or kind == ov.Type.bf16 else kind.to_dtype())
         found.append(Port(name, dims, dtype, aliases, limits, batch_axis))
     return found
