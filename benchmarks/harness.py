@@ -31,7 +31,7 @@ def save(model, name):
 def demo(name):
     from nbprofile.models.demos import DEMOS
 
-    return save(DEMOS[name](), f"{name}.onnx")
+    return save(DEMOS[name]().as_onnx(), f"{name}.onnx")
 
 
 def convolutions(count, side, channels=16, planted=0):

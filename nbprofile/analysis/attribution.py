@@ -269,7 +269,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}
 
     result = []
-    taken: Counter[str] = Counter()
+    taken: Counter[tuple[str, str | None]] = Counter()
     for index, kernel in enumerate(kernels):
         if index in leaders:
             name = layer_name(nodes[leaders[index]])
@@ -281,8 +281,8 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
             name = f"{sources[0]} ({kernel['op']})"
         else:
             name, sources = kernel["name"], []
-        taken[name] += 1
-        layer = name if taken[name] == 1 else f"{name} #{taken[name]}"
+        taken[name, kernel.get("phase")] += 1
+        layer = name if (times := taken[name, kernel.get("phase")]) == 1 else f"{name} #{times}"
         inserted = kernel["inserted"] or (index not in leaders and prominence(kernel["op"]) == 0)
         op = nodes[leaders[served[index]]]["op"] if index in served else kernel["op"]
         result.append({**kernel, "layer": layer, "sources": sources, "inserted": inserted, "family": family(op)})

@@ -62,9 +62,17 @@ def devices(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """A row per device, from a row per runtime and device."""
     merged: dict[str, dict[str, Any]] = {}
     for row in rows:
-        merged.setdefault(row["device"], {**row, "runtimes": []})["runtimes"].append(row["runtime"])
-    table = pd.DataFrame(list(merged.values()), columns=["device", "name", "runtimes", "precisions", "memory_gb"])
-    return table.astype({"memory_gb": float})
+        device = merged.setdefault(row["device"], {**row, "runtimes": []})
+        device.update({key: value for key, value in row.items() if value and not device[key]})
+        device["runtimes"] += [row["runtime"]] if row["runtime"] else []
+    columns = ["device", "name", "runtimes", "precisions", "memory_gb", "driver", "nvlink", "remedy"]
+    return pd.DataFrame(list(merged.values()), columns=columns, dtype=object).astype({"memory_gb": float})
+
+
+def monitor(record: Record) -> pd.DataFrame:
+    figures = ["utilization", "memory_mb", "clock_mhz", "power_w", "temperature_c"]
+    table = pd.DataFrame(record.get("monitor", []), columns=["time_s", "device", *figures, "throttled_by"])
+    return table.astype(dict.fromkeys(["time_s", *figures], float))
 
 
 def of_tuples(rows: Sequence[NamedTuple]) -> pd.DataFrame:

@@ -20,7 +20,7 @@ _STEPS = (["step", "status", "detail", "remedy"], 4)
 # The columns that a terminal shows of a command's table, and how many of them are text.
 _COLUMNS = {
     "history": (["id", "created", "name", "runtime", "device", "precision", "batch", "latency_ms"], 6),
-    "devices": (["device", "name", "runtimes", "precisions", "memory_gb"], 4),
+    "devices": (["device", "name", "runtimes", "precisions", "driver", "nvlink", "remedy", "memory_gb"], 7),
     "jobs": (["id", "status", "created", "models", "machines"], 5),
     "machine list": (["name", "target", "scheduler", "state", "problem"], 5),
     "machine nodes": (["node_type", "properties", "nodes", "free", "cores", "memory_gb", "gpus"], 2),

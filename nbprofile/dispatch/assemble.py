@@ -9,6 +9,7 @@ from typing import Any
 from .. import __version__
 from ..analysis import attribution, work
 from ..analysis.phrases import count
+from ..hosts.wheels import release
 from ..record.fileformat import Record, validate
 from .rounds import join_rounds, main_precision
 from .script_records import script_parts
@@ -30,17 +31,17 @@ class Collector:
         if precision and options.get("precision", precision) != precision:
             ran = f"{options['precision']} was asked for, but the model ran in {precision} on {options['device']}."
             yield "precision_replaced", f"{ran} `nbprofile devices` lists each device's precisions."
-        if here not in (version, None):
+        if release(here) not in (release(version), None):
             ran = f"{options['on']} ran {options['runtime']} {version}, and this machine has {here}."
             yield "different_version", f"{ran} Speed can differ for that alone."
         if self._plan.get("on_gpu_node") and not self._plan["device_named"]:
             ran = f"{options['on']} has a GPU, but the model ran on its CPU because no device was named."
-            yield "gpu_unused", f'{ran} Pass device="GPU", or "cuda" with ONNX Runtime.'
+            yield "gpu_unused", f'{ran} Pass device="GPU", or "cuda" with another runtime.'
 
     def _model_parts(self) -> Json:
         about, rounds = self._events["model"][0], self._events["round"]
-        graph = rounds[0]["graph"]
-        if self._plan["outline"]:
+        graph = rounds[0]["graph"] or {"inputs": [], "nodes": [], "tensors": {}}
+        if self._plan["outline"] and rounds[0]["graph"]:
             from ..models.onnx_outline import Outline
 
             graph = Outline.load(self._folder / self._plan["outline"]).graph(about["input_shapes"], graph["tensors"])
@@ -95,6 +96,7 @@ class Collector:
             **parts,
             "created": min(datetime.now(UTC), finished).isoformat(timespec="microseconds"),
             **heading,
+            "monitor": [reading for event in self._events.get("sample", ()) for reading in event["readings"]],
             "settings": {**heading["settings"], **parts["settings"]},
             "environment": environment,
             "notes": list({note["message"]: note for note in notes}.values()),

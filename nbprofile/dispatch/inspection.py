@@ -1,13 +1,10 @@
 """Asks a machine what it has, and checks it step by step."""
 
 import json
-import secrets
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,9 +17,9 @@ from ..hosts.host import Host, Progress, host_of
 from ..models.prepare import prepare
 from ..record import files
 from ..record.errors import Error
+from . import errands
 
 Json = dict[str, Any]
-_Answer = TypeVar("_Answer")
 
 _TIMEOUT_S = 150
 _LOW_DISK = 1 << 30
@@ -31,8 +28,12 @@ _LOW_DISK = 1 << 30
 class _Device(msgspec.Struct):
     device: str
     name: str
-    memory_gb: float | None
-    precisions: list[str] | None
+    memory_gb: float | None = None
+    precisions: list[str] | None = None
+    driver: str | None = None
+    nvlink: list[str] = []
+    # What would make it usable, or usable by one more runtime.
+    remedy: str | None = None
 
 
 class _Runtime(msgspec.Struct):
@@ -43,14 +44,14 @@ class _Runtime(msgspec.Struct):
 
 class Survey(msgspec.Struct):
     runtimes: dict[str, _Runtime]
-    # Why a GPU that is built in cannot be used.
-    gpu_problem: str | None
+    # The GPUs that are built in, whether or not a runtime can use them.
+    cards: list[_Device]
     other_users: list[str]
     load_cores: float | None
     cpu_count: int
 
     def device_rows(self) -> list[Json]:
-        """A row per runtime and device."""
+        """A row per runtime and device, and one without a runtime per card."""
         rows = [
             {**msgspec.structs.asdict(device), "runtime": name}
             for name, found in self.runtimes.items()
@@ -61,43 +62,19 @@ class Survey(msgspec.Struct):
             raise Fault(
                 "runtime", " ".join(reasons) or "No runtime is installed.", "Install OpenVINO into that Python."
             )
-        return rows
-
-
-def _ask(host: Host, request: Json, answer: type[_Answer]) -> _Answer:
-    """Have a machine's worker do a short task, which it answers with an event of the same name."""
-    folder, deadline = host.job_folder(f"survey-{secrets.token_hex(4)}"), time.monotonic() + _TIMEOUT_S
-    try:
-        host.start(folder, {**request, "attached": host.machine == registry.LOCAL and folder})
-        while time.monotonic() < deadline:
-            events, obituary, *_ = host.watch(folder, 0)
-            for event in map(json.loads, events.split(b"\n")[:-1]):
-                if event["event"] == request["task"]:
-                    return msgspec.convert(event, answer)
-            if obituary:
-                raise Fault("devices", obituary, "")
-            time.sleep(max(0.1, host.poll_s[0]))
-    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-        raise Fault("devices", f"The worker's answer cannot be read ({error}).", "Check the machine again.") from None
-    finally:
-        with suppress(Error):
-            host.discard(folder)
-    raise Fault(
-        "devices",
-        f"The worker did not answer within {_TIMEOUT_S} s.",
-        "Check the machine's drivers, or that a node is free.",
-    )
+        return rows + [{**msgspec.structs.asdict(card), "runtime": None} for card in self.cards]
 
 
 def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, node_type: str | None = None) -> Survey:
     request = {"task": "survey", "node_type": node_type, "libraries": libraries, "with_load": with_load}
-    survey = _ask(host, request, Survey)
+    survey = errands.ask(host, request, Survey, _TIMEOUT_S, lambda: None)
     if node_type is None:
         registry.update(host.machine, devices=runtimes_by_device(survey.device_rows()))
     return survey
 
 
 def runtimes_by_device(rows: Sequence[Json]) -> dict[str, list[str]]:
+    rows = [row for row in rows if row["runtime"]]
     return {row["device"]: [other["runtime"] for other in rows if other["device"] == row["device"]] for row in rows}
 
 
@@ -108,21 +85,15 @@ class Input(msgspec.Struct):
     dtype: str
 
 
-class _Inputs(msgspec.Struct):
-    ports: list[Input] = []
-    failure: str | None = None
-
-
 def list_inputs(model: Any, runtime: str) -> list[Input]:
     with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
         prepared = prepare(model, {"runtime": runtime, "on": "local"}, Path(scratch))
         if prepared.fields.get("graph"):
-            return msgspec.json.decode(Path(prepared.fields["graph"]).read_bytes(), type=_Inputs).ports
-        variant = {**prepared.fields, "label": prepared.label, "runtime": runtime}
-        found = _ask(host_of(registry.LOCAL), {"task": "inputs", "variant": variant}, _Inputs)
-    if found.failure:
-        raise Error(found.failure)
-    return found.ports
+            found = json.loads(Path(prepared.fields["graph"]).read_bytes())
+        else:
+            variant = {**prepared.fields, "label": prepared.label, "runtime": runtime}
+            found = errands.run_here("ports", variant, lambda: None)
+    return msgspec.convert(found["ports"], list[Input])
 
 
 def list_devices(on: str, progress: Progress) -> list[Json]:
@@ -146,7 +117,7 @@ def _judged(step: str, detail: str, remedy: str | None) -> Step:
 
 def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
     survey = _survey(host, libraries, with_load=True)
-    devices = {row["device"]: row["name"] for row in reversed(survey.device_rows())}
+    devices = {row["device"]: row["name"] for row in reversed(survey.device_rows()) if row["runtime"]}
     versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
     other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
     remedy = (
@@ -157,11 +128,13 @@ def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
         "runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None
     )
     yield Step("devices", "ok", ", ".join(f"{device} ({name})" for device, name in sorted(devices.items())))
-    if set(devices) - {"CPU"}:
-        yield Step("GPU driver and groups", "ok", "in order")
+    unusable = [card for card in survey.cards if card.device not in devices]
+    if unusable:
+        yield _judged(
+            "GPU driver and groups", f"{unusable[0].name} is built in, but cannot be used.", unusable[0].remedy
+        )
     else:
-        detail = "A GPU is built in, but cannot be used." if survey.gpu_problem else "no GPU is built in"
-        yield _judged("GPU driver and groups", detail, survey.gpu_problem)
+        yield Step("GPU driver and groups", "ok", "in order" if set(devices) - {"CPU"} else "no GPU is built in")
     users = f"{count(len(survey.other_users), 'other user')}" + (
         f" ({', '.join(survey.other_users)})" if survey.other_users else ""
     )

@@ -56,7 +56,7 @@ class Dispatch:
             with files.writing(folder):
                 folder.mkdir(mode=0o700)
             progress("preparing", 0)
-            variants, specs = zip(*plan_all(requests, folder), strict=True)
+            variants, specs = zip(*plan_all(requests, folder, progress), strict=True)
             shares: dict[tuple[registry.Machine, str | None], list[int]] = {}
             for index, request in enumerate(requests):
                 if specs[index]:
@@ -205,7 +205,7 @@ class Dispatch:
                 return
             texts = [
                 ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.name}: ")
-                + ("reconnecting" if part.lost else part.progress[0])
+                + ("reconnecting" if part.lost else part.progress[0] + part.vitals)
                 for part in going
             ]
             done = sum(1 if part.is_over else part.progress[1] for part in self.parts)

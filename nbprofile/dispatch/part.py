@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..analysis.readings import vitals
 from ..hosts import registry
 from ..hosts.faults import Unreachable
 from ..hosts.host import Progress, host_of
@@ -21,6 +22,7 @@ from .assemble import Collector
 Json = dict[str, Any]
 
 _MOST_LOG_LINES = 200
+_VITALS_EVERY_S = 2.0
 
 
 class Part:
@@ -35,6 +37,8 @@ class Part:
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
         self._changed = time.monotonic()
         self.progress = ("starting", 0.0)
+        # The latest readings of the machine's sensors, in words.
+        self.vitals, self._vitals_due_s = "", _VITALS_EVERY_S / 2
         # Since when the machine has not been reached, and why not.
         self.lost: tuple[float, Error] | None = None
 
@@ -101,6 +105,13 @@ class Part:
         elif kind == "machine":
             self._outputs = 0
             self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self.variants)}
+        elif kind == "sample":
+            for collector in self._collectors.values():
+                collector.add(event)
+            # Redrawing loads the machine that is being measured.
+            if event["readings"][0]["time_s"] >= self._vitals_due_s:
+                self._vitals_due_s = event["readings"][0]["time_s"] + _VITALS_EVERY_S
+                self.vitals = vitals(event["readings"])
         elif kind == "end":
             self.fail("The worker ended without a result. Run it again.")
         else:

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..hosts.agent import version_of
+from ..hosts.host import Progress
 from ..models import data
 from ..models.prepare import Prepared, label_of, prepare
-from ..models.probes import probes
+from ..models.probes import PROBED, probes
 from ..record.errors import Error
-from ..record.request import Request
+from ..record.request import Request, is_torch_model
+from . import errands
 
 Json = dict[str, Any]
 
@@ -56,7 +58,30 @@ def _plan(request: Request, model: Prepared | None) -> Json:
     }
 
 
-def plan_all(requests: Sequence[Request], scratch: Path) -> Iterator[tuple[Json, Json | None]]:
+def _converted(model: Prepared, options: Json, scratch: Path, progress: Progress) -> Prepared:
+    """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
+    target = scratch / f"{secrets.token_hex(4)}.xml"
+    variant = {**options, **model.fields, "label": model.label, "runtime": "torch", "target": str(target)}
+    variant.update(cut_at=None, extensions=[])
+    errands.run_here("convert", variant, lambda: progress(f"converting {model.label} for OpenVINO", 0))
+    fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
+    return replace(model, fields={**fields, "shapes": None, "batch": None})
+
+
+def _prepared(
+    request: Request, options: Json, made: dict[str, Prepared], scratch: Path, progress: Progress
+) -> Prepared:
+    """Variants share a model's files where they can."""
+    shaped = bool({"batch", "shapes"} & set(options))
+    key = repr((id(request.model), options.get("runtime"), options.get("cut_at"), shaped, options["on"] == "local"))
+    made[key] = model = made.get(key) or prepare(request.model, options, scratch)
+    if options.get("runtime") == "openvino" and is_torch_model(request.model):
+        key += repr([options.get(name) for name in ("batch", "shapes", "data")])
+        made[key] = model = made.get(key) or _converted(model, options, scratch, progress)
+    return model
+
+
+def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> Iterator[tuple[Json, Json | None]]:
     """Each request's plan, and its variant for the worker. Where the model cannot be used, the plan has an `error`."""
     models: dict[str, Prepared] = {}
     data_files: dict[int, str] = {}
@@ -68,11 +93,7 @@ def plan_all(requests: Sequence[Request], scratch: Path) -> Iterator[tuple[Json,
                 options["data"] = data_files[id(given)] = data_files.get(id(given)) or data.as_file(given)
             if "config" in options:
                 options["config"] = _resolve_files(options["config"], options.get("files", []))
-            shaped = bool({"batch", "shapes"} & set(options))
-            key = repr(
-                (id(request.model), options.get("runtime"), options.get("cut_at"), shaped, options["on"] == "local")
-            )
-            model = models[key] = models.get(key) or prepare(request.model, options, scratch)
+            model = _prepared(request, options, models, scratch, progress)
         except Error as error:
             yield {**_plan(replace(request, options=options), None), "error": str(error)}, None
         else:
@@ -80,7 +101,8 @@ def plan_all(requests: Sequence[Request], scratch: Path) -> Iterator[tuple[Json,
                 **options,
                 **model.fields,
                 "label": model.label,
-                "probes": probes() if "runtime" in options else {},
+                "with_layers": request.with_layers,
+                "probes": probes() if options.get("runtime") in PROBED else {},
             }
             yield _plan(replace(request, options=options), model), variant
 

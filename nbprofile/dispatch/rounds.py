@@ -17,10 +17,14 @@ def _keys(kernels: Sequence[Json], known: set[str]) -> Iterator[tuple[Any, ...]]
     seen: Counter[tuple[Any, ...]] = Counter()
     for kernel in kernels:
         names = kernel["origins"] or [kernel["name"]]
-        key = (kernel["op"], *sorted({name if name in known else _NUMBERS.sub("", name) for name in names}))
+        key = (
+            kernel["op"],
+            kernel.get("phase"),
+            *sorted({name if name in known else _NUMBERS.sub("", name) for name in names}),
+        )
         # Such kernels may run in another order each time, so only their whole names tell them apart.
         if kernel.get("stable_name"):
-            key = (kernel["op"], kernel["name"])
+            key = (kernel["op"], kernel.get("phase"), kernel["name"])
         seen[key] += 1
         yield (*key, seen[key])
 
@@ -57,7 +61,7 @@ def join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
 def main_precision(kernels: Sequence[Json]) -> str | None:
     """What most of the convolutions and matrix products ran in. A device may replace the precision asked for."""
     typed = [kernel for kernel in kernels if kernel["precision"] and not kernel["inserted"]]
-    heavy = [kernel for kernel in typed if operations.is_heavy(kernel["op"])]
+    heavy = [kernel for kernel in typed if operations.is_heavy(kernel["family"])]
     floating = [kernel for kernel in typed if kernel["precision"].startswith(("fp", "bf"))]
     counts = Counter(kernel["precision"] for kernel in heavy or floating or typed)
     return str(counts.most_common(1)[0][0]) if counts else None

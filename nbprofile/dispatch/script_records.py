@@ -18,7 +18,13 @@ def _graph_of(kernels: Sequence[Json]) -> Json:
     """Where the model's own graph is not at hand, each kernel stands for itself."""
     real = {kernel["name"]: kernel for kernel in kernels if not kernel["inserted"]}
     nodes = [
-        {"name": name, "op": kernel["op"], "inputs": [], "outputs": [name], **_part_of(kernel, "")}
+        {
+            "name": name,
+            "op": kernel.get("shared_op", kernel["op"]),
+            "inputs": [],
+            "outputs": [name],
+            **_part_of(kernel, ""),
+        }
         for name, kernel in real.items()
     ]
     return {"inputs": [], "tensors": {}, "nodes": nodes}

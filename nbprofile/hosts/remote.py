@@ -1,6 +1,7 @@
 """An SSH host: sets it up inside one folder, and keeps what was sent to it."""
 
 import hashlib
+import importlib.util
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,6 +37,18 @@ class Facts(TypedDict):
     architecture: Annotated[str, msgspec.Meta(pattern=r"\A\w{1,20}\Z")]
     glibc: Annotated[str, msgspec.Meta(pattern=r"\A(\d+(\.\d+)+)?\Z")]
     root: str
+
+
+def _worker_files() -> dict[str, Path]:
+    """The worker, and the libraries in pure Python that it brings along."""
+    found = wheels.contents(WORKER)
+    for spec in filter(None, map(importlib.util.find_spec, ("cloudpickle", "pynvml"))):
+        source = Path(spec.origin or "")
+        own = wheels.contents(source.parent) if spec.submodule_search_locations else {}
+        found.update(
+            {f"brought/{spec.name}/{name}": path for name, path in own.items()} or {f"brought/{source.name}": source}
+        )
+    return found
 
 
 class Remote(Host):
@@ -123,12 +136,12 @@ class Remote(Host):
             return self.install(runtimes, progress)
 
     def install(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
-        sources = sorted(WORKER.rglob("*.py"))
-        name = f"worker-{hashlib.sha256(repr(digests(sources)).encode()).hexdigest()[:16]}"
+        sources = _worker_files()
+        name = f"worker-{hashlib.sha256(repr(digests(list(sources.values()))).encode()).hexdigest()[:16]}"
         self._worker = f"{self._facts['root']}/code/{name}"
         if not self._call("exists", path=self._worker):
             archive = files.folder("runtimes") / f"{name}.zip"
-            wheels.pack(WORKER, archive)
+            wheels.pack(sources, archive)
             self._ship(archive, self._worker, "the worker", progress)
         return {runtime: self._install_runtime(runtime, progress) for runtime in runtimes}
 
@@ -136,7 +149,10 @@ class Remote(Host):
         name, version = self.machine.name, wheels.release(agent.version_of(runtime))
         theirs = self._call("version_of", package=runtime)
         # Their Python may have it without its package's metadata, so the worker has the last word.
-        if self.machine.own_runtime or (theirs and version in (wheels.release(str(theirs)), None)):
+        # Their torch, of any version, is built for their driver, and another would take gigabytes.
+        if self.machine.own_runtime or (
+            theirs and (runtime == "torch" or version in (wheels.release(str(theirs)), None))
+        ):
             return None
         target = f"{self._facts['root']}/code/{wheels.build_name(runtime, version, self._facts)}"
         if not self._call("exists", path=target):

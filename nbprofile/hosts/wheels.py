@@ -46,14 +46,19 @@ def _index() -> dict[str, str]:
     return {"UV_DEFAULT_INDEX": url} if url else {}
 
 
-def pack(folder: Path, archive: Path) -> None:
+def contents(folder: Path) -> dict[str, Path]:
+    """A folder's files, by their names in an archive."""
+    found = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {name: path for name, path in found.items() if "__pycache__" not in name}
+
+
+def pack(paths: Mapping[str, Path], archive: Path) -> None:
     with (
         files.replacing(archive) as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed,
     ):
-        for path in sorted(folder.rglob("*")):
-            if path.is_file() and "__pycache__" not in path.parts[len(folder.parts) :]:
-                packed.write(path, path.relative_to(folder))
+        for name, path in paths.items():
+            packed.write(path, name)
 
 
 def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: str) -> Path:
@@ -101,5 +106,5 @@ def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: 
                 f"Cannot fetch {runtime} for Python {facts['python']} on {machine}, there or here: {said}.",
                 "Check this machine's network, pass another `--python`, or install it there and pass `--own-runtime`.",
             )
-        pack(Path(folder), archive)
+        pack(contents(Path(folder)), archive)
     return archive

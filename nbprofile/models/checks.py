@@ -14,17 +14,21 @@ _FORMATS = {
     ".meta": "tensorflow",
     ".tflite": "tflite",
     ".pdmodel": "paddle",
+    ".pt2": "pt2",
 }
 SUFFIXES = tuple(_FORMATS)
 WEIGHTS_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
 _EXPORT_FIRST = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors"), "Export the model with torch.onnx.export."),
+    **dict.fromkeys(
+        (".pt", ".pth", ".ckpt", ".safetensors"),
+        "Such files can run code as they load. Load it yourself and pass the module, or save it with torch.export.save.",
+    ),
     **dict.fromkeys((".h5", ".keras"), "Export the model as a SavedModel with model.export()."),
     ".bin": "Pass the .xml file beside it.",
     ".pdiparams": "Pass the .pdmodel file beside it.",
     ".nbprofile": "It holds runs: open it with `load` or `nbprofile show`.",
 }
-_SUPPORTED = "OpenVINO IR (.xml), ONNX, TensorFlow (.pb or a SavedModel folder), TFLite or Paddle (.pdmodel)"
+_SUPPORTED = "OpenVINO IR (.xml), ONNX, TensorFlow (.pb or a SavedModel folder), TFLite, Paddle or .pt2"
 
 
 def check_content(path: Path, what: str = "model") -> bytes:

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import onnx
 
 from .network import Network
 
 # Part of the cached files' names: raise it when a demo changes.
 REVISION = 1
+# ONNX's number for float32.
+_FLOAT = 1
 
 
-def _classify(net: Network, x: str, channels: int) -> onnx.ModelProto:
+def _classify(net: Network, x: str, channels: int) -> Network:
     x = net.layer("Flatten", "flatten", net.layer("GlobalAveragePool", "avgpool", x))
     weight, bias = net.weight("fc.weight", (1000, channels), channels**-0.5), net.weight("fc.bias", [1000], 0.05)
     net.layer("Gemm", "fc", x, weight, bias, transB=1)
-    return net.finish("logits", [1, 1000])
+    return net.end("logits", [1, 1000])
 
 
 def _residual_block(net: Network, name: str, x: str, reads: int, convs: list[tuple[int, int, int]]) -> str:
@@ -33,9 +34,9 @@ def _residual_block(net: Network, name: str, x: str, reads: int, convs: list[tup
     return net.layer("Relu", f"{name}.relu", net.layer("Add", f"{name}.add", y, x))
 
 
-def _resnet(depths: tuple[int, ...], bottleneck: bool) -> onnx.ModelProto:
+def _resnet(depths: tuple[int, ...], bottleneck: bool, side: int = 224) -> Network:
     net = Network()
-    x = net.conv("conv1", net.input("input", [1, 3, 224, 224]), (3, 64), 7, 2)
+    x = net.conv("conv1", net.input("input", [1, 3, side, side]), (3, 64), 7, 2)
     x = net.layer("Relu", "relu", net.batch_norm("bn1", x, 64))
     x = net.layer("MaxPool", "maxpool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     channels = 64
@@ -51,7 +52,7 @@ def _resnet(depths: tuple[int, ...], bottleneck: bool) -> onnx.ModelProto:
     return _classify(net, x, channels)
 
 
-def _mobilenet() -> onnx.ModelProto:
+def _mobilenet() -> Network:
     """MobileNet V2 at width 1.0."""
     net = Network()
     limits = net.constant("zero", 0, np.float32), net.constant("six", 6, np.float32)
@@ -86,7 +87,7 @@ def _attention(net: Network, name: str, x: str, mask: str, width: int, heads: in
     return net.linear(f"{name}.output", y, width, width)
 
 
-def _transformer(depth: int = 4, width: int = 256, heads: int = 4) -> onnx.ModelProto:
+def _transformer(depth: int = 4, width: int = 256, heads: int = 4) -> Network:
     """An encoder of BERT's form, with a dynamic batch and sequence."""
     net = Network()
     ids, mask = (net.input(name, ["batch", "sequence"], np.int64) for name in ("input_ids", "attention_mask"))
@@ -100,7 +101,7 @@ def _transformer(depth: int = 4, width: int = 256, heads: int = 4) -> onnx.Model
     x = net.layer_norm("embeddings.norm", net.layer("Add", "embeddings.add", x, positions), width)
 
     mask = net.layer("Unsqueeze", "mask.expand", mask, net.constant("mask.axes", [1, 2]))
-    mask = net.layer("Sub", "mask.invert", one, net.layer("Cast", "mask.cast", mask, to=onnx.TensorProto.FLOAT))
+    mask = net.layer("Sub", "mask.invert", one, net.layer("Cast", "mask.cast", mask, to=_FLOAT))
     mask = net.layer("Mul", "mask.scale", mask, net.constant("mask.penalty", -10000, np.float32))
 
     for name in (f"encoder.{index}" for index in range(depth)):
@@ -111,10 +112,21 @@ def _transformer(depth: int = 4, width: int = 256, heads: int = 4) -> onnx.Model
         y = net.layer("Mul", f"{name}.gelu.gate", y, net.layer("Add", f"{name}.gelu.add", gate, one))
         y = net.linear(f"{name}.linear2", net.layer("Mul", f"{name}.gelu", y, half), 4 * width, width)
         x = net.layer_norm(f"{name}.norm2", net.layer("Add", f"{name}.add2", y, x), width)
-    return net.finish("last_hidden_state", ["batch", "sequence", width])
+    return net.end("last_hidden_state", ["batch", "sequence", width])
 
 
-def _detector(classes: int = 4, cells: int = 8, kept: int = 20) -> onnx.ModelProto:
+def _lstm(depth: int = 2, width: int = 512, steps: int = 32) -> Network:
+    net = Network()
+    x = net.layer("Transpose", "steps", net.input("input", ["batch", steps, width]), perm=[1, 0, 2])
+    for name in (f"lstm{number}" for number in range(depth)):
+        weights = [
+            net.weight(f"{name}.{part}.weight", (1, 4 * width, width), width**-0.5) for part in ("input", "state")
+        ]
+        x = net.reshape(f"{name}.merge", net.layer("LSTM", name, x, *weights, hidden_size=width), [steps, -1, width])
+    return net.end("states", [steps, "batch", width])
+
+
+def _detector(classes: int = 4, cells: int = 8, kept: int = 20) -> Network:
     """A tiny SSD. DetectionOutput is one of OpenVINO's own operations, which other runtimes lack."""
     net = Network()
     x = net.input("image", [1, 3, 4 * cells, 4 * cells])
@@ -147,13 +159,19 @@ def _detector(classes: int = 4, cells: int = 8, kept: int = 20) -> onnx.ModelPro
         share_location=1,
         normalized=1,
     )
-    return net.finish("detections", [1, 1, kept, 7])
+    return net.end("detections", [1, 1, kept, 7])
 
 
-DEMOS: dict[str, Callable[[], onnx.ModelProto]] = {
+DEMOS: dict[str, Callable[[], Network]] = {
     "resnet18": partial(_resnet, (2, 2, 2, 2), bottleneck=False),
     "resnet50": partial(_resnet, (3, 4, 6, 3), bottleneck=True),
     "mobilenet": _mobilenet,
     "transformer": _transformer,
     "detector": _detector,
+}
+# The networks that machines are rated by. Changing one makes a new version of the suite.
+RATED: dict[str, Callable[[], Network]] = {
+    "rated-cnn": partial(_resnet, (2, 2, 2, 2), bottleneck=False, side=96),
+    "rated-lstm": _lstm,
+    "rated-transformer": _transformer,
 }

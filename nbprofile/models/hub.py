@@ -8,7 +8,7 @@ from ..record import files
 from ..record.errors import Error, did_you_mean
 from .checks import WEIGHTS_SUFFIXES
 
-_MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".pb", ".pdmodel")
+_MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".pb", ".pdmodel", ".pt2")
 
 
 def _models_in(repository: str) -> list[str]:

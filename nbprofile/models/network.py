@@ -1,14 +1,19 @@
 """A small builder of networks with seeded weights, in ONNX's vocabulary."""
 
+from __future__ import annotations
+
+import io
+import json
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
-import onnx
-from onnx import helper, numpy_helper
+
+if TYPE_CHECKING:
+    import onnx
 
 # Old enough for every runtime that we drive, and the first with LayerNormalization.
 _OPSET = 17
@@ -19,18 +24,16 @@ class Network:
     """Collects layers. Each method adds one and returns the name of its output tensor."""
 
     def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self._nodes: list[dict[str, Any]] = []
+        self._inputs: list[dict[str, Any]] = []
+        self._constants: dict[str, npt.NDArray[Any]] = {}
 
     def input(self, name: str, shape: Sequence[int | str], dtype: npt.DTypeLike = np.float32) -> str:
-        self._inputs.append(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        )
+        self._inputs.append({"name": name, "dims": list(shape), "dtype": np.dtype(dtype).name})
         return name
 
     def constant(self, name: str, value: npt.ArrayLike, dtype: npt.DTypeLike = np.int64) -> str:
-        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        self._constants[name] = np.asarray(value, dtype)
         return name
 
     def weight(self, name: str, shape: Sequence[int], spread: float, mean: float = 0.0) -> str:
@@ -39,7 +42,8 @@ class Network:
         return self.constant(name, (values - 0.5) * (spread * math.sqrt(12)) + mean, np.float32)
 
     def layer(self, op: str, name: str, *inputs: str, domain: str | None = None, **attributes: Any) -> str:
-        self._nodes.append(helper.make_node(op, inputs, [f"{name}.out"], name, domain=domain, **attributes))
+        ends = {"inputs": list(inputs), "outputs": [f"{name}.out"]}
+        self._nodes.append({"op": op, "name": name, **ends, "domain": domain, "attributes": attributes})
         return f"{name}.out"
 
     def conv(self, name: str, x: str, channels: tuple[int, int], size: int, stride: int = 1, groups: int = 1) -> str:
@@ -64,11 +68,40 @@ class Network:
     def reshape(self, name: str, x: str, shape: Sequence[int]) -> str:
         return self.layer("Reshape", name, x, self.constant(f"{name}.shape", shape))
 
+    def end(self, output: str, shape: Sequence[int | str]) -> Network:
+        """Its one output, named `output`, is that of the last layer."""
+        self._nodes[-1]["outputs"], self._output = [output], (output, shape)
+        return self
+
     def finish(self, output: str, shape: Sequence[int | str]) -> onnx.ModelProto:
-        """The model, whose one output, named `output`, is that of the last layer."""
-        self._nodes[-1].output[0] = output
-        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, shape)
-        graph = helper.make_graph(self._nodes, "demo", self._inputs, [result], self._constants)
-        domains = sorted({node.domain for node in self._nodes})
+        return self.end(output, shape).as_onnx()
+
+    def as_onnx(self) -> onnx.ModelProto:
+        from onnx import TensorProto, helper, numpy_helper
+
+        nodes = [
+            helper.make_node(
+                *map(node.get, ("op", "inputs", "outputs", "name")), domain=node["domain"], **node["attributes"]
+            )  # type: ignore[arg-type]
+            for node in self._nodes
+        ]
+        inputs = [
+            helper.make_tensor_value_info(
+                port["name"], helper.np_dtype_to_tensor_dtype(np.dtype(port["dtype"])), port["dims"]
+            )
+            for port in self._inputs
+        ]
+        result = helper.make_tensor_value_info(self._output[0], TensorProto.FLOAT, self._output[1])
+        constants = [numpy_helper.from_array(values, name) for name, values in self._constants.items()]
+        graph = helper.make_graph(nodes, "demo", inputs, [result], constants)
+        domains = sorted({node.domain for node in nodes})
         opsets = [helper.make_opsetid(domain, 1 if domain else _OPSET) for domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="nbprofile")
+
+    def as_twin(self) -> bytes:
+        """An .npz file, from which the worker builds it for PyTorch."""
+        tensors = {name: [values.itemsize, values.shape] for name, values in self._constants.items()}
+        described = json.dumps({"ports": self._inputs, "nodes": self._nodes, "tensors": tensors}).encode()
+        file = io.BytesIO()
+        np.savez(file, network=np.frombuffer(described, np.uint8), **self._constants)  # type: ignore[arg-type]
+        return file.getvalue()

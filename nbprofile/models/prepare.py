@@ -13,7 +13,7 @@ from typing import Any
 
 from ..record import files
 from ..record.errors import Error, did_you_mean
-from ..record.request import is_script
+from ..record.request import is_module, is_script, is_torch_model
 from . import checks, hub
 from .scripts import script_fields
 
@@ -29,14 +29,17 @@ class Prepared:
     outline: str | None = None
 
 
-def _demo(name: str) -> Path:
-    from .demos import DEMOS, REVISION
+def _demo(name: str, runtime: str | None) -> Path:
+    from .demos import DEMOS, RATED, REVISION
 
-    if name not in DEMOS:
+    build = DEMOS.get(name) or RATED.get(name)
+    if not build:
         raise Error(f'There is no demo "{name}".{did_you_mean(name, DEMOS)} The demos: {", ".join(DEMOS)}.')
-    path = files.folder("models") / f"{name}-{REVISION}.onnx"
+    if runtime == "torch" and name == "detector":
+        raise Error('demo:detector has an operation that only OpenVINO has. Pass runtime="openvino", or another demo.')
+    path = files.folder("models") / f"{name}-{REVISION}.{'npz' if runtime == 'torch' else 'onnx'}"
     if not path.exists():
-        files.write(path, DEMOS[name]().SerializeToString())
+        files.write(path, build().as_twin() if runtime == "torch" else build().as_onnx().SerializeToString())
     return path
 
 
@@ -58,7 +61,7 @@ def label_of(model: Any) -> str:
     return str(model) if str(model).startswith(("demo:", "hf:")) else os.path.basename(model)
 
 
-def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
+def _locate(model: Any, runtime: str | None, scratch: Path) -> tuple[Path, str, str | None]:
     """The model's file, label and reference."""
     # Whoever holds such a model has imported its runtime.
     if "openvino" in sys.modules and isinstance(model, sys.modules["openvino"].Model):
@@ -66,11 +69,11 @@ def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
     if not isinstance(model, str | os.PathLike) or not str(model) or "\0" in str(model):
         hint = " Pass the model before it is compiled." if "Compiled" in type(model).__name__ else ""
         raise Error(
-            f"Cannot profile {type(model).__name__} {model!r:.60}. Pass a path, an openvino.Model, "
+            f"Cannot profile {type(model).__name__} {model!r:.60}. Pass a path, an openvino.Model, a torch.nn.Module, "
             f'"hf:owner/repo/file" or "demo:resnet18".{hint}'
         )
     if isinstance(model, str) and model.startswith("demo:"):
-        return _demo(model.removeprefix("demo:").lower()), model.lower(), model.lower()
+        return _demo(model.removeprefix("demo:").lower(), runtime), model.lower(), model.lower()
     if isinstance(model, str) and model.startswith("hf:"):
         return hub.download(model), model, model
     path = Path(os.path.abspath(os.path.expanduser(model)))
@@ -79,11 +82,30 @@ def _locate(model: Any, scratch: Path) -> tuple[Path, str, str | None]:
 
 def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     """Check the model. Files that only this job needs go to `scratch`."""
-    path, label, reference = _locate(model, scratch)
+    runtime = options.get("runtime")
+    if is_torch_model(model) and runtime not in ("torch", "openvino"):
+        raise Error(
+            f"{label_of(model)} runs on torch or openvino. For {runtime}, export it, as torch.onnx.export does."
+        )
+    if is_module(model):
+        from .torch_files import save_module
+
+        travels = runtime == "torch" and options["on"] != "local"
+        saved = save_module(model, scratch / f"{secrets.token_hex(4)}.module", travels)
+        return Prepared(label_of(model), None, saved)
+    path, label, reference = _locate(model, runtime, scratch)
+    if runtime == "torch" and label.startswith("demo:"):
+        return Prepared(label, reference, {"model": str(path), "format": "twin"})
     if is_script(model) and path.exists():
         return Prepared(label, reference, script_fields(path, options))
     path, found = checks.recognise(path)
     fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
+    if found == "pt2":
+        from .torch_files import check_exported
+
+        check_exported(path)
+    elif runtime == "torch":
+        raise Error(f'PyTorch runs modules, .pt2 files and demos, and {label} is none. Pass runtime="openvino".')
     if options["runtime"] == "tensorflow" and (found != "tensorflow" or path.suffix.lower() == ".meta"):
         raise Error(
             f"TensorFlow runs only frozen graphs (.pb, .pbtxt) and SavedModels, and {label} is neither. "

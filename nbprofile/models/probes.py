@@ -5,6 +5,8 @@ from typing import Any
 
 from ..record import files
 
+# The runtimes that read ONNX.
+PROBED = ("openvino", "onnxruntime")
 _WIDTH = 512
 
 

@@ -63,7 +63,10 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
         display(value)
     if not captured["notes"]:
         captured["notes"] = [
-            {"kind": "not_captured", "message": "The cell ran no model through OpenVINO or ONNX Runtime."}
+            {
+                "kind": "not_captured",
+                "message": "The cell ran no model through OpenVINO, ONNX Runtime, PyTorch or a Keras fit.",
+            }
         ]
     # The kernel's peak of memory may be from any earlier cell.
     parts = script_parts(

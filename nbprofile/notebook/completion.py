@@ -29,6 +29,7 @@ _VALUES: dict[str, Callable[[str], list[str]]] = {
     "runtime": lambda start: list(RUNTIMES),
     "precision": lambda start: ["fp32", "fp16", "bf16"],
     "hint": lambda start: ["latency", "throughput"],
+    "mode": lambda start: ["infer", "train"],
     "on": _machines,
     **dict.fromkeys(("run", "runs"), _runs),
     **dict.fromkeys(("output", "data", "files", "extensions", "key"), _paths),

@@ -160,10 +160,17 @@ class Option:
 
 
 _PRECISION = _one_of("fp32", "fp16", "bf16", f32="fp32", f16="fp16")
-_RUNTIME = _one_of("openvino", "onnxruntime", "tensorflow")
+_RUNTIME = _one_of("openvino", "onnxruntime", "torch", "tensorflow", pytorch="torch")
 _DECLARED = (
-    Option("device", _device, "DEVICE", "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU or cuda", "-d", "list"),
-    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default), onnxruntime or tensorflow", "-r", "list"),
+    Option(
+        "device",
+        _device,
+        "DEVICE",
+        "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU, cuda or cuda:0,1",
+        "-d",
+        "list",
+    ),
+    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default), onnxruntime, torch or tensorflow", "-r", "list"),
     Option(
         "on",
         _machine,
@@ -180,6 +187,7 @@ _DECLARED = (
     Option("hint", _one_of("latency", "throughput"), "HINT", "latency (default) or throughput", None, "list"),
     Option("streams", _whole(1, 4096), "N", "parallel requests", None, "list"),
     Option("threads", _whole(1, 4096), "N", "CPU threads", None, "list"),
+    Option("mode", _one_of("infer", "train"), "MODE", "infer (default), or train for a training step", None, "list"),
     Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True),
     Option("env", _pairs, "KEY=VALUE", "a variable for the worker", None, "dicts", adds_up=True, private=True),
     Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True),

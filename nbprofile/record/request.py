@@ -5,6 +5,7 @@ import math
 import os
 import re
 import reprlib
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,8 @@ class Request:
     model: Any
     options: Mapping[str, Any]
     device_named: bool = True
+    # Rating and tuning need latencies only, which take half the time.
+    with_layers: bool = True
 
     def public_env(self) -> dict[str, str]:
         """`env` without the values that look like secrets."""
@@ -43,6 +46,15 @@ def is_script(model: Any) -> bool:
         and str(model).lower().endswith((".py", ".sh"))
         and not str(model).startswith("hf:")
     )
+
+
+def is_module(model: Any) -> bool:
+    # Whoever holds one has imported PyTorch.
+    return isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def is_torch_model(model: Any) -> bool:
+    return is_module(model) or (isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2"))
 
 
 def _check(name: str, value: Any) -> Any:
@@ -65,6 +77,12 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
             raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
         if not script and name == "args":
             raise Error("`args` is for scripts, and this is a model. Leave it out.")
+    if options.get("mode") == "infer":
+        del options["mode"]
+    if is_torch_model(model) or "mode" in options:
+        options.setdefault("runtime", "torch")
+    if "mode" in options and options["runtime"] != "torch":
+        raise Error(f'{options["runtime"]} cannot time a training step. Pass runtime="torch", or a script that trains.')
     options = {**({"on": "local"} if script else _DEFAULTS), **options}
     options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
     if options.get("timeout", float("inf")) <= options.get("seconds", 0):

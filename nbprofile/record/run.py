@@ -76,8 +76,15 @@ class Run:
 
         return advice(advise(self._record, self._summary))
 
+    @property
+    def monitor(self) -> pd.DataFrame:
+        """A row per moment and device: utilisation, memory, clock, power and temperature, as far as the machine tells."""
+        from ..analysis.tables import monitor
+
+        return monitor(self._record)
+
     def plot(self, kind: str | None = None) -> Figure:
-        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline`, `roofline` or `graph`."""
+        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline`, `roofline`, `graph` or `monitor`."""
         from ..views.figures import plot
 
         return plot(self, kind)

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TextIO
@@ -92,7 +93,7 @@ def as_text(result: Run | Comparison) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(value)
+        return ", ".join(name if times == 1 else f"{times} × {name}" for name, times in Counter(value).items()) or "–"
     if isinstance(value, datetime):
         return datetime.fromtimestamp(value.timestamp()).strftime("%Y-%m-%d %H:%M") if value == value else "–"
     if isinstance(value, float) and not value.is_integer():

@@ -6,6 +6,7 @@ import os
 import sys
 
 _PACKAGE = "nbprofile_worker"
+_ROLES = {"--child": "child", "--rank": "runtimes.torch.ranks"}
 
 
 def _main() -> None:
@@ -20,13 +21,18 @@ def _main() -> None:
     assert spec is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
 
-    if sys.argv[1] == "--child" and "OPENBLAS_NUM_THREADS" not in os.environ:
+    # Libraries in pure Python that come along to another machine, for where it lacks them.
+    sys.path.append(os.path.join(here, "brought"))
+    if sys.argv[1] in _ROLES:
+        # The numbers of GPUs are then those of nvidia-smi and of the monitor.
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    if sys.argv[1] in _ROLES and "OPENBLAS_NUM_THREADS" not in os.environ:
         # numpy would start a thread per core, and they would spin. Only its import reads this.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         importlib.import_module("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]
 
-    role, arguments = ("child", sys.argv[2:]) if sys.argv[1] == "--child" else ("supervisor", sys.argv[1:])
+    role, arguments = (_ROLES[sys.argv[1]], sys.argv[2:]) if sys.argv[1] in _ROLES else ("supervisor", sys.argv[1:])
     importlib.import_module(f"{_PACKAGE}.{role}").main(*arguments)
 
 

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import signal
+import statistics
 import sys
 import time
 import traceback
@@ -32,11 +33,15 @@ class _Commands:
         return {}
 
     def devices(self) -> Json:
-        return {"devices": self._runtime.devices(), "version": self._runtime.VERSION}
+        no_cuda = self._runtime.why_no_cuda() if hasattr(self._runtime, "why_no_cuda") else None
+        return {"devices": self._runtime.devices(), "version": self._runtime.VERSION, "no_cuda": no_cuda}
 
     def ports(self, variant: Json) -> Json:
         found = self._runtime.ports(variant)
         return {"ports": [{"name": port.name, "dims": port.dims, "dtype": port.dtype.name} for port in found]}
+
+    def convert(self, variant: Json) -> Json:
+        return dict(self._runtime.convert(variant))
 
     def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
@@ -44,7 +49,7 @@ class _Commands:
         session = self._session = self._runtime.open_session(variant, like)
         first_inference_ms = measure.time_calls(session, 0)[0]
         reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
-        reply["settings"]["batch"] = session.feed.batch
+        reply["settings"]["batch"] = session.feed.batch * session.replicas
         reply["environment"]["inputs"] = session.feed.describe()
 
         # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
@@ -53,9 +58,12 @@ class _Commands:
         self._notes = session.feed.notes() + outputs.problems(results)
         if self._counted:
             session.end_lap(1)
-            if variant["first"]:
-                reply["input_shapes"] = session.feed.shapes
-                reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch)
+        # It takes memory, so the timed process does it only where there is no other.
+        if variant["first"] and (self._counted or not variant["with_layers"]):
+            reply["input_shapes"] = session.feed.shapes
+            # A training step has dropout and batch statistics, which make its outputs incomparable.
+            alike = "mode" not in variant
+            reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch) * alike
 
         warm = measure.warm_up(self._window, steady_ms)
         if self._counted:
@@ -73,6 +81,7 @@ class _Commands:
         self._laps: list[list[float]] = []
         self._lap_cost_s, self._open_lap = 0.0, False
         reply.update(warmup_iterations=warm["calls"], steady_ms=warm["latency_ms"], counts_again=session.counts_again)
+        reply.update(helpers=list(session.helpers), has_room=session.has_room())
         return {**reply, "peak_memory_mb": hardware.peak_memory_mb()}
 
     def _window(self, seconds: float) -> list[float]:
@@ -89,7 +98,14 @@ class _Commands:
             return {}
         if session.requests > 1:
             return measure.overlapped_turn(session, seconds)
-        return measure.serial_turn(session, seconds, self._latency_ms)
+        turn = measure.serial_turn(session, seconds, self._latency_ms)
+        if session.call_alone:
+            turn["alone_ms"] = statistics.median(measure.time_calls(session, seconds, 2, session.call_alone))
+        return turn
+
+    def keep_busy(self, seconds: float) -> Json:
+        latencies = self._window(seconds)
+        return {"calls_per_s": self._session.requests * 1e3 / statistics.fmean(latencies)}
 
     def _count(self, seconds: float) -> None:
         if not self._open_lap:
@@ -119,6 +135,7 @@ class _Commands:
                 self._session.end_lap(len(self._laps[-1]))
             kept = [self._earlier_laps + number for number in measure.undisturbed(self._laps)]
             reply["kernels"] = self._session.kernels(kept)
+            reply["figures"] = self._session.figures()
             reply["graph"] = self._session.graph() if first else None
             self._earlier_laps += len(self._laps)
             self._laps, self._open_lap = [], False
@@ -128,7 +145,7 @@ class _Commands:
         return peaks.measure_peaks(self._runtime, variant, like)
 
 
-def _bind_to_supervisor() -> None:
+def bind_to_supervisor() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         # When memory runs out, this process should go, and not the user's notebook.
@@ -137,7 +154,7 @@ def _bind_to_supervisor() -> None:
 
 
 def main(commands_fd: str, replies_fd: str) -> None:
-    _bind_to_supervisor()
+    bind_to_supervisor()
     commands = _Commands()
     with open(int(commands_fd), encoding="utf-8") as requests, open(int(replies_fd), "w", encoding="utf-8") as replies:
         for line in requests:

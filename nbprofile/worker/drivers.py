@@ -7,19 +7,47 @@ import glob
 import os
 from pathlib import Path
 
+from . import nvidia
 from .hardware import read_text
+from .protocol import Json
 
 _INTEL, _NVIDIA = "0x8086", "0x10de"
 _DISPLAY_CLASS = "0x03"
 
 
+def _cards(root: Path = Path("/sys")) -> list[Path]:
+    return sorted(path for path in root.glob("bus/pci/devices/*") if read_text(path / "class")[:4] == _DISPLAY_CLASS)
+
+
 def _gpu_vendors() -> set[str]:
-    cards = [path for path in Path("/sys/bus/pci/devices").glob("*") if read_text(path / "class")[:4] == _DISPLAY_CLASS]
-    return {read_text(card / "vendor").strip() for card in cards}
+    return {read_text(card / "vendor").strip() for card in _cards()}
 
 
-def has_gpu() -> bool:
-    return bool(_gpu_vendors() & {_INTEL, _NVIDIA})
+def built_in(root: Path = Path("/sys")) -> list[Json]:
+    """Intel's and NVIDIA's GPUs on the bus, under the names that they would have if they worked."""
+    found: list[Json] = []
+    for vendor, maker in ((_INTEL, "Intel"), (_NVIDIA, "NVIDIA")):
+        own = [card for card in _cards(root) if read_text(card / "vendor").strip() == vendor]
+        for number, card in enumerate(own):
+            device = f"cuda:{number}" if vendor == _NVIDIA else f"GPU.{number}" if len(own) > 1 else "GPU"
+            driver = (card / "driver").resolve().name if (card / "driver").exists() else None
+            found.append(
+                {"device": device, "name": f"{maker} GPU {read_text(card / 'device').strip()}", "driver": driver}
+            )
+    return found
+
+
+def why_no_cuda() -> str | None:
+    """None where the driver works, so that the fault lies with a runtime."""
+    if nvidia.cards():
+        return None
+    if nvidia.driver():
+        return "No NVIDIA GPU is visible to this process: check CUDA_VISIBLE_DEVICES, or ask the scheduler for one."
+    if _NVIDIA not in _gpu_vendors():
+        return "This machine has no NVIDIA GPU."
+    if not glob.glob("/dev/nvidia[0-9]*"):
+        return "NVIDIA's driver is missing: install it and restart, or start the container with `--gpus all`."
+    return _closed("/dev/nvidia[0-9]*", "video") or "NVIDIA's driver does not answer: check it with `nvidia-smi`."
 
 
 def _has_library(name: str) -> bool:
@@ -30,10 +58,10 @@ def _has_library(name: str) -> bool:
     return True
 
 
-def _closed(pattern: str) -> str | None:
+def _closed(pattern: str, group: str = "render") -> str | None:
     nodes = sorted(glob.glob(pattern))
     if nodes and not any(os.access(node, os.R_OK | os.W_OK) for node in nodes):
-        return f"You may not open {nodes[0]}: run `sudo usermod -aG render $USER` and log in again."
+        return f"You may not open {nodes[0]}: run `sudo usermod -aG {group} $USER` and log in again."
     return None
 
 

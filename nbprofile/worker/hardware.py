@@ -55,14 +55,35 @@ def cpu_name() -> str:
     return _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine()
 
 
-def describe() -> Json:
+def cpu_half() -> str | None:
+    """The half precision that this CPU computes in, if any. Others only emulate it."""
+    flags = (_field("/proc/cpuinfo", "flags") or _field("/proc/cpuinfo", "Features") or "").split()
+    return "bf16" if {"avx512_bf16", "amx_bf16", "bf16"}.intersection(flags) else None
+
+
+def memory_gb() -> float | None:
     memory = _bytes("/proc/meminfo", "MemTotal")
+    return memory and round(memory / 2**30, 1)
+
+
+def used_memory_mb() -> float | None:
+    total, free = (_bytes("/proc/meminfo", name) for name in ("MemTotal", "MemAvailable"))
+    return (total - free) / 2**20 if total and free else None
+
+
+def cpu_device() -> Json:
+    precisions = list(filter(None, ["fp32", cpu_half()]))
+    return {"device": "CPU", "name": cpu_name(), "memory_gb": memory_gb(), "precisions": precisions}
+
+
+def describe() -> Json:
     return {
         "hostname": platform.node(),
         "os": platform.platform(),
         "cpu": cpu_name(),
         "cpu_count": len(usable_cpus()),
-        "memory_gb": memory and round(memory / 2**30, 1),
+        "cpu_half": cpu_half(),
+        "memory_gb": memory_gb(),
         "python": platform.python_version(),
     }
 

@@ -74,13 +74,14 @@ def _stand_in(port: Port, plan: shapes.Plan, rows: int | None, seed: list[int]) 
     return np.floor(_random(shape, np.dtype(float), limit, seed)).astype(dtype), f"random ids below {limit}"
 
 
-def _load(path: str | None, ports: Sequence[Port]) -> dict[str, Array]:
+def load_data(path: str | None) -> Any:
+    """An array, or arrays by name."""
     if path is None:
-        return {}
+        return None
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
     if not isinstance(loaded, np.ndarray) and list(loaded) == ["arr_0"]:
         loaded = loaded["arr_0"]
-    return shapes.by_port(loaded, ports, "data")
+    return loaded
 
 
 def _check_data(port: Port, values: Array, rows: int | None) -> None:
@@ -107,7 +108,7 @@ class Feed:
             if port.dtype.kind not in "fiub":
                 raise Failure(f"The input {port.name} takes no numbers. Export the model without its text handling.")
         self._ports = ports
-        self._data = _load(variant.get("data"), ports)
+        self._data = shapes.by_port(load_data(variant.get("data")), ports, "data")
         plan = shapes.plan(ports, variant, {name: values.shape for name, values in self._data.items()})
         self.shapes, self.batch = plan.shapes, plan.batch
         self.varies = bool(self._data)

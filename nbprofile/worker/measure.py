@@ -23,9 +23,11 @@ COLD_MATTERS_MS = 50.0
 _DISTURBED = 1.1
 
 
-def time_calls(session: Session, seconds: float, least: int = 1) -> list[float]:
+def time_calls(
+    session: Session, seconds: float, least: int = 1, instead: Callable[[], object] | None = None
+) -> list[float]:
     """The wall time of each call in milliseconds, for at least `seconds` and `least` calls."""
-    call, prepare, most, clock = session.call, session.prepare, session.most_calls, time.perf_counter
+    call, prepare, most, clock = instead or session.call, session.prepare, session.most_calls, time.perf_counter
     latencies: list[float] = []
     gc.disable()
     try:

@@ -35,7 +35,9 @@ class Monitor:
     def sample(self) -> None:
         now = round(time.monotonic() - self._started, 3)
         readings = [{"time_s": now, "device": sensor.device, **sensor.read()} for sensor in self._sensors]
-        self._emit("sample", readings=[{k: round(v, 3) if isinstance(v, float) else v for k, v in r.items()} for r in readings])
+        self._emit(
+            "sample", readings=[{k: round(v, 3) if isinstance(v, float) else v for k, v in r.items()} for r in readings]
+        )
 
     def energy_meter(self, devices: Sequence[str]) -> Callable[[], float] | None:
         """What reads the joules that these devices have used, if all of them count that."""

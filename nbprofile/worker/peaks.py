@@ -39,8 +39,8 @@ def _grown(runtime: ModuleType, variant: Json, like: Json, probe: Json, most_row
 
 
 def measure_peaks(runtime: ModuleType, variant: Json, like: Json) -> Json:
-    if not getattr(runtime, "RUNS_PROBES", True):
-        return {}
+    if not variant["probes"]:
+        return dict(runtime.measure_peaks(variant)) if hasattr(runtime, "measure_peaks") else {}
     # The largest copy moves 128 MB, which outgrows most caches.
     most_rows = min(32768, available_bytes() // (64 * _WIDTH))
     rows_per_s, precision = _grown(runtime, variant, like, variant["probes"]["compute"], most_rows // 4)

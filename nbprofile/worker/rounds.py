@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import hardware, stopping
+from .monitor import Monitor
 from .process import Budget, Child
 from .protocol import Emit, Failure, Json
 
@@ -24,13 +25,15 @@ _SLOW_LOAD_S = 1.2
 # A run with less than this left of its timeout measures no peaks.
 _PEAKS_S = 20.0
 _QUIET_CORES = 0.25
+# Energy counters tick up to ten times a second.
+_ENERGY_S = 1.5
 
 
 class _Variant:
     """One point of the job: what it has measured so far, and its two processes in the current round."""
 
     timed: Child
-    counted: Child
+    counted: Child | None
 
     def __init__(self, index: int, spec: Json) -> None:
         self.index, self.spec = index, spec
@@ -44,6 +47,7 @@ class _Variant:
         self.spares: list[Child] = []
         self.turns: list[Json] = []
         self.loaded: Json = {}
+        self.helpers: list[int] = []
         self.failed, self.first_load_s = False, 0.0
 
     def wants_turn(self) -> bool:
@@ -59,8 +63,8 @@ class _Variant:
 
 
 class Job:
-    def __init__(self, folder: Path, request: Json, emit: Emit) -> None:
-        self._folder, self._id, self._emit = folder, request["id"], emit
+    def __init__(self, folder: Path, request: Json, emit: Emit, monitor: Monitor) -> None:
+        self._folder, self._id, self._emit, self._monitor = folder, request["id"], emit, monitor
         self._variants = [_Variant(index, spec) for index, spec in enumerate(request["variants"]) if "runtime" in spec]
         self._peaks: Json = dict(request["known_peaks"])
         # Never seeded: the same order in every job would give every job the same bias.
@@ -125,7 +129,9 @@ class Job:
             company.append(waiting.pop())
             with self._guard(company[-1]):
                 self._load(company[-1])
-        meter = hardware.LoadMeter(child.pid for variant in company for child in variant.children)
+        meter = hardware.LoadMeter(
+            pid for v in company if not v.failed for pid in (*v.helpers, *(c.pid for c in v.children))
+        )
         self._take_turns(company, lambda done: self._progress("measuring", (before + len(company) * done) / total))
         shared = {"company": f"{self._id}/{self._round}/{before}", "other_load_cores": meter.cores()}
         for variant in company:
@@ -138,15 +144,18 @@ class Job:
     def _is_pressed(self, variant: _Variant) -> bool:
         """Whether a lone model is so slow to load that later rounds should replace only its timed process."""
         slow = variant.first_load_s > _SLOW_LOAD_S
-        return (
-            slow and len(self._variants) == 1 and not variant.fixed_rounds and variant.loaded.get("counts_again", False)
+        again = (
+            variant.spec["with_layers"] and variant.loaded.get("counts_again", False) and not variant.loaded["helpers"]
         )
+        return slow and len(self._variants) == 1 and not variant.fixed_rounds and again
 
     @staticmethod
     def _has_room(company: Sequence[_Variant]) -> bool:
         # The next variant's two processes may be twice as large as any so far.
-        largest_mb = max(variant.loaded.get("peak_memory_mb", 0) for variant in company)
-        return bool(hardware.available_bytes() > 4 * largest_mb * 2**20)
+        largest_mb = max(
+            variant.loaded.get("peak_memory_mb", 0) * (1 + len(variant.helpers) // 2) for variant in company
+        )
+        return bool(hardware.available_bytes() > 4 * largest_mb * 2**20 and company[-1].loaded.get("has_room", True))
 
     def _start(self, variant: _Variant, count: int) -> list[Child]:
         children = [Child(self._folder, variant.spec, variant.budget) for _ in range(count)]
@@ -157,24 +166,26 @@ class Job:
     def _load(self, variant: _Variant) -> None:
         spec = {**variant.spec, "folder": str(self._folder), "first": self._round == 0}
         fresh = [variant.spares.pop()] if variant.spares else []
-        started = self._start(variant, 2 - len(variant.children) - len(fresh))
+        started = self._start(variant, 1 + spec["with_layers"] - len(variant.children) - len(fresh))
         fresh += started
         variant.children += fresh
         for child in started:
             child.receive()
-        variant.counted, variant.timed = variant.children
+        variant.counted, variant.timed = variant.children[0] if spec["with_layers"] else None, variant.children[-1]
         variant.turns = []
         steady_ms = variant.loaded.get("steady_ms")
         variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, steady_ms=steady_ms)
         variant.first_load_s = variant.first_load_s or variant.budget.spent_s
-        if variant.counted not in fresh:
-            return
-        # The counted process's loading is not measured, so the next rounds' processes can start meanwhile.
-        if spec["first"] and self._is_pressed(variant) and self._has_room([variant]):
-            variant.spares = self._start(variant, stopping.LEAST_ROUNDS - 1)
-        counted = variant.counted.ask("load", variant=spec, like=timed["settings"], steady_ms=timed["steady_ms"])
-        for child in variant.spares:
-            child.receive()
+        variant.helpers, counted = timed["helpers"], timed
+        if variant.counted in fresh:
+            # The counted process's loading is not measured, so the next rounds' processes can start meanwhile.
+            if spec["first"] and self._is_pressed(variant) and self._has_room([variant]):
+                variant.spares = self._start(variant, stopping.LEAST_ROUNDS - 1)
+            counted = variant.counted.ask("load", variant=spec, like=timed["settings"], steady_ms=timed["steady_ms"])
+            variant.helpers = timed["helpers"] + counted["helpers"]
+            timed["has_room"] = counted["has_room"]
+            for child in variant.spares:
+                child.receive()
         if spec["first"]:
             about = {key: timed[key] for key in ("settings", "environment")}
             about.update({key: counted[key] for key in ("input_shapes", "fingerprints")})
@@ -190,7 +201,8 @@ class Job:
                 progress(0.5 + min(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players) / 2)
                 next_report = time.monotonic() + 2
             # Latency needs more samples than layers do, so the counted processes skip some turns.
-            order = [(v, v.timed) for v in players] + [(v, v.counted) for v in players if number % v.stride == 0]
+            order = [(v, v.timed) for v in players]
+            order += [(v, v.counted) for v in players if v.counted and number % v.stride == 0]
             self._shuffle(order)
             for variant, child in order:
                 if not variant.failed:
@@ -202,11 +214,25 @@ class Job:
                             variant.turns.append({**turn, "yardstick_ms": max(before_ms, after_ms)})
             number += 1
 
+    def _energy(self, variant: _Variant) -> Json:
+        """Turns are too short for an energy counter, so the first round ends with a long one."""
+        joules = self._monitor.energy_meter(variant.loaded["settings"]["devices"])
+        if not joules or self._round or not variant.counted or (variant.budget.left_s() or math.inf) < _PEAKS_S:
+            return {}
+        started, before = time.monotonic(), joules()
+        calls_per_s = variant.timed.ask("keep_busy", seconds=_ENERGY_S)["calls_per_s"]
+        watts = (joules() - before) / (time.monotonic() - started)
+        return {"energy_j": watts / calls_per_s} if watts > 0 else {}
+
     def _report(self, variant: _Variant, shared: Json) -> None:
-        timed, counted = (child.ask("finish", first=self._round == 0) for child in (variant.timed, variant.counted))
+        energy, timed = self._energy(variant), variant.timed.ask("finish", first=self._round == 0)
+        counted: Json = {"notes": [], "kernels": [], "graph": None, "figures": {}}
+        counted = variant.counted.ask("finish", first=self._round == 0) if variant.counted else counted
         variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
         measured = {
             **shared,
+            **energy,
+            **counted["figures"],
             **{key: variant.loaded[key] for key in ("compile_ms", "first_inference_ms", "warmup_iterations")},
             "peak_memory_mb": timed["peak_memory_mb"],
             "turns": [{**turn, "latency_ms": [round(ms, 6) for ms in turn["latency_ms"]]} for turn in variant.turns],
@@ -214,10 +240,10 @@ class Job:
         notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
         layers = {key: counted[key] for key in ("kernels", "graph")}
         self._emit("round", variant=variant.index, measured=measured, notes=notes, **layers)
-        if self._round == 0:
-            self._report_peaks(variant, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
+        if self._round == 0 and variant.counted:
+            self._report_peaks(variant, variant.counted, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
 
-    def _report_peaks(self, variant: _Variant, quiet: bool) -> None:
+    def _report_peaks(self, variant: _Variant, child: Child, quiet: bool) -> None:
         """A device's peaks are a by-product. A run does without them rather than fail or pass its timeout."""
         spec, like, environment = variant.spec, variant.loaded["settings"], variant.loaded["environment"]
         machine = hardware.describe()
@@ -238,7 +264,7 @@ class Job:
             self._peaks[key] = None
             probed = {**spec, "device": like["devices"][0], "folder": str(self._folder)}
             try:
-                self._peaks[key] = variant.counted.ask("peaks", variant=probed, like=like)
+                self._peaks[key] = child.ask("peaks", variant=probed, like=like)
             except Failure:
                 variant.close()
         if self._peaks[key]:

@@ -58,7 +58,9 @@ class Cpu:
         self._clocks = [cpu / "cpufreq/scaling_cur_freq" for cpu in some]
         self._throttles = [cpu / "thermal_throttle/package_throttle_count" for cpu in some]
         zones = (root / "class/powercap").glob("intel-rapl:*")
-        self._energies = [zone / "energy_uj" for zone in zones if hardware.read_text(zone / "name").startswith("package")]
+        self._energies = [
+            zone / "energy_uj" for zone in zones if hardware.read_text(zone / "name").startswith("package")
+        ]
         chips = (root / "class/hwmon").glob("*")
         self._heat = [chip / "temp1_input" for chip in chips if hardware.read_text(chip / "name").strip() in _CPU_CHIPS]
 
@@ -66,7 +68,11 @@ class Cpu:
         return _sum(self._energies, 1e-6)
 
     def read(self) -> Json:
-        rows = [row for row in map(str.split, hardware.read_text("/proc/stat").splitlines()) if row and row[0] in self._names]
+        rows = [
+            row
+            for row in map(str.split, hardware.read_text("/proc/stat").splitlines())
+            if row and row[0] in self._names
+        ]
         ticks, idle = (sum(int(word) for row in rows for word in row[part]) for part in (slice(1, 9), slice(4, 6)))
         ticks_per_s, idle_per_s = self._rates.per_s("ticks", ticks), self._rates.per_s("idle", idle)
         clocks = _numbers(self._clocks, 1e-3)
@@ -91,7 +97,9 @@ class IntelGpu:
             cause: [card / f"gt/gt0/throttle_reason_{reason}", xe / f"freq0/throttle/reason_{reason}"]
             for cause, reason in (("heat", "thermal"), ("power", "pl1"))
         }
-        self._energy, self._heat = (sorted(card.glob(f"device/hwmon/*/{kind}?_input"))[:1] for kind in ("energy", "temp"))
+        self._energy, self._heat = (
+            sorted(card.glob(f"device/hwmon/*/{kind}?_input"))[:1] for kind in ("energy", "temp")
+        )
 
     def energy_j(self) -> float | None:
         return _sum(self._energy, 1e-6)
@@ -109,7 +117,11 @@ class IntelGpu:
 
 
 def find(root: Path = Path("/sys")) -> list[Sensor]:
-    cards = [card for card in (root / "class/drm").glob("card[0-9]") if "0x8086" in hardware.read_text(card / "device/vendor")]
+    cards = [
+        card
+        for card in (root / "class/drm").glob("card[0-9]")
+        if "0x8086" in hardware.read_text(card / "device/vendor")
+    ]
     # OpenVINO numbers the built-in one first, which comes first on the bus.
     cards.sort(key=lambda card: (card / "device").resolve().name)
     intel = [IntelGpu(f"GPU.{number}" if len(cards) > 1 else "GPU", card) for number, card in enumerate(cards)]

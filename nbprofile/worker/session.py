@@ -22,6 +22,10 @@ class Session(ABC):
     prepare: Callable[[], object] | None = None
     # How many calls are in flight at once.
     requests = 1
+    # How many processes do each call together; the others' ids; and a call of this one by itself.
+    replicas = 1
+    helpers: Sequence[int] = ()
+    call_alone: Callable[[], object] | None = None
     # Whether laps can go on after `kernels`.
     counts_again = True
     # Where counters take memory for each call, a lap makes no more calls than this.
@@ -42,6 +46,14 @@ class Session(ABC):
     def graph(self) -> Json | None:
         """After `kernels`: the model's own layers, or only their tensors where the request brought the layers."""
         return None
+
+    def figures(self) -> Json:
+        """After `kernels`: what else the counters tell about one call."""
+        return {}
+
+    def has_room(self) -> bool:
+        """Whether the device's own memory would hold another variant like this one."""
+        return True
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         """Keep all requests busy until `done(starts)`. `starts` holds the times at which each one was started."""

@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from . import hardware
+from .monitor import Monitor
 from .protocol import Emit, Json
 from .rounds import Job
 from .scripts import run_scripts
-from .survey import inputs, survey
+from .survey import errand, survey
 
 # Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
 _LOCK = "/proc/cpuinfo" if sys.platform == "linux" else "/etc/hosts"
@@ -66,9 +67,10 @@ def _measure(folder: Path, request: Json, emit: Emit) -> None:
         _take_the_host(emit)
     waited = {"queue_ms": max(0.0, time.time() - request["queued_at"]) * 1e3}
     emit("machine", environment={**hardware.describe(), "other_users": len(hardware.other_users()), **waited})
-    Job(folder, request, emit).run()
     scripts = [(index, spec) for index, spec in enumerate(request["variants"]) if "runtime" not in spec]
-    run_scripts(folder, request["id"], scripts, emit)
+    with Monitor(emit) as monitor:
+        Job(folder, request, emit, monitor).run()
+        run_scripts(folder, request["id"], scripts, emit)
 
 
 def main(job_folder: str) -> None:
@@ -78,16 +80,20 @@ def main(job_folder: str) -> None:
     (folder / "request.json").unlink()
     if request["attached"]:
         threading.Thread(target=_end_with_client, args=(request["attached"],), daemon=True).start()
+    # The monitor has a thread of its own.
+    writing = threading.Lock()
     try:
         with open(folder / "events.jsonl", "a", encoding="utf-8") as events:
 
             def emit(event: str, **fields: Any) -> None:
-                print(json.dumps({"event": event, **fields}), file=events, flush=True)
+                line = json.dumps({"event": event, **fields})
+                with writing:
+                    print(line, file=events, flush=True)
 
             if request["task"] == "survey":
                 emit("survey", **survey(folder, request))
-            elif request["task"] == "inputs":
-                emit("inputs", **inputs(folder, request["variant"]))
+            elif request["task"] == "errand":
+                emit("errand", **errand(folder, request["function"], request["variant"]))
             else:
                 _measure(folder, request, emit)
             emit("end")

@@ -1,22 +1,26 @@
-"""Lists a machine's runtimes and devices, and what may disturb a measurement on it; or a model's inputs."""
+"""What a worker does besides measuring: it lists a machine's runtimes, devices and load, and runs errands."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from . import drivers, hardware, runtimes
+from . import drivers, hardware, nvidia, runtimes
 from .process import Budget, Child
 from .protocol import Failure, Json
 
 _TIMEOUT_S = 60
 _LOAD_S = 0.3
+# They take many seconds to import, and without an NVIDIA GPU would tell only of the CPU.
+_SLOW = ("torch", "tensorflow")
 
 
-def _ask(folder: Path, spec: Json, command: str, **arguments: Any) -> Json:
-    with closing(Child(folder, spec, Budget(_TIMEOUT_S))) as child:
+def _ask(folder: Path, spec: Json, timeout_s: float | None, command: str, **arguments: Any) -> Json:
+    with closing(Child(folder, spec, Budget(timeout_s))) as child:
         try:
             child.ask("start", runtime=spec["runtime"])
             return child.ask(command, **arguments)
@@ -24,25 +28,46 @@ def _ask(folder: Path, spec: Json, command: str, **arguments: Any) -> Json:
             return {"failure": str(failure)}
 
 
-def inputs(folder: Path, variant: Json) -> Json:
-    return _ask(folder, variant, "ports", variant=variant)
+def errand(folder: Path, function: str, variant: Json) -> Json:
+    return _ask(folder, variant, variant.get("timeout"), function, variant=variant)
+
+
+def _devices(folder: Path, runtime: str, library: str | None) -> Json:
+    if runtime in _SLOW and not nvidia.cards():
+        return {"devices": [hardware.cpu_device()]}
+    found = _ask(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, "devices")
+    # ONNX Runtime lists its provider for all of NVIDIA's GPUs, whether or not there is one.
+    found["devices"] = [
+        each for row in found.get("devices", ()) for each in (nvidia.describe() if row["device"] == "cuda" else [row])
+    ]
+    return found
+
+
+def _cards(found: Mapping[str, Json]) -> list[Json]:
+    """Each GPU, with the remedy where it cannot be used."""
+    users = {name: {row["device"] for row in answer["devices"]} for name, answer in found.items()}
+    working = nvidia.describe()
+    cards = [card for card in drivers.built_in() if not (working and card["device"].startswith("cuda"))] + working
+    for card in cards:
+        able = [name for name in users if card["device"] in users[name]]
+        if not card["device"].startswith("cuda"):
+            card["remedy"] = None if able else drivers.why_no_intel_gpu()
+        elif "torch" not in able:
+            usual = None if able else "No runtime there drives NVIDIA GPUs: install torch, or onnxruntime-gpu."
+            card["remedy"] = drivers.why_no_cuda() or found.get("torch", {}).get("no_cuda") or usual
+    return cards
 
 
 def survey(folder: Path, request: Json) -> Json:
-    libraries = {
-        **request["libraries"],
-        **{name: None for name in runtimes.installed() if name not in request["libraries"]},
-    }
-    found = {
-        runtime: _ask(folder, {"runtime": runtime, "library": library}, "devices")
-        for runtime, library in libraries.items()
-    }
+    libraries = {**dict.fromkeys(runtimes.installed()), **request["libraries"]}
+    with ThreadPoolExecutor() as pool:
+        found = dict(zip(libraries, pool.map(lambda name: _devices(folder, name, libraries[name]), libraries)))
     meter = hardware.LoadMeter([])
     time.sleep(_LOAD_S if request["with_load"] else 0)
     return {
-        "runtimes": found,
+        "runtimes": dict(sorted(found.items(), key=lambda item: item[0] != "openvino")),
         "load_cores": meter.cores(),
-        "gpu_problem": drivers.why_no_intel_gpu() if drivers.has_gpu() else None,
+        "cards": _cards(found),
         "other_users": hardware.other_users(),
         "cpu_count": len(hardware.usable_cpus()),
     }

@@ -35,4 +35,8 @@ def rebuild_code(python: str, compiled: bytes, source: str | None, file: str, na
 
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return rebuild_code if name == "rebuild_code" and module.startswith("nbprofile.") else super().find_class(module, name)
+        return (
+            rebuild_code
+            if name == "rebuild_code" and module.startswith("nbprofile.")
+            else super().find_class(module, name)
+        )

@@ -16,7 +16,7 @@ def _multiply_adds(model, shapes):
 # The multiply-adds that torchvision publishes for these networks.
 @pytest.mark.parametrize(("name", "billions"), [("resnet18", 1.81), ("resnet50", 4.09), ("mobilenet", 0.30)])
 def test_convolutional_totals_match_the_published_counts(name, billions):
-    assert _multiply_adds(demos.DEMOS[name](), {}) / 1e9 == pytest.approx(billions, abs=0.005)
+    assert _multiply_adds(demos.DEMOS[name]().as_onnx(), {}) / 1e9 == pytest.approx(billions, abs=0.005)
 
 
 def test_an_encoder_of_bert_bases_size_matches_its_published_count():

@@ -78,7 +78,7 @@ def test_the_transformer_demo_runs_on_both_runtimes_alike():
 # The published counts of parameters.
 @pytest.mark.parametrize(("name", "millions"), [("resnet18", 11.69), ("resnet50", 25.56), ("mobilenet", 3.50)])
 def test_demos_have_the_size_of_their_originals(name, millions):
-    model = demos.DEMOS[name]()
+    model = demos.DEMOS[name]().as_onnx()
     weights = [tensor for tensor in model.graph.initializer if "running" not in tensor.name]
     assert sum(len(tensor.raw_data) for tensor in weights) / 4e6 == pytest.approx(millions, abs=0.01)
     assert Outline(model).graph({}, {})["tensors"]["logits"] == [4, [1, 1000]]

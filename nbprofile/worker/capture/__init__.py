@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Each has a module here with `hook(recorder)`.
-_RUNTIMES = ("openvino", "onnxruntime", "keras")
+_RUNTIMES = ("openvino", "onnxruntime", "keras", "torch")
 _ABSENT = object()
 
 

@@ -1,6 +1,6 @@
 """The runtimes. Each has `VERSION`, `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`.
 
-One that cannot run the ONNX files that measure a device's peaks has `RUNS_PROBES = False`.
+One that cannot run the ONNX files that measure a device's peaks may have its own `measure_peaks(variant)`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from types import ModuleType
 from ..protocol import Failure
 
 # A runtime's name is also that of its module here and of the package that it imports.
-_NAMES = ("openvino", "onnxruntime", "tensorflow")
+_NAMES = ("openvino", "onnxruntime", "torch", "tensorflow")
 
 # Lines and prefixes in which runtimes say where in their own source an error passed.
 _TRAIL = re.compile(

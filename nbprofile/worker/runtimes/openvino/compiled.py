@@ -123,7 +123,11 @@ class _Compiled(Session):
         if self._variant.get("graph"):
             return {"tensors": source.tensors(self._model)}
         graph = source.graph(self._model)
-        if self._variant["format"] != "ir":
+        if self._variant["format"] == "converted":
+            # Such nodes are called "layer/Type".
+            for node in (node for node in graph["nodes"] if "/" in node["name"]):
+                node["part_of"] = node["name"].partition("/")[0]
+        elif self._variant["format"] != "ir":
             converted.mark_parts(graph["nodes"], self._model, self._variant["model"])
         return graph
 

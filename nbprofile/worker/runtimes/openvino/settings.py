@@ -8,7 +8,7 @@ from typing import Any
 
 import openvino as ov
 
-from ... import drivers
+from ... import drivers, hardware
 from ...protocol import Failure, Json, note, suggest
 
 VERSION = ov.get_version().partition("-")[0]
@@ -42,7 +42,8 @@ def devices() -> list[Json]:
             {
                 "device": device,
                 "name": str(ask(core, device, "FULL_DEVICE_NAME") or device).strip(),
-                "memory_gb": memory and round(memory / 2**30, 1),
+                "memory_gb": hardware.memory_gb() if device == "CPU" else memory and round(memory / 2**30, 1),
+                "driver": (driver := ask(core, device, "NPU_DRIVER_VERSION")) and str(driver),
                 "precisions": [short for ability, short in names.items() if ability in abilities],
             }
         )
@@ -69,7 +70,7 @@ def members(core: ov.Core, device: str) -> list[str]:
                 elif kind == "NPU":
                     advice = drivers.why_no_npu()
                 elif kind.startswith("cuda"):
-                    advice = 'OpenVINO does not drive NVIDIA GPUs: pass runtime="onnxruntime".'
+                    advice = 'OpenVINO does not drive NVIDIA GPUs: pass runtime="torch" or "onnxruntime".'
             raise Failure(f'OpenVINO has no device "{name}" on this machine. Present: {", ".join(present)}. {advice}')
     return wanted
 

@@ -63,7 +63,9 @@ class _Loaded(Session):
         return {name: (tensor.float() if tensor.is_floating_point() else tensor).numpy() for name, tensor in found}
 
     def describe(self) -> Json:
-        ignored = [name for name, usual in (("streams", 1), ("hint", "latency")) if self._variant.get(name, usual) != usual]
+        ignored = [
+            name for name, usual in (("streams", 1), ("hint", "latency")) if self._variant.get(name, usual) != usual
+        ]
         return {
             "settings": {
                 "devices": list(dict.fromkeys(map(settings.label, self._places))),
@@ -95,7 +97,9 @@ class _Loaded(Session):
             rows.add(recording.events())
         self._laps = [None] * len(self._laps)
         kernels = rows.kernels("", settings.label(step.place), step.trains)
-        self._figures = {"communication_ms": rows.communication_ns / rows.calls[""] / 1e6} if step.module is not step.model else {}
+        self._figures = (
+            {"communication_ms": rows.communication_ns / rows.calls[""] / 1e6} if step.module is not step.model else {}
+        )
         if self._variant["first"] and self._graph is None:
             forward = partial(step.forward, step.model)
             self._graph, precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)

@@ -29,7 +29,9 @@ def _join(step: Step, rank: int, ranks: int, meeting: str) -> None:
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
     backend, store = "nccl" if step.place.type == "cuda" else "gloo", torch.distributed.FileStore(meeting, ranks)
-    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=10))
+    torch.distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=10)
+    )
     step.module = torch.nn.parallel.DistributedDataParallel(step.model)
 
 
@@ -44,7 +46,9 @@ class Ranks:
         meeting = os.path.join(variant["folder"], f"ranks-{secrets.token_hex(4)}")
         self._others = []
         for rank in range(1, len(places)):
-            process = subprocess.Popen([sys.executable, _ENTRY, "--rank"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            process = subprocess.Popen(
+                [sys.executable, _ENTRY, "--rank"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
             assert process.stdin
             assert process.stdout
             process.stdin.write(json.dumps([variant, rank, meeting]).encode() + b"\n")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...protocol import Json
-from .naming import Namer, Scope, operation
+from .naming import Namer, Scope, operation, shared_op
 from .spans import FUNCTION, MODULE, Event
 
 LOSS, OPTIMIZER, UNKNOWN = "loss", "optimizer", "(unknown layer)"
@@ -119,7 +119,10 @@ class Rows:
         while tree.children:
             longest = max(tree.children, key=lambda child: child.event.end_ns - child.event.start_ns)
             is_operation = tree.event.name.startswith("aten::")
-            if is_operation and 2 * (longest.event.end_ns - longest.event.start_ns) < tree.event.end_ns - tree.event.start_ns:
+            if (
+                is_operation
+                and 2 * (longest.event.end_ns - longest.event.start_ns) < tree.event.end_ns - tree.event.start_ns
+            ):
                 break
             tree = longest
         if not tree.event.name.startswith((MODULE, FUNCTION)):
@@ -193,5 +196,6 @@ class Rows:
                 time_ms = row.device_ns / calls if on_device else None
                 kernel.update(device=row.device or device, time_ms=time_ms, host_ms=row.host_ns / calls)
             kernel.update({"phase": phase} if trains else {}, precision=None, origins=[name], inserted=False, reads=[])
+            kernel.update(stable_name=True, shared_op=shared_op(row.op))
             found.append(kernel)
         return found

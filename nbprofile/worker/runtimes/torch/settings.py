@@ -25,7 +25,7 @@ _CONFIG = {
 }
 
 
-def _why_no_cuda() -> str:
+def why_no_cuda() -> str:
     if torch.version.cuda is None and torch.version.hip is None:
         return (
             f"This torch ({VERSION}) is built for the CPU only. Install a CUDA build: "
@@ -39,7 +39,9 @@ def devices() -> list[Json]:
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         card = torch.cuda.get_device_properties(index)
         described = {"name": card.name, "memory_gb": round(card.total_memory / 2**30, 1)}
-        found.append({"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", "bf16"][: 2 + (card.major >= 8)]})
+        found.append(
+            {"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", "bf16"][: 2 + (card.major >= 8)]}
+        )
     return found
 
 
@@ -54,7 +56,7 @@ def places(device: str) -> list[torch.device]:
     if found[1] == "cpu":
         return [torch.device("cpu")] * len(indexes)
     if not torch.cuda.is_available():
-        raise Failure(f'PyTorch cannot use the device "{device}". {_why_no_cuda()}')
+        raise Failure(f'PyTorch cannot use the device "{device}". {why_no_cuda()}')
     if max(indexes) >= torch.cuda.device_count():
         present = ", ".join(row["device"] for row in devices())
         raise Failure(f'PyTorch has no device "cuda:{max(indexes)}" on this machine. Pick from: {present}.')

@@ -18,7 +18,7 @@ _LEARNING_RATE = 1e-7
 _OPTIMIZERS = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
-class _Cut(Exception):  # noqa: N818
+class _Cut(Exception):
     """Carries the outputs of the layers at which the model ends."""
 
 

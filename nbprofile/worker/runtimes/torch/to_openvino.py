@@ -92,7 +92,11 @@ def write_ir(variant: Json) -> Json:
 
     def mark_node(decoder: Any, node: Any) -> Any:
         element = decoder.graph_element
-        layer = names.get(element.outputsAt(0).unique()) if hasattr(element, "outputsAt") and element.outputsSize() else None
+        layer = (
+            names.get(element.outputsAt(0).unique())
+            if hasattr(element, "outputsAt") and element.outputsSize()
+            else None
+        )
         if layer:
             node.set_friendly_name(f"{layer}/{node.get_type_name()}")
         return node
@@ -107,7 +111,9 @@ def write_ir(variant: Json) -> Json:
         loaded = frontend.load(decoder)
         for port, tensor in zip(loaded.get_inputs(), example):
             loaded.set_partial_shape(port, ov.PartialShape(list(tensor.shape)))
-            loaded.set_element_type(port, ov.Type(tensor.float().numpy().dtype if tensor.is_floating_point() else tensor.numpy().dtype))
+            loaded.set_element_type(
+                port, ov.Type(tensor.float().numpy().dtype if tensor.is_floating_point() else tensor.numpy().dtype)
+            )
         model = frontend.convert(loaded)
         for port, own in zip(model.inputs, given.ports):
             port.get_tensor().set_names({own.name})

@@ -112,7 +112,9 @@ class Twin(nn.Module):  # type: ignore[misc]
         for node in nodes:
             live = [name for name in node["inputs"] if name not in constants]
             if node["op"] in _MODULES and len(live) == 1:
-                layer = _MODULES[node["op"]](node["attributes"], *(constants[n] for n in node["inputs"] if n not in live))
+                layer = _MODULES[node["op"]](
+                    node["attributes"], *(constants[n] for n in node["inputs"] if n not in live)
+                )
             else:
                 layer = _function_class(node["op"])(node, constants)
             layers[node["name"]] = layer
