@@ -24,7 +24,7 @@ def saved(tmp_path_factory):
     ("name", "convolution"),
     [
         ("frozen.pb", "first_conv"),
-        ("saved", "Convolution"),
+        ("saved", "first_conv"),
         ("model.tflite", "first_conv"),
         ("model.pdmodel", "conv2d"),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...protocol import Failure, Json
+from .. import message_fields
 from .settings import device_of
 
 _SUFFIX = "_kernel_time"
@@ -17,37 +18,12 @@ _QUANTIZED = ("Conv", "MatMul", "Gemm", "Attention", "LSTM")
 Edges = dict[str, tuple[list[str], list[str]]]
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The strings and messages in a protobuf message. The worker has no `onnx` package to read one with."""
-    position = 0
-
-    def varint() -> int:
-        nonlocal position
-        value = shift = 0
-        while True:
-            byte = message[position]
-            position += 1
-            value, shift = value | (byte & 127) << shift, shift + 7
-            if byte < 128:
-                return value
-
-    while position < len(message):
-        number, wire_type = divmod(varint(), 8)
-        if wire_type == 0:
-            varint()
-            continue
-        size = varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type]
-        if wire_type == 2:
-            yield number, message[position : position + size]
-        position += size
-
-
 def read_edges(model: bytes) -> Edges:
     """Each node's inputs and outputs. The numbers are those of ModelProto.graph, GraphProto.node and NodeProto."""
     edges = {}
-    for graph in (value for number, value in _fields(memoryview(model)) if number == 7):
-        for node in (value for number, value in _fields(graph) if number == 1):
-            texts = [(number, bytes(value).decode(errors="replace")) for number, value in _fields(node) if number <= 3]
+    for graph in (value for number, value in message_fields(memoryview(model)) if number == 7):
+        for node in (value for number, value in message_fields(graph) if number == 1):
+            texts = [(number, bytes(value).decode(errors="replace")) for number, value in message_fields(node) if number <= 3]
             inputs, outputs, names = ([text for number, text in texts if number == wanted] for wanted in (1, 2, 3))
             edges["".join(names)] = (inputs, outputs)
     return edges

@@ -125,7 +125,7 @@ class Rows:
             ):
                 break
             tree = longest
-        if not tree.event.name.startswith((MODULE, FUNCTION)):
+        if "::" in tree.event.name:
             row.parts[tree.event.name] += tree.event.end_ns - tree.event.start_ns
 
     def _top(self, tree: _Tree) -> None:
