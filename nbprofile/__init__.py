@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .api import compare, delete, devices, history, jobs, load, profile, submit, sweep
     from .job import Job
     from .notebook.dashboard import dashboard
+    from .rating import leaderboard, rate
     from .record.comparison import Comparison
     from .record.errors import Error
     from .record.run import Run
@@ -28,9 +29,11 @@ __all__ = [
     "devices",
     "history",
     "jobs",
+    "leaderboard",
     "load",
     "machines",
     "profile",
+    "rate",
     "submit",
     "sweep",
 ]
@@ -41,6 +44,8 @@ _HOMES = {
     "Job": "job",
     "Run": "record.run",
     "dashboard": "notebook.dashboard",
+    "leaderboard": "rating",
+    "rate": "rating",
 }
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from .record import store
 from .record.comparison import Comparison
 from .record.errors import Error
-from .record.fileformat import SUFFIX, Record
-from .record.request import Request, expand, single_request
+from .record.fileformat import SUFFIX
+from .record.request import expand, single_request
 from .record.run import Run
 
 if TYPE_CHECKING:
@@ -19,35 +19,12 @@ if TYPE_CHECKING:
 
     from .job import Job
 
-_Result = TypeVar("_Result", Run, Comparison)
-
 
 def runs_in(reference: object) -> list[Run]:
     """The run with this id or name, or every run of this file."""
     from . import importers
 
     return store.find(reference, importers.read)
-
-
-def _measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
-    from .dispatch.jobs import Dispatch
-    from .job import conclude
-    from .views.progress import progress_bar
-
-    with progress_bar() as progress:
-        dispatch = Dispatch.start(requests, progress, waiting=True)
-        try:
-            dispatch.wait(progress)
-        except BaseException:
-            dispatch.abandon()
-            raise
-    dispatch.forget()
-    result = shape(conclude(dispatch))
-    if dispatch.unsaved:
-        error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
-        error.result = result
-        raise error from dispatch.unsaved
-    return result
 
 
 def profile(model: Any = None, **options: Any) -> Run:
@@ -62,19 +39,23 @@ def profile(model: Any = None, **options: Any) -> Run:
     >>> run = profile("model.onnx", device="GPU", batch=8)
     >>> run.layers.nlargest(5, "time_ms")
     """
-    return _measure([single_request(model, options)], lambda entries: Run(entries[0]))
+    from .job import measure
+
+    return measure([single_request(model, options)], lambda entries: Run(entries[0]))
 
 
 def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Comparison:
     """Measure several variants in turns, store each run, and compare them with the first.
 
-    It takes what `profile` takes. A list for the model, device, runtime, on, batch, precision, hint, streams or threads
+    It takes what `profile` takes. A list for the model, device, runtime, on, batch, precision, hint, streams, threads or mode
     makes an axis of a grid; so does a list of dicts for shapes, config or env. `variants` names single points.
 
     >>> sweep("model.onnx", device=["CPU", "GPU"], batch=[1, 8])
     >>> sweep("model.onnx", variants=[{"device": "GPU"}, {"runtime": "onnxruntime"}])
     """
-    return _measure(expand(model, options, variants), Comparison)
+    from .job import measure
+
+    return measure(expand(model, options, variants), Comparison)
 
 
 def submit(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Job:

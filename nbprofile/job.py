@@ -1,10 +1,18 @@
-"""A sweep that goes on without its caller."""
+"""Measuring with a progress bar, and a sweep that goes on without its caller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from .dispatch.jobs import Dispatch
+from .record import store
 from .record.comparison import Comparison
 from .record.errors import Error
 from .record.fileformat import Record
+from .record.request import Request
 from .views.progress import progress_bar
+
+_Result = TypeVar("_Result")
 
 
 def conclude(dispatch: Dispatch) -> list[Record]:
@@ -13,6 +21,31 @@ def conclude(dispatch: Dispatch) -> list[Record]:
     if all("error" in entry for entry in entries):
         messages = list(dict.fromkeys(entry["error"] for entry in entries))
         raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
+    return entries
+
+
+def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
+    """Measure and wait. `shape` makes the result of the records and failures."""
+    with progress_bar() as progress:
+        dispatch = Dispatch.start(requests, progress, waiting=True)
+        try:
+            dispatch.wait(progress)
+        except BaseException:
+            dispatch.abandon()
+            raise
+    dispatch.forget()
+    result = shape(conclude(dispatch))
+    if dispatch.unsaved:
+        error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
+        error.result = result
+        raise error from dispatch.unsaved
+    return result
+
+
+def try_out(requests: Sequence[Request]) -> list[Record]:
+    """Latencies alone, for rating and tuning. They stay out of the history."""
+    entries: list[Record] = measure([replace(request, with_layers=False) for request in requests], list)
+    store.delete(*(entry["id"] for entry in entries if "error" not in entry))
     return entries
 
 

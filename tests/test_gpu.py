@@ -61,5 +61,5 @@ def test_devices_lists_the_gpu(softgpu, monkeypatch):
     for name, value in softgpu.items():
         monkeypatch.setenv(name, value)
     devices = nbprofile.devices().set_index("device")
-    assert devices.loc["CPU", "runtimes"] == ["openvino", "onnxruntime"]
+    assert devices.loc["CPU", "runtimes"] == ["openvino", "onnxruntime", "torch", "tensorflow"]
     assert devices.loc["GPU", "memory_gb"] > 0

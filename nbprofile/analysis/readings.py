@@ -58,8 +58,8 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
             yield (
                 "throttling",
                 (
-                    f"{device} lowered its clock because of {cause} in {percent(share)} of the readings, so it can be faster "
-                    f'than measured. {remedy}; `plot("monitor")` shows when.'
+                    f"{device} lowered its clock because of {cause} in {percent(share)} of the readings, so it can "
+                    f'be faster than measured. {remedy}; `plot("monitor")` shows when.'
                 ),
             )
     gpus = {name: readings for name, readings in devices.items() if name != "CPU"}

@@ -21,6 +21,11 @@ _STEPS = (["step", "status", "detail", "remedy"], 4)
 _COLUMNS = {
     "history": (["id", "created", "name", "runtime", "device", "precision", "batch", "latency_ms"], 6),
     "devices": (["device", "name", "runtimes", "precisions", "driver", "nvlink", "remedy", "memory_gb"], 7),
+    "rate": (["workload", "precision", "throughput", "score", "score_low", "score_high"], 2),
+    "leaderboard": (
+        ["suite", "name", "device", "device_name", "runtime", "rank", "score", "score_low", "score_high"],
+        5,
+    ),
     "jobs": (["id", "status", "created", "models", "machines"], 5),
     "machine list": (["name", "target", "scheduler", "state", "problem"], 5),
     "machine nodes": (["node_type", "properties", "nodes", "free", "cores", "memory_gb", "gpus"], 2),

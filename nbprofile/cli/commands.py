@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .. import api
 from ..record import store
@@ -112,6 +112,18 @@ def _machine(arguments: argparse.Namespace) -> Outcome:
     return Outcome(result, FAILED if action == "check" and "failed" in set(result["status"]) else 0)
 
 
+def _rate(arguments: argparse.Namespace) -> Outcome:
+    from ..rating import rate
+
+    return Outcome(rate(**{key: getattr(arguments, key) for key in ("device", "on", "runtime", "name", "share")}))
+
+
+def _leaderboard(arguments: argparse.Namespace) -> Outcome:
+    from ..rating import leaderboard
+
+    return Outcome(leaderboard(*arguments.shared))
+
+
 _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "run": _run,
     "show": _show,
@@ -119,6 +131,8 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "history": lambda arguments: Outcome(api.history()),
     "delete": _delete,
     "jobs": _jobs,
+    "rate": _rate,
+    "leaderboard": _leaderboard,
     "lab": lambda arguments: open_lab(arguments.passed_on),
     "machine": _machine,
     "devices": lambda arguments: Outcome(api.devices(arguments.on)),
@@ -140,9 +154,8 @@ def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace
             check_target(target)
     outcome = (instead or _COMMANDS[arguments.command.split()[0]])(arguments)
     for target in targets:
-        assert isinstance(outcome.result, Run | Comparison)
         try:
-            outcome.result.export(target)
+            cast(Run, outcome.result).export(target)
             outcome = outcome._replace(messages=[*outcome.messages, f"Wrote {target}"])
         except Error as error:
             outcome = Outcome(outcome.result, FAILED, [*outcome.messages, f"error: {error}"])

@@ -71,6 +71,20 @@ def _run_commands(commands: "_Commands") -> None:
     instead.add_argument("--cancel", action="store_true", help="end the job")
 
 
+def _rating_commands(commands: "_Commands") -> None:
+    rate = _command(commands, "rate", "rate a machine for deep learning, on a fixed suite")
+    rate.add_argument("-d", "--device", default="CPU", help="CPU (default), GPU, cuda, or cuda:0,1 for several")
+    rate.add_argument("--on", default="local", metavar="MACHINE")
+    rate.add_argument(
+        "-r", "--runtime", help="torch, or openvino for prediction only; default: torch if it is installed"
+    )
+    rate.add_argument("--name", help="its name on the leaderboard; default: the machine's")
+    rate.add_argument("--share", metavar="FOLDER", help="also write the rating there, for others' leaderboards")
+    board = _command(commands, "leaderboard", "rank the stored ratings, and those in folders or files")
+    board.add_argument("shared", nargs="*", metavar="FOLDER_OR_FILE")
+    board.add_argument("-o", "--output", action="append", metavar="FILE", help="write an .html or .csv file")
+
+
 def _machine_commands(commands: "_Commands") -> None:
     add = _command(commands, "add", "register an SSH host, and set it up")
     add.add_argument("name", metavar="NAME")
@@ -110,6 +124,7 @@ def _commands(of_machine: bool) -> tuple[_Parser, "_Commands"]:
     parser.add_argument("--version", action="version", version=f"nbprofile {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     _run_commands(commands)
+    _rating_commands(commands)
     lab = _command(commands, "lab", "open JupyterLab on a starter notebook in this folder", prints=False)
     lab.add_argument("passed_on", nargs="*", metavar="FLAG", help="JupyterLab's own, such as --no-browser")
     machine = _command(commands, "machine", "add, list, check and remove SSH hosts and clusters", prints=False)

@@ -21,7 +21,7 @@ WEIGHTS_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
 _EXPORT_FIRST = {
     **dict.fromkeys(
         (".pt", ".pth", ".ckpt", ".safetensors"),
-        "Such files can run code as they load. Load it yourself and pass the module, or save it with torch.export.save.",
+        "It can run code as it loads. Load it yourself and pass the module, or save that with torch.export.save.",
     ),
     **dict.fromkeys((".h5", ".keras"), "Export the model as a SavedModel with model.export()."),
     ".bin": "Pass the .xml file beside it.",

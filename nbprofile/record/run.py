@@ -78,7 +78,7 @@ class Run:
 
     @property
     def monitor(self) -> pd.DataFrame:
-        """A row per moment and device: utilisation, memory, clock, power and temperature, as far as the machine tells."""
+        """A row per moment and device: utilisation, memory, clock, power and temperature, where they are known."""
         from ..analysis.tables import monitor
 
         return monitor(self._record)

@@ -154,5 +154,14 @@ def roofline(comparison: Comparison) -> go.Figure:
     return shared_figures.roofline([(side.label, side.record) for side in comparison._compared.sides])
 
 
+def monitor(comparison: Comparison) -> go.Figure:
+    # Runs that took turns have the same readings.
+    sides = comparison._compared.sides
+    firsts = {str(side.record.get("monitor", [])[:2]): side for side in reversed(sides)}
+    return shared_figures.monitor(
+        [(side.label if len(firsts) > 1 else "", side.record) for side in reversed(firsts.values())]
+    )
+
+
 def graph(comparison: Comparison) -> go.Figure:
     return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison._compared.sides])

@@ -81,7 +81,7 @@ def _charts(result: Run | Comparison, has_layers: bool) -> list[Json]:
     charts = []
     for kind, draw in figures.kinds(result).items():
         drawn = draw(result) if has_layers or kind in figures.WITHOUT_LAYERS else None
-        if drawn and any(trace.x or trace.y for trace in drawn.data):
+        if drawn and any(value is not None for trace in drawn.data for value in trace.y or ()):
             title = html.unescape(drawn.layout.title.text)
             charts.append({"kind": kind, "title": title, **json.loads(drawn.to_json())})
     return charts

@@ -29,7 +29,7 @@ def _notebook(result: Run | Comparison) -> bytes:
     return notebook(result).encode(errors="replace")
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
@@ -37,7 +37,7 @@ def _cell(value: Any) -> Any:
 
 
 def _csv(result: Run | Comparison) -> bytes:
-    return result.layers.map(_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
+    return result.layers.map(csv_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
 
 
 def _runs(result: Run | Comparison) -> bytes:

@@ -17,6 +17,7 @@ _OF_A_RUN = (
     run_figures.timeline,
     run_figures.roofline,
     run_figures.graph,
+    run_figures.monitor,
 )
 _OF_A_COMPARISON = (
     comparison_figures.summary,
@@ -26,8 +27,9 @@ _OF_A_COMPARISON = (
     comparison_figures.latency,
     comparison_figures.roofline,
     comparison_figures.graph,
+    comparison_figures.monitor,
 )
-WITHOUT_LAYERS = ("summary", "latency")
+WITHOUT_LAYERS = ("summary", "latency", "monitor")
 
 
 def kinds(result: Run | Comparison) -> dict[str, Callable[[Any], go.Figure]]:

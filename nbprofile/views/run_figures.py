@@ -130,5 +130,9 @@ def roofline(run: Run) -> go.Figure:
     return shared_figures.roofline([(run.name, run._record)])
 
 
+def monitor(run: Run) -> go.Figure:
+    return shared_figures.monitor([("", run._record)])
+
+
 def graph(run: Run) -> go.Figure:
     return graph_figure.draw([(run.name, run._record, range(len(run._record["kernels"])))])

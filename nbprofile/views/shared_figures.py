@@ -5,10 +5,19 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from ..analysis.phrases import ms, number
+from ..analysis.readings import by_device
 from ..record.fileformat import Record
 from .style import HOVER, colour, figure, plain
 
 _MOST_POINTS = 500
+# Each reading's title, and the factor to its unit.
+_READINGS = {
+    "utilization": ("busy, %", 100),
+    "memory_mb": ("memory, GB", 1 / 1024),
+    "clock_mhz": ("MHz", 1),
+    "power_w": ("W", 1),
+    "temperature_c": ("°C", 1),
+}
 
 
 def _shows_peak(kernel: Record, slowest: Record, peaks: Record) -> bool:
@@ -72,3 +81,33 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
         .update_yaxes(type="log", dtick=1)
         .update_layout(showlegend=True, legend={"orientation": "h", "y": -0.2})
     )
+
+
+def monitor(runs: Sequence[tuple[str, Record]]) -> go.Figure:
+    """A strip for each quantity that the machine told, and a line for each device."""
+    series = [
+        (", ".join(filter(None, [device, label])), readings[:: len(readings) // _MOST_POINTS + 1])
+        for label, record in runs
+        for device, readings in by_device(record).items()
+    ]
+    told = [key for key in _READINGS if any(each[key] is not None for _, readings in series for each in readings)]
+    title = "The whole machine, while the job ran" if told else "The machine was not monitored during this run"
+    drawn = figure(title, "s since the job began", height=110 + 110 * max(1, len(told)))
+    for strip, key in enumerate(told):
+        axis, (name, factor) = f"y{strip + 1}" if strip else "y", _READINGS[key]
+        top = 1 - strip / len(told)
+        look = {**drawn.layout.yaxis.to_plotly_json(), "title": {"text": name}, "rangemode": "tozero"}
+        drawn.layout[axis.replace("y", "yaxis")] = {**look, "domain": [max(0, top - 0.85 / len(told)), top]}
+        drawn.layout.xaxis.anchor = axis
+        for position, (label, readings) in enumerate(series):
+            drawn.add_scatter(
+                x=[each["time_s"] for each in readings],
+                y=[each[key] and round(each[key] * factor, 3) for each in readings],
+                yaxis=axis,
+                mode="lines",
+                name=plain(label),
+                line={"color": colour(position), "width": 1.5},
+                legendgroup=str(position),
+                showlegend=not strip,
+            )
+    return drawn.update_layout(showlegend=True)

@@ -12,7 +12,7 @@ from ...record.comparison import Comparison
 from ...record.run import Run
 
 # A tab is built when it is first opened. Each has a module with a class `Tab`.
-_TABS = ("Profile", "Results", "History", "Machines", "Jobs")
+_TABS = ("Profile", "Results", "History", "Machines", "Jobs", "Leaderboard")
 
 
 def _style() -> str:

@@ -136,7 +136,7 @@ class ModelPicker(ipywidgets.VBox):
     def _list(self, inputs: list[Any]) -> None:
         lines, shapes = [], {}
         for port in inputs:
-            own = "1, 3, 224, 224" if port.dims is None else ", ".join(str(dim or "?") for dim in port.dims)
+            own = "such as 1, 3, 224, 224" if port.dims is None else ", ".join(str(dim or "?") for dim in port.dims)
             fixed = port.dims is not None and all(isinstance(dim, int) for dim in port.dims)
             typed = parts.watched(ipywidgets.Text(own if fixed else "", placeholder=own), self._changed)
             shapes[port.name] = (typed, own if fixed else "")

@@ -18,10 +18,15 @@ class _Place(NamedTuple):
     remark: str = ""
 
 
+# This machine's devices, as last seen.
+_LOCAL: dict[str, list[str]] = {}
+
+
 def _local_devices() -> dict[str, list[str]]:
     from ...dispatch import inspection
 
-    return inspection.runtimes_by_device(inspection.list_devices("local", lambda text, fraction: None))
+    _LOCAL.update(inspection.runtimes_by_device(inspection.list_devices("local", lambda text, fraction: None)))
+    return _LOCAL
 
 
 def _places_of(entry: registry.Entry) -> list[_Place]:
@@ -33,6 +38,14 @@ def _places_of(entry: registry.Entry) -> list[_Place]:
         ]
     remark = remark or ("" if entry.devices else "check it under Machines to find its other devices")
     return [_Place(name, {"CPU": None, **{key: own for key, own in entry.devices.items() if key != "CPU"}}, remark)]
+
+
+def known_devices() -> list[tuple[str, str]]:
+    """Each place and device."""
+    others = [place for entry in registry.entries() for place in _places_of(entry)]
+    return [
+        (place.on, device) for place in [_Place("local", _LOCAL or {"CPU": None}), *others] for device in place.devices
+    ]
 
 
 class Places(ipywidgets.VBox):

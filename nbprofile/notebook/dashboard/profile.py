@@ -37,8 +37,9 @@ class Tab(parts.Pane):
             name: parts.watched(ipywidgets.Text(description=name.title(), placeholder=example), self._update)
             for name, example in _LISTS.items()
         }
+        self._trains = parts.tick("Time a training step", False, self._update)
         self._for_models = [
-            parts.field("Runtimes", parts.row(*self._runtimes.values())),
+            parts.field("Runtimes", parts.row(*self._runtimes.values(), self._trains)),
             parts.field("Optional", parts.row(*self._lists.values()).add_class("nbp-lists")),
         ]
         buttons = [
@@ -68,8 +69,11 @@ class Tab(parts.Pane):
             if usable and not any(self._runtimes[name].value for name in usable):
                 self._runtimes[usable[0]].value = True
 
+    def _ticked(self) -> list[str]:
+        return [name for name in self._usable if self._runtimes[name].value]
+
     def _listed(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {"mode": "train"} if self._trains.value and self._ticked() == ["torch"] else {}
         for name, typed in self._lists.items():
             try:
                 values = [OPTIONS[name].check(word) for word in _words(name, typed.value)]
@@ -81,7 +85,7 @@ class Tab(parts.Pane):
     def _call(self) -> tuple[str, dict[str, Any]]:
         """The function that measures what the form says, and its options."""
         self._picker.model()
-        runtimes = [name for name in self._usable if self._runtimes[name].value]
+        runtimes = self._ticked()
         if not runtimes and not self._picker.is_script:
             raise Error("Tick a runtime.")
         options = {**condense(self._places.points(runtimes)), **self._picker.options()}
@@ -94,6 +98,7 @@ class Tab(parts.Pane):
             parts.set_shown(field, not self._picker.is_script)
         with suppress(Error):
             self._offer_runtimes()
+        parts.set_shown(self._trains, self._ticked() == ["torch"])
         try:
             function, options = self._call()
             self._code.value = parts.code_block(code.python(function, {"model": self._picker.model()[1], **options}))

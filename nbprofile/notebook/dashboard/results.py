@@ -1,19 +1,15 @@
 """The Results tab."""
 
-import os
 
 import ipywidgets
 
 from ...record.comparison import Comparison
-from ...record.errors import Error
 from ...record.run import Run
 from ...views import code
 from ...views.templating import render
 from . import parts
-from .activity import Activity
 from .scripted import Explorer
-
-_FORMATS = {"HTML report": ".html", "Notebook": ".ipynb", "Layers as CSV": ".csv", "Runs": ".nbprofile"}
+from .sharing import exporter
 
 
 class Tab(parts.Pane):
@@ -27,26 +23,9 @@ class Tab(parts.Pane):
         content, runs = page(result, 12), [result] if isinstance(result, Run) else result.runs
         children = [
             ipywidgets.HTML(render("headline.html", page=content)),
-            self._exporter(result, f"nbprofile-{runs[0].id}"),
+            exporter(result.export, f"nbprofile-{runs[0].id}"),
             Explorer(explorer.content(result)),
             ipywidgets.HTML(render("advice.html", page=content)),
             ipywidgets.HTML(parts.code_block(code.opening(runs))),
         ]
         parts.replace(self, children)
-
-    @staticmethod
-    def _exporter(result: Run | Comparison, stem: str) -> ipywidgets.Box:
-        def rename() -> None:
-            old = next((suffix for suffix in _FORMATS.values() if path.value.endswith(suffix)), "")
-            path.value = path.value.removesuffix(old) + kind.value
-
-        def write(target: str) -> str:
-            if os.path.lexists(os.path.expanduser(target)):
-                raise Error(f"{target} exists already. Choose another name.")
-            return f"Wrote {os.path.relpath(result.export(target))}."
-
-        kind = parts.watched(ipywidgets.Dropdown(options=_FORMATS), rename)
-        path = ipywidgets.Text(stem + kind.value).add_class("nbp-path")
-        export = parts.button("Export", lambda: activity.start(lambda: write(path.value.strip())))
-        activity = Activity(export)
-        return parts.column(parts.row(kind, path, export), activity)

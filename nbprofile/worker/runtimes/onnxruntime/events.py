@@ -23,7 +23,9 @@ def read_edges(model: bytes) -> Edges:
     edges = {}
     for graph in (value for number, value in message_fields(memoryview(model)) if number == 7):
         for node in (value for number, value in message_fields(graph) if number == 1):
-            texts = [(number, bytes(value).decode(errors="replace")) for number, value in message_fields(node) if number <= 3]
+            texts = [
+                (number, bytes(value).decode(errors="replace")) for number, value in message_fields(node) if number <= 3
+            ]
             inputs, outputs, names = ([text for number, text in texts if number == wanted] for wanted in (1, 2, 3))
             edges["".join(names)] = (inputs, outputs)
     return edges

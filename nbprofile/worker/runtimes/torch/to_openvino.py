@@ -17,6 +17,7 @@ from .. import attempt, load
 from . import exported, source
 from .naming import Namer, Scope, operation
 from .spans import Scopes
+from .tracing import tensors_in
 
 _PREFIX = "__module.model"
 _MINOR = {"Convert", "ConvertLike", "Reshape", "Unsqueeze", "Squeeze", "ShapeOf", "Gather", "Broadcast", "Constant"}
@@ -29,8 +30,6 @@ class _Positional(torch.nn.Module):  # type: ignore[misc]
         self.model, self._given = given.module, given
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        from .tracing import tensors_in
-
         result = self._given.call(self.model, dict(zip((port.name for port in self._given.ports), inputs)))
         return tuple(tensor for _, tensor in tensors_in(result))
 
@@ -104,6 +103,10 @@ def write_ir(variant: Json) -> Json:
     remedy = 'Check `shapes`; a module that torch.jit.trace cannot follow runs only with runtime="torch"'
     with attempt(f"convert {variant['label']} for OpenVINO", remedy), warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
+        # The check of an exported program's shapes cannot be traced, and is done first.
+        given.call(given.module, dict(zip(feed.shapes, example)))
+        if hasattr(given.module, "_guards_fn"):
+            given.module._guards_fn.forward = lambda *_: None
         decoder = decoder_class(torch.jit.trace(_Positional(given), example, check_trace=False), skip_freeze=True)
         names = _layer_names(decoder.graph_element, {scope.path: scope for scope in scopes.all})
         decoder_class.mark_node = mark_node

@@ -1,0 +1,93 @@
+"""The rating suite, and the scores of a rating. Any change to either makes a new SUITE."""
+
+import math
+import statistics
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..record.ratings import Rating, Workload
+from .intervals import t_975
+
+SUITE = 1
+# The arithmetic of each network's convolutions and products, for the prediction of one sample.
+GFLOP = {"cnn": 0.667, "lstm": 0.268, "transformer": 0.872}
+_PASSES = {"predict": 1, "train": 3}
+# A device that does this much of that arithmetic in a second scores 1,000.
+_REFERENCE_GFLOP = 100
+# Other work only ever takes speed away, so a workload is judged by its fastest turns.
+_CALM_TURNS = 3
+# What a machine itself changes from one hour to the next, as a log ratio.
+_DRIFT = 0.08
+
+
+def batch_for(device: str) -> int:
+    """Per device. Each kind gets enough to keep it busy."""
+    return 128 if device.startswith("cuda") else 4 if device.startswith("CPU") else 16
+
+
+def _rate(workload: Workload, without_round: int | None = None) -> float:
+    rates = [rate for number, turns in enumerate(workload.rates) if number != without_round for rate in turns]
+    return statistics.geometric_mean(sorted(rates)[-_CALM_TURNS:])
+
+
+def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
+    def log_score(without_round: int | None) -> float:
+        done = (_rate(each, without_round) * GFLOP[each.network] * _PASSES[each.mode] for each in workloads)
+        return math.log(1000 * statistics.geometric_mean(done) / _REFERENCE_GFLOP)
+
+    # The jackknife: how much the score depends on any one round.
+    rounds = min(len(each.rates) for each in workloads)
+    error = statistics.pstdev(map(log_score, range(rounds))) * math.sqrt(rounds - 1)
+    score, spread = math.exp(log_score(None)), math.exp(math.hypot(_DRIFT, t_975(rounds - 1) * error))
+    return {"score": score, "score_low": score / spread, "score_high": score * spread}
+
+
+def _part(rating: Rating) -> str | None:
+    """Which whole part of the suite it holds. None if a workload is missing, repeated or unknown."""
+    found = sorted((each.network, each.mode, each.precision) for each in rating.workloads)
+    precisions = {"fp32", *(each.precision for each in rating.workloads)}
+    for part, modes in (("predict and train", _PASSES), ("predict only", ["predict"])):
+        wanted = sorted((network, mode, precision) for network in GFLOP for mode in modes for precision in precisions)
+        if found == wanted and len(precisions) <= 2:
+            return part
+    return None
+
+
+def rows(rating: Rating) -> list[dict[str, Any]]:
+    """A row per workload, and the total last."""
+    found = [
+        {
+            "workload": f"{each.network} {each.mode}",
+            "precision": each.precision,
+            "throughput": _rate(each),
+            **_scored([each]),
+        }
+        for each in rating.workloads
+    ]
+    return [*found, {"workload": "total", "precision": None, "throughput": math.nan, **_scored(rating.workloads)}]
+
+
+def board(ratings: Iterable[Rating]) -> list[dict[str, Any]]:
+    """The newest rating of each name and device, ranked among those that did the same work."""
+    newest: dict[tuple[str, ...], dict[str, Any]] = {}
+    for rating in sorted(ratings, key=lambda rating: rating.created):
+        part = _part(rating) if rating.suite == SUITE else None
+        if part is None:
+            why = "lacks workloads" if rating.suite == SUITE else f"is of suite {rating.suite}, not {SUITE}"
+            warnings.warn(f"Left out of the leaderboard: the rating of {rating.name} {why}.", stacklevel=3)
+            continue
+        row = {key: getattr(rating, key) for key in ("name", "device", "device_name", "runtime", "created")}
+        row.update(suite=f"{rating.suite}: {part}", precisions=sorted({each.precision for each in rating.workloads}))
+        for mode in _PASSES:
+            own = [each for each in rating.workloads if each.mode == mode]
+            row[f"{mode}_score"] = _scored(own)["score"] if own else math.nan
+        newest[part, rating.name, rating.device, str(rating.device_name), rating.runtime] = {
+            **row,
+            **_scored(rating.workloads),
+        }
+    ranked = sorted(newest.values(), key=lambda row: (row["suite"], -row["score"]))
+    return [
+        {**row, "rank": 1 + sum(other["suite"] == row["suite"] for other in ranked[:place])}
+        for place, row in enumerate(ranked)
+    ]

@@ -1,0 +1,102 @@
+"""How good a machine is for deep learning, and how machines rank."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import secrets
+import statistics
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .analysis import scores
+from .record import ratings
+from .record.errors import Error
+from .record.fileformat import Record
+from .record.options import OPTIONS
+from .record.request import make_request
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .views.leaderboard import Leaderboard
+
+_EFFORT = {"rounds": 4, "seconds": 4}
+
+
+def _workloads(common: dict[str, Any], precision: str) -> tuple[list[ratings.Workload], Record]:
+    """The suite in one precision, and the environment that it ran in."""
+    from .job import try_out
+
+    modes = {"predict": "infer", "train": "train"} if common["runtime"] == "torch" else {"predict": "infer"}
+    points = [(network, mode) for mode in modes for network in scores.GFLOP]
+    options = {**common, **_EFFORT, "precision": precision, "batch": scores.batch_for(common["device"])}
+    entries = try_out([make_request(f"demo:rated-{net}", {**options, "mode": modes[mode]}) for net, mode in points])
+    found = []
+    for (network, mode), entry in zip(points, entries, strict=True):
+        if "error" in entry:
+            raise Error(f"There is no rating without its {network} {mode} workload in {precision}. {entry['error']}")
+        per_call = entry["settings"]["batch"] * 1e3
+        rates = [
+            [per_call / statistics.median(turn["latency_ms"]) for turn in each["turns"]] for each in entry["rounds"]
+        ]
+        found.append(ratings.Workload(network, mode, precision, rates))
+    return found, entries[0]["environment"]
+
+
+def rate(
+    device: str = "CPU",
+    on: str = "local",
+    *,
+    runtime: str | None = None,
+    name: str | None = None,
+    share: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Run the suite, and store the rating. A row per workload with `score`, `score_low` and `score_high`; total last.
+
+    `name` stands on the leaderboard. `share` is a folder that gets a copy, for `leaderboard(folder)`.
+    """
+    import pandas as pd
+
+    common = {key: make_request(None, {"device": device, "on": on}).options[key] for key in ("device", "on")}
+    on_torch = common["device"].startswith("cuda") or (
+        common["device"].startswith("CPU") and importlib.util.find_spec("torch")
+    )
+    common["runtime"] = make_request(None, {"runtime": runtime or ("torch" if on_torch else "openvino")}).options[
+        "runtime"
+    ]
+    if common["runtime"] not in ("torch", "openvino"):
+        raise Error(f"The suite does not run on {runtime}. Pass torch or openvino.")
+    folder = None if share is None else Path(share).expanduser()
+    if folder and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise Error(f"{folder} is no folder that you may write to. Create it, or share the rating elsewhere.")
+    name = name and OPTIONS["name"].check(name)
+
+    workloads, environment = _workloads(common, "fp32")
+    half = environment.get("cpu_half") if common["device"].startswith("CPU") else "fp16"
+    workloads += _workloads(common, half)[0] if half else []
+    rating = ratings.Rating(
+        id=secrets.token_hex(4),
+        created=datetime.now(UTC).isoformat(),
+        suite=scores.SUITE,
+        name=name or (environment["hostname"] if common["on"] == "local" else common["on"]),
+        workloads=workloads,
+        **{key: common[key] for key in ("device", "runtime")},
+        **{key: environment[key] for key in ("device_name", "runtime_version")},
+    )
+    table = pd.DataFrame(scores.rows(rating))
+    try:
+        for place in dict.fromkeys([None, folder]):
+            ratings.save(rating, place)
+    except Error as error:
+        error.result = table
+        raise
+    return table
+
+
+def leaderboard(*shared: str | os.PathLike[str]) -> Leaderboard:
+    """The stored ratings and those in these folders or files, best first. It has `plot()` and `export(path)`."""
+    from .views.leaderboard import COLUMNS, Leaderboard
+
+    return Leaderboard(scores.board(ratings.stored_and(shared)), columns=COLUMNS)

@@ -1,0 +1,112 @@
+"""The leaderboard as a table, a plot and a page."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..analysis.phrases import number
+from ..record import files
+from ..record.console import in_notebook
+from ..record.errors import Error
+from .content import Table
+from .export import check_target, csv_cell
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+COLUMNS = [
+    *("suite", "rank", "name", "device", "device_name", "runtime", "precisions"),
+    *("score", "score_low", "score_high", "predict_score", "train_score", "created"),
+]
+_MOST_BARS = 30
+
+
+def _figure(board: pd.DataFrame) -> Figure:
+    from .style import HOVER, NEUTRAL, colour, plain, rows_figure
+
+    rows = board.head(_MOST_BARS).to_dict("records")
+    title = f"Suite {plain(rows[0]['suite'])}" if rows else "No machine is rated yet"
+    drawn = rows_figure(title, "score, with its interval", [f"{row['name']}, {row['device']}" for row in rows], 30)
+    below, above = ([abs(row[f"score_{end}"] - row["score"]) for row in rows] for end in ("low", "high"))
+    return drawn.add_bar(
+        x=[row["score"] for row in rows],
+        y=list(range(len(rows))),
+        error_x={"array": above, "arrayminus": below, "color": NEUTRAL},
+        orientation="h",
+        width=0.6,
+        marker_color=colour(0),
+        hovertext=[
+            f"<b>{plain(row['name'])}</b><br>{plain(str(row['device_name']))}<br>{number(row['score'])}" for row in rows
+        ],
+        hovertemplate=HOVER,
+    )
+
+
+def _table(board: pd.DataFrame) -> Table:
+    def cells(row: Any) -> list[str]:
+        texts = [str(row.rank), row.name, f"{row.device}: {row.device_name}", row.runtime, ", ".join(row.precisions)]
+        interval = f"{number(row.score_low)} to {number(row.score_high)}"
+        return [*texts, number(row.score), interval, number(row.predict_score), number(row.train_score)]
+
+    columns = ["Rank", "Machine", "Device", "Runtime", "Precisions", "Score", "Interval", "Predict", "Train"]
+    return Table(f"Suite {board['suite'].iloc[0]}", columns, 5, list(map(cells, board.itertuples())))
+
+
+def _boards(board: pd.DataFrame) -> list[pd.DataFrame]:
+    return [part for _, part in board.groupby("suite", sort=False)]
+
+
+def tables_html(board: pd.DataFrame) -> str:
+    from .templating import render
+
+    return render("boards.html", tables=list(map(_table, _boards(board))))
+
+
+def content(board: pd.DataFrame) -> dict[str, Any]:
+    """For explorer.js: a chart for each part of the suite, and no layers."""
+    charts = [
+        {"kind": suite.partition(": ")[2], "title": f"Suite {suite}", **json.loads(_figure(part).to_json())}
+        for part in _boards(board)
+        for suite in part["suite"][:1]
+    ]
+    return {"charts": charts, "table": {"columns": [{"title": "", "kind": "text"}], "rows": [], "sort": 0}}
+
+
+class Leaderboard(pd.DataFrame):
+    """A DataFrame that also draws and exports itself. What is derived from it is a plain one."""
+
+    def plot(self, suite: str | None = None) -> Figure:  # type: ignore[override]
+        """The scores of one value of `suite`, by default the first. Different suites never share a plot."""
+        if suite is not None and suite not in set(self["suite"]):
+            raise Error(f'No rating is of the suite "{suite}". Pass one of: {", ".join(self["suite"].unique())}.')
+        return _figure(self[self["suite"] == (suite or next(iter(self["suite"]), None))])
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .html page that works offline, or a .csv file."""
+        target, suffix = check_target(path), Path(path).suffix.lower()
+        if suffix == ".csv":
+            text = self.map(csv_cell).to_csv(index=False, lineterminator="\r\n")
+        elif suffix == ".html":
+            from markupsafe import Markup
+            from plotly.offline import get_plotlyjs
+
+            from .templating import render
+
+            tables = list(map(_table, _boards(self)))
+            text = render("leaderboard.html", tables=tables, content=content(self), plotly=Markup(get_plotlyjs()))
+        else:
+            raise Error(f"A leaderboard cannot be written as {suffix}. End the name in .html or .csv.")
+        files.write(target, text.encode(errors="replace"))
+        return target
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(pd.DataFrame(self))
+        if in_notebook():
+            display(*map(_figure, _boards(self)))
