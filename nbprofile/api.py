@@ -47,8 +47,8 @@ def profile(model: Any = None, **options: Any) -> Run:
 def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Comparison:
     """Measure several variants in turns, store each run, and compare them with the first.
 
-    It takes what `profile` takes. A list for the model, device, runtime, on, batch, precision, hint, streams, threads or mode
-    makes an axis of a grid; so does a list of dicts for shapes, config or env. `variants` names single points.
+    It takes what `profile` takes. A list for the model, device, runtime, on, batch, precision, hint, streams, threads
+    or mode makes an axis of a grid; so does a list of dicts for shapes, config or env. `variants` names single points.
 
     >>> sweep("model.onnx", device=["CPU", "GPU"], batch=[1, 8])
     >>> sweep("model.onnx", variants=[{"device": "GPU"}, {"runtime": "onnxruntime"}])

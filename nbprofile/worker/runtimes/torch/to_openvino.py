@@ -27,10 +27,13 @@ _MAJOR = ("Convolution", "MatMul", "Sequence", "Attention", "MVN", "Pool")
 class _Positional(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, given: source.Source) -> None:
         super().__init__()
-        self.model, self._given = given.module, given
+        self._given = given
+        # The tracer fails on an exported graph as a submodule, and takes its weights as constants.
+        if not isinstance(given.module.requires_grad_(False), torch.fx.GraphModule):
+            self.model = given.module
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        result = self._given.call(self.model, dict(zip((port.name for port in self._given.ports), inputs)))
+        result = self._given.call(self._given.module, dict(zip((port.name for port in self._given.ports), inputs)))
         return tuple(tensor for _, tensor in tensors_in(result))
 
 
