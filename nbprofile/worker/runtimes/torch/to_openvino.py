@@ -27,13 +27,10 @@ _MAJOR = ("Convolution", "MatMul", "Sequence", "Attention", "MVN", "Pool")
 class _Positional(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, given: source.Source) -> None:
         super().__init__()
-        self._given = given
-        # The tracer fails on an exported graph as a submodule, and takes its weights as constants.
-        if not isinstance(given.module.requires_grad_(False), torch.fx.GraphModule):
-            self.model = given.module
+        self.model, self._given = given.module, given
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        result = self._given.call(self._given.module, dict(zip((port.name for port in self._given.ports), inputs)))
+        result = self._given.call(self.model, dict(zip((port.name for port in self._given.ports), inputs)))
         return tuple(tensor for _, tensor in tensors_in(result))
 
 
@@ -110,7 +107,10 @@ def write_ir(variant: Json) -> Json:
         given.call(given.module, dict(zip(feed.shapes, example)))
         if hasattr(given.module, "_guards_fn"):
             given.module._guards_fn.forward = lambda *_: None
-        decoder = decoder_class(torch.jit.trace(_Positional(given), example, check_trace=False), skip_freeze=True)
+        wrapped = _Positional(given).requires_grad_(False)
+        # In the trace of a module, scopes must be those of real submodules. An exported graph has none.
+        traced = (lambda *inputs: wrapped.forward(*inputs)) if variant["format"] == "pt2" else wrapped
+        decoder = decoder_class(torch.jit.trace(traced, example, check_trace=False), skip_freeze=True)
         names = _layer_names(decoder.graph_element, {scope.path: scope for scope in scopes.all})
         decoder_class.mark_node = mark_node
         frontend = frontends.FrontEndManager().load_by_framework("pytorch")
