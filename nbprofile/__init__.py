@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .record.comparison import Comparison
     from .record.errors import Error
     from .record.run import Run
+    from .tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "rate",
     "submit",
     "sweep",
+    "tune",
 ]
 
 _HOMES = {
@@ -43,6 +45,7 @@ _HOMES = {
     "Error": "record.errors",
     "Job": "job",
     "Run": "record.run",
+    "tune": "tuning",
     "dashboard": "notebook.dashboard",
     "leaderboard": "rating",
     "rate": "rating",

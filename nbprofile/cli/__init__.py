@@ -76,6 +76,8 @@ def main(words: Sequence[str] | None = None) -> int:
         try:
             if outcome.result is not None:
                 _print(outcome.result, arguments)
+            if outcome.code:
+                print(f"\n{outcome.code}", file=sys.stderr if arguments.json else sys.stdout)
             sys.stdout.flush()
         except BrokenPipeError:
             # The reader has all that it wanted, as `head` does. Python would complain once more at exit.

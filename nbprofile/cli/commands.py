@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .. import api
 from ..record import store
@@ -28,9 +28,12 @@ class Outcome(NamedTuple):
     status: int = 0
     # For standard error.
     messages: Sequence[str] = ()
+    # To print as it is, after the result.
+    code: str = ""
 
 
-def _run(arguments: argparse.Namespace) -> Outcome:
+def _asked_for(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """The model or models, and the options."""
     options = {}
     for name, option in OPTIONS.items():
         values = getattr(arguments, name)
@@ -39,7 +42,21 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         if len(values) > 1 and not option.adds_up and not option.axis:
             raise Error(f"{option.flags[-1]} is given {len(values)} times, and cannot make a sweep. Give it once.")
         options[name] = values if len(values) > 1 else values[0]
-    models = arguments.models if len(arguments.models) > 1 else next(iter(arguments.models), None)
+    return arguments.models if len(arguments.models) > 1 else next(iter(arguments.models), None), options
+
+
+def _tune(arguments: argparse.Namespace) -> Outcome:
+    from ..tuning import search
+    from ..views.deployment import announcement, winner
+
+    model, options = _asked_for(arguments)
+    result = search(model, arguments.max_latency_ms, arguments.min_accuracy, options)
+    sentence, lines = winner(result)
+    return Outcome(result, code=announcement(result)) if lines else Outcome(result, FAILED, [f"error: {sentence}"])
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    models, options = _asked_for(arguments)
     if arguments.detach:
         job = api.submit(models, **options)
         return Outcome(job, 0, [f"Submitted. `nbprofile jobs {job.id}` waits for it, and shows the result."])
@@ -126,6 +143,7 @@ def _leaderboard(arguments: argparse.Namespace) -> Outcome:
 
 _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "run": _run,
+    "tune": _tune,
     "show": _show,
     "compare": _compare,
     "history": lambda arguments: Outcome(api.history()),
@@ -158,5 +176,5 @@ def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace
             cast(Run, outcome.result).export(target)
             outcome = outcome._replace(messages=[*outcome.messages, f"Wrote {target}"])
         except Error as error:
-            outcome = Outcome(outcome.result, FAILED, [*outcome.messages, f"error: {error}"])
+            outcome = outcome._replace(status=FAILED, messages=[*outcome.messages, f"error: {error}"])
     return outcome

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 from .. import __version__
 from ..record.errors import Error, did_you_mean
 from ..record.options import OPTIONS
+from . import benchmark_app
 
 _ATTACHED_VALUE = re.compile(r"-[A-Za-z].+")
 
@@ -29,6 +30,10 @@ def _percentage(text: str) -> float:
     return value / 100
 
 
+def _fraction(text: str) -> float:
+    return _percentage(text) if text.strip().endswith("%") else float(text.replace(",", "."))
+
+
 def _command(commands: "_Commands", name: str, purpose: str, exports: bool = False, prints: bool = True) -> _Parser:
     own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
     if exports:
@@ -44,15 +49,24 @@ def _run_commands(commands: "_Commands") -> None:
     run = _command(
         commands, "run", "measure a model; several models or a repeated flag make a comparison", exports=True
     )
+    run.epilog = (
+        "benchmark_app's flags work too: -m -niter -hint -nstreams -nthreads -nireq -api -shape -data_shape -i "
+    )
+    run.epilog += "-infer_precision -load_config -pc."
     run.add_argument(
         "models",
         nargs="*",
         metavar="MODEL",
         help="a model's or script's path, hf:owner/repo/file or demo:NAME; default: demo:resnet18",
     )
-    for option in OPTIONS.values():
-        run.add_argument(*option.flags, action="append", metavar=option.metavar, help=option.help)
     run.add_argument("--detach", action="store_true", help="print the job's id, and do not wait for it")
+    tune = _command(commands, "tune", "find the highest throughput within limits, and print its code", exports=True)
+    tune.add_argument("models", nargs="*", metavar="MODEL", help="default: demo:resnet18")
+    tune.add_argument("--max-latency-ms", type=float, metavar="MS", help="the most that a call may take")
+    tune.add_argument("--min-accuracy", type=_fraction, metavar="95%", help="default: 1 point below the baseline's")
+    for option in OPTIONS.values():
+        for own in (run, tune):
+            own.add_argument(*option.flags, action="append", metavar=option.metavar, help=option.help)
     _command(commands, "show", "show a stored run or a file", exports=True).add_argument("run", metavar="RUN_OR_FILE")
     compare = _command(commands, "compare", "compare runs with the first", exports=True)
     compare.add_argument("runs", nargs="+", metavar="RUN_OR_FILE")
@@ -164,6 +178,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     passed_on: Sequence[str] = []
     if words[0] == "run" and "--" in words:
         words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
+    if words[0] == "run":
+        words = benchmark_app.translate(words)
     flags = list(own._option_string_actions)
     for word in words[1 : words.index("--") if "--" in words else None]:
         name = word.partition("=")[0]

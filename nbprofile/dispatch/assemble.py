@@ -48,6 +48,7 @@ class Collector:
         kernels = attribution.attribute(join_rounds([event["kernels"] for event in rounds], graph), graph)
         precision = main_precision(kernels)
         environment = {
+            **self._plan.get("facts", {}),
             "runtime": self._options["runtime"],
             **about["environment"],
             "execution_devices": about["settings"]["devices"],
@@ -63,6 +64,7 @@ class Collector:
             },
             "environment": environment,
             "notes": [
+                *self._plan.get("notes", ()),
                 *(note for event in rounds for note in event["notes"]),
                 *({"kind": kind, "message": text} for kind, text in own),
             ],
@@ -70,6 +72,7 @@ class Collector:
             "kernels": work.add_work(kernels, graph),
             "graph": graph,
             "fingerprints": about["fingerprints"],
+            **{"answers": event["answers"] for event in self._events.get("answers", ())},
         }
 
     def record(self) -> Record:

@@ -18,6 +18,7 @@ from ..models.prepare import prepare
 from ..record import files
 from ..record.errors import Error
 from . import errands
+from .inputs import ports_of
 
 Json = dict[str, Any]
 
@@ -87,13 +88,8 @@ class Input(msgspec.Struct):
 
 def list_inputs(model: Any, runtime: str) -> list[Input]:
     with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
-        prepared = prepare(model, {"runtime": runtime, "on": "local"}, Path(scratch))
-        if prepared.fields.get("graph"):
-            found = json.loads(Path(prepared.fields["graph"]).read_bytes())
-        else:
-            variant = {**prepared.fields, "label": prepared.label, "runtime": runtime}
-            found = errands.run_here("ports", variant, lambda: None)
-    return msgspec.convert(found["ports"], list[Input])
+        found = ports_of(prepare(model, {"runtime": runtime, "on": "local"}, Path(scratch)), {})
+    return msgspec.convert(found, list[Input])
 
 
 def list_devices(on: str, progress: Progress) -> list[Json]:

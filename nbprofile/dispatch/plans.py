@@ -1,12 +1,14 @@
 """From requests to what a worker and a later collector need to know of each."""
 
+import copy
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ..hosts.agent import version_of
 from ..hosts.host import Progress
@@ -15,11 +17,13 @@ from ..models.prepare import Prepared, label_of, prepare
 from ..models.probes import PROBED, probes
 from ..record.errors import Error
 from ..record.request import Request, is_torch_model
-from . import errands
+from . import errands, quantizing
+from .inputs import input_fields
 
 Json = dict[str, Any]
+_Made = TypeVar("_Made")
 
-_PATHS = ("model", "graph", "adapted", "data")
+_PATHS = ("model", "graph", "adapted", "data", "labels")
 _PATH_LISTS = ("extensions", "files")
 
 
@@ -58,53 +62,82 @@ def _plan(request: Request, model: Prepared | None) -> Json:
     }
 
 
-def _converted(model: Prepared, options: Json, scratch: Path, progress: Progress) -> Prepared:
-    """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
-    target = scratch / f"{secrets.token_hex(4)}.xml"
-    variant = {**options, **model.fields, "label": model.label, "runtime": "torch", "target": str(target)}
-    variant.update(cut_at=None, extensions=[])
-    errands.run_here("convert", variant, lambda: progress(f"converting {model.label} for OpenVINO", 0))
-    fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
-    return replace(model, fields={**fields, "shapes": None, "batch": None})
+class _Planner:
+    """Variants share the files that are made for them, wherever they can."""
 
+    def __init__(self, scratch: Path, progress: Progress) -> None:
+        self._scratch, self._progress = scratch, progress
+        self._made: dict[str, Any] = {}
 
-def _prepared(
-    request: Request, options: Json, made: dict[str, Prepared], scratch: Path, progress: Progress
-) -> Prepared:
-    """Variants share a model's files where they can."""
-    shaped = bool({"batch", "shapes"} & set(options))
-    key = repr((id(request.model), options.get("runtime"), options.get("cut_at"), shaped, options["on"] == "local"))
-    made[key] = model = made.get(key) or prepare(request.model, options, scratch)
-    if options.get("runtime") == "openvino" and is_torch_model(request.model):
-        key += repr([options.get(name) for name in ("batch", "shapes", "data")])
-        made[key] = model = made.get(key) or _converted(model, options, scratch, progress)
-    return model
+    def _once(self, key: object, make: Callable[[], _Made]) -> _Made:
+        """What has failed for one variant is not tried again for the next."""
+        if repr(key) not in self._made:
+            try:
+                self._made[repr(key)] = make()
+            except Error as error:
+                self._made[repr(key)] = error
+        if isinstance(self._made[repr(key)], Error):
+            raise self._made[repr(key)]
+        return cast(_Made, self._made[repr(key)])
+
+    def stored(self, options: Json) -> Json:
+        """The options, with arrays as files."""
+        found = {name: value for name, value in options.items() if name not in ("data", "labels")}
+        for name, value in ((name, options[name]) for name in ("data", "labels") if name in options):
+            is_path = isinstance(value, str)
+            key = (name, value if is_path else id(value))
+            found[name] = value if is_path and name == "labels" else self._once(key, partial(data.as_file, value, name))
+        if "config" in found:
+            found["config"] = _resolve_files(found["config"], found.get("files", []))
+        return found
+
+    def _converted(self, model: Prepared, variant: Json) -> Prepared:
+        """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
+        target = self._scratch / f"{secrets.token_hex(4)}.xml"
+        spec = {**variant, "runtime": "torch", "target": str(target), "cut_at": None, "extensions": []}
+        errands.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for OpenVINO", 0))
+        fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
+        return replace(model, fields={**fields, "shapes": None, "batch": None})
+
+    def variant(self, request: Request, options: Json) -> tuple[Prepared, Json]:
+        """The variant has the `notes` and `facts` that are known before it is measured."""
+        key: list[object] = [id(request.model), options["on"] == "local", bool({"batch", "shapes"} & set(options))]
+        key += map(options.get, ("runtime", "cut_at"))
+        model = self._once(key, lambda: prepare(request.model, options, self._scratch))
+        own: Json = {"label": model.label, "notes": [], "facts": {}}
+        if "data" in options:
+            fed = [id(request.model), *map(options.get, ("data", "labels", "preprocess", "shapes"))]
+            own.update(copy.deepcopy(self._once(fed, lambda: input_fields(model, options, self._progress))))
+        if options.get("runtime") == "openvino" and is_torch_model(request.model):
+            shaped = [key, *map(options.get, ("batch", "shapes", "data"))]
+            model = self._once(shaped, lambda: self._converted(model, {**options, **model.fields, **own}))
+        if options.get("precision") == "int8":
+            spec = {**options, **model.fields, **own}
+            sources = list(files_of({**spec, "graph": None, "adapted": None, "labels": None}))
+            made = partial(quantizing.quantized, model, spec, sources, self._scratch, self._progress)
+            model, path = self._once([key, sources, *map(spec.get, ("shapes", "normalisation"))], made)
+            own["facts"]["quantized_model"] = path
+            own["notes"].append(quantizing.note(path, calibrated="data" in options))
+        lasting = own["facts"].get("quantized_model", model.fields["model"])
+        if "runtime" in options and not Path(lasting).is_relative_to(self._scratch):
+            own["facts"]["model_file"] = lasting
+        own.update(with_layers=request.with_layers, with_answers=request.with_answers)
+        return model, {**options, **model.fields, **own, "probes": probes() if options.get("runtime") in PROBED else {}}
 
 
 def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> Iterator[tuple[Json, Json | None]]:
     """Each request's plan, and its variant for the worker. Where the model cannot be used, the plan has an `error`."""
-    models: dict[str, Prepared] = {}
-    data_files: dict[int, str] = {}
+    planner = _Planner(scratch, progress)
     for request in requests:
-        options = dict(request.options)
-        given = options.pop("data", None)
+        options = {name: value for name, value in request.options.items() if name not in ("data", "labels")}
         try:
-            if given is not None:
-                options["data"] = data_files[id(given)] = data_files.get(id(given)) or data.as_file(given)
-            if "config" in options:
-                options["config"] = _resolve_files(options["config"], options.get("files", []))
-            model = _prepared(request, options, models, scratch, progress)
+            options = planner.stored(dict(request.options))
+            model, variant = planner.variant(request, options)
         except Error as error:
             yield {**_plan(replace(request, options=options), None), "error": str(error)}, None
         else:
-            variant = {
-                **options,
-                **model.fields,
-                "label": model.label,
-                "with_layers": request.with_layers,
-                "probes": probes() if options.get("runtime") in PROBED else {},
-            }
-            yield _plan(replace(request, options=options), model), variant
+            known = {key: variant.pop(key) for key in ("notes", "facts")}
+            yield {**_plan(replace(request, options=options), model), **known}, variant
 
 
 def files_of(variant: Json) -> Iterator[Path]:

@@ -1,11 +1,12 @@
 """Checks real inputs, and puts them in a file that a worker can read."""
 
 import hashlib
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from ..record import files
 from ..record.errors import Error
 from .checks import check_content
 
-_ACCEPTED = "Pass an array, a dict of arrays by input name, or a .npy or .npz file"
+_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_ACCEPTED = "Pass an array, a dict of arrays by input name, a .npy or .npz file, or a folder of images"
 
 
 def _check(arrays: Mapping[str, Any], where: str) -> None:
@@ -30,32 +32,60 @@ def _check(arrays: Mapping[str, Any], where: str) -> None:
         raise Error(f"The arrays in {where} have different numbers of samples: {counts}. Make their first axes equal.")
 
 
-def _check_file(path: Path) -> None:
-    if not check_content(path, "data").startswith((b"\x93NUMPY", b"PK")):
-        raise Error(f"{path} is not a .npy or .npz file. Save the inputs with numpy.save or numpy.savez.")
+def is_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in _IMAGES
+
+
+def _outline(member: IO[bytes]) -> Any:
+    """An array of the stored one's shape and type, which takes no memory."""
+    formats = np.lib.format
+    read_header = formats.read_array_header_1_0 if formats.read_magic(member)[0] == 1 else formats.read_array_header_2_0
+    shape, _, kind = read_header(member)
+    # Reading to its end checks its checksum.
+    if sum(map(len, iter(lambda: member.read(1 << 20), b""))) < math.prod(shape) * kind.itemsize or kind.hasobject:
+        raise ValueError("objects" if kind.hasobject else "short")
+    return np.broadcast_to(np.zeros((), kind), shape)
+
+
+def _outlines(path: Path) -> dict[str, Any]:
+    head = check_content(path, "data")
+    if not head.startswith((b"\x93NUMPY", b"PK")):
+        raise Error(f"{path} is not a .npy or .npz file, or an image. Save the inputs with numpy.save or numpy.savez.")
     try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            _check({"": loaded}, str(path))
-        else:
-            with loaded:
-                _check(dict(loaded), str(path))
+        if not head.startswith(b"PK"):
+            return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy"): _outline(archive.open(name)) for name in archive.namelist()}
     except (ValueError, OSError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
         cause = "holds Python objects" if "object" in str(error).lower() else "is truncated or damaged"
-        raise Error(f"{path} {cause}. Save the inputs again, as arrays of numbers.") from None
+        raise Error(f"{path} {cause}. Save it again, as arrays of numbers.") from None
 
 
-def as_file(data: Any) -> str:
+def sample_count(path: Path) -> int:
+    return max(map(len, _outlines(path).values()))
+
+
+def only_array(path: Path) -> Any:
+    outlines = _outlines(path)
+    _check(outlines, str(path))
+    if len(outlines) > 1:
+        raise Error(f"{path} holds {len(outlines)} arrays. Save the labels alone, with numpy.save.")
+    loaded = np.load(path, allow_pickle=False)
+    return loaded if isinstance(loaded, np.ndarray) else loaded[next(iter(loaded))]
+
+
+def as_file(data: Any, option: str = "data") -> str:
     """Arrays are kept in the store under their content's hash, so that a run's options can repeat it."""
     if isinstance(data, str):
-        _check_file(Path(data))
+        if not is_images(Path(data)):
+            _check(_outlines(Path(data)), data)
         return data
     named = isinstance(data, Mapping)
     try:
         arrays = {str(name): np.asarray(values) for name, values in (data.items() if named else [("", data)])}
     except (ValueError, TypeError, RuntimeError) as error:
-        raise Error(f"`data` is not an array of numbers ({error}). {_ACCEPTED}.") from None
-    _check(arrays, "`data`")
+        raise Error(f"`{option}` is not an array of numbers ({error}). {_ACCEPTED}.") from None
+    _check(arrays, f"`{option}`")
     digest = hashlib.sha256(repr([(name, values.shape, values.dtype.str) for name, values in arrays.items()]).encode())
     for values in arrays.values():
         digest.update(np.ascontiguousarray(values).data)

@@ -27,12 +27,12 @@ _VALUES: dict[str, Callable[[str], list[str]]] = {
     "models": lambda start: [*(f"demo:{name}" for name in DEMO_NAMES), *_paths(start)],
     "device": lambda start: ["CPU", "GPU", "NPU", "AUTO", "cuda"],
     "runtime": lambda start: list(RUNTIMES),
-    "precision": lambda start: ["fp32", "fp16", "bf16"],
+    "precision": lambda start: ["fp32", "fp16", "bf16", "int8"],
     "hint": lambda start: ["latency", "throughput"],
     "mode": lambda start: ["infer", "train"],
     "on": _machines,
     **dict.fromkeys(("run", "runs"), _runs),
-    **dict.fromkeys(("output", "data", "files", "extensions", "key"), _paths),
+    **dict.fromkeys(("output", "data", "labels", "files", "extensions", "key"), _paths),
 }
 
 

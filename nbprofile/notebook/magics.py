@@ -86,7 +86,8 @@ def register(shell: InteractiveShell) -> None:
             run = %nbprofile run {model} --batch {batch}
             %nbprofile run model.onnx -d CPU -d GPU -o report.html
 
-        The commands are run, show, compare, history, delete, devices, jobs and machine. Each takes --help.
+        The commands are run, tune, show, compare, history, delete, devices, jobs, machine, rate and leaderboard.
+        Each takes --help.
 
         As %%nbprofile it records the models that the cell runs; with --on, it runs the cell there as a script.
         """
@@ -104,7 +105,7 @@ def register(shell: InteractiveShell) -> None:
             raise Error("`lab` starts JupyterLab from a terminal. In a notebook, %nbprofile alone opens the dashboard.")
         _restore(arguments, values)
         outcome = execute(arguments) if cell is None else _run_cell(shell, cell, arguments)
-        for message in outcome.messages:
+        for message in filter(None, [*outcome.messages, outcome.code]):
             if message.startswith("error"):
                 cli.say(message)
             else:

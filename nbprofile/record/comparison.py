@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import Error
 from .fileformat import Record
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
     from ..analysis.comparing import Compared
+    from ..analysis.quality import Limits
+
+
+class Tuning(NamedTuple):
+    """What `tune` adds to its finalists."""
+
+    within: Limits
+    # The summaries of the candidates, as they were briefly measured.
+    glances: Sequence[Mapping[str, Any]]
 
 
 class Comparison:
@@ -24,9 +33,14 @@ class Comparison:
 
     __module__ = "nbprofile"
 
-    def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None] | None = None) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Record],
+        fallback_labels: Sequence[str | None] | None = None,
+        tuning: Tuning | None = None,
+    ) -> None:
         # An entry is a run's record, or the `name`, `options`, `settings` and `error` of a variant that failed.
-        self._entries = tuple(entries)
+        self._entries, self._tuning = tuple(entries), tuning
         self._fallback_labels = fallback_labels or [None] * len(entries)
 
     @cached_property
@@ -61,21 +75,31 @@ class Comparison:
 
         return advice(self._compared)
 
-    def best(self, max_latency_ms: float | None = None) -> Run:
-        """The run with the highest throughput among those within the limit."""
-        within = [run for run in self.runs if max_latency_ms is None or run._summary["latency_ms"] <= max_latency_ms]
-        if not within:
-            lowest = min(run._summary["latency_ms"] for run in self.runs)
-            raise Error(
-                f"No run meets max_latency_ms={max_latency_ms:g}: the lowest is {lowest:.3g} ms. Raise the limit."
-            )
-        return max(within, key=lambda run: run._summary["throughput"])
+    def best(self, max_latency_ms: float | None = None, min_accuracy: float | None = None) -> Run:
+        """The run with the highest throughput within the limits. After `tune`, they default to its own.
 
-    def plot(self, kind: str | None = None) -> Figure:
-        """A Plotly figure: `summary` (default), `layers`, `ops`, `latency`, `waterfall`, `roofline` or `graph`."""
+        Without labels, `min_accuracy` is held against the agreement with the baseline.
+        """
+        from ..analysis import quality
+
+        label = quality.best(self._compared.rows, self._limits(max_latency_ms, min_accuracy))["run"]
+        return next(Run(side.record) for side in self._compared.sides if side.label == label)
+
+    def _limits(self, max_latency_ms: float | None, min_accuracy: float | None) -> Limits:
+        from ..analysis.quality import limits
+
+        given, own = (max_latency_ms, min_accuracy), self._tuning.within if self._tuning else (None, None)
+        return limits(*(usual if value is None else value for value, usual in zip(given, own, strict=True)))
+
+    def plot(
+        self, kind: str | None = None, *, max_latency_ms: float | None = None, min_accuracy: float | None = None
+    ) -> Figure:
+        """A Plotly figure: `summary` (default), `tradeoff`, `waterfall`, `layers`, `ops`, `latency`, `roofline`, `graph`
+        or `monitor`. The limits are drawn in `tradeoff`.
+        """
         from ..views.figures import plot
 
-        return plot(self, kind)
+        return plot(self, kind, self._limits(max_latency_ms, min_accuracy))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write an .html report, an .ipynb notebook, the layers as .csv, or the runs themselves as .nbprofile."""

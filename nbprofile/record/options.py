@@ -14,6 +14,10 @@ from typing import Any, Literal
 
 from .errors import did_you_mean
 
+SUBFOLDERS = "subfolders"
+_PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": {"mean": [123.675, 116.28, 103.53], "scale": [58.395, 57.12, 57.375], "crop": 0.875},
+}
 _SHAPE = r"\[([^\[\]]*)\]"
 
 
@@ -140,6 +144,44 @@ def _data(value: Any) -> Any:
     return _path(value) if isinstance(value, str | os.PathLike) else value
 
 
+def _labels(value: Any) -> Any:
+    return SUBFOLDERS if value is True or (isinstance(value, str) and value == SUBFOLDERS) else _data(value)
+
+
+def _numbers(value: Any) -> float | list[float]:
+    words = (
+        re.findall(r"[^\s,\[\]()]+", value) if isinstance(value, str) else list(value) if is_list(value) else [value]
+    )
+    try:
+        found = [math.nan if isinstance(word, bool) else float(word) for word in words]
+    except (TypeError, ValueError):
+        found = []
+    if not found or not all(map(math.isfinite, found)):
+        raise ValueError("Give mean and scale as a number, or one per channel.")
+    return found if len(found) > 1 else found[0]
+
+
+def _preprocess(value: Any) -> dict[str, Any]:
+    checks: dict[str, Callable[[Any], Any]] = {"mean": _numbers, "scale": _numbers, "crop": _numbers}
+    checks.update(channels=_one_of("rgb", "bgr"), layout=_one_of("nchw", "nhwc"))
+    given: dict[str, Any] = {}
+    for part in value if is_list(value) else [value]:
+        is_preset = isinstance(part, str) and "=" not in part
+        given.update(
+            _PRESETS[_one_of(*_PRESETS)(part)] if is_preset else part if isinstance(part, Mapping) else _pairs(part)
+        )
+    given = {"channels" if key in ("order", "channel_order") else key: item for key, item in given.items()}
+    for key in given.keys() - checks.keys():
+        raise ValueError(
+            f"It has no key {key}. The keys: {', '.join(checks)}. A pixel from 0 to 255 becomes (pixel - mean) / scale."
+        )
+    found = {key: checks[key](item) for key, item in given.items()}
+    scales, crop = found.get("scale", 1), found.get("crop", 1)
+    if not all(scales if isinstance(scales, list) else [scales]) or isinstance(crop, list) or not 0 < crop <= 1:
+        raise ValueError("Pixels are divided by scale, so it cannot be 0; and crop is a fraction, such as 0.875.")
+    return found
+
+
 @dataclass(frozen=True)
 class Option:
     name: str
@@ -159,7 +201,7 @@ class Option:
         return [*([self.short] if self.short else []), f"--{self.name.replace('_', '-')}"]
 
 
-_PRECISION = _one_of("fp32", "fp16", "bf16", f32="fp32", f16="fp16")
+_PRECISION = _one_of("fp32", "fp16", "bf16", "int8", f32="fp32", f16="fp16", i8="int8")
 _RUNTIME = _one_of("openvino", "onnxruntime", "torch", "tensorflow", pytorch="torch")
 _DECLARED = (
     Option(
@@ -181,11 +223,22 @@ _DECLARED = (
     ),
     Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
     Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),
-    Option("data", _data, "FILE", "real inputs in a .npy or .npz file; the first axis is samples"),
+    Option(
+        "data", _data, "PATH", "real inputs: a folder of images, or a .npy or .npz file whose first axis is samples"
+    ),
+    Option("labels", _labels, "FILE", f"the data's classes, in a text, CSV or .npy file; or {SUBFOLDERS}"),
+    Option(
+        "preprocess",
+        _preprocess,
+        "KEY=VALUE",
+        "for images: mean, scale, channels, crop, layout; or imagenet",
+        adds_up=True,
+    ),
     Option("cut_at", _each(_text), "LAYER", "end the model at this layer", adds_up=True),
-    Option("precision", _PRECISION, "TYPE", "fp32, fp16 or bf16; default: the device's own", "-p", "list"),
+    Option("precision", _PRECISION, "TYPE", "fp32, fp16, bf16 or int8; default: the device's own", "-p", "list"),
     Option("hint", _one_of("latency", "throughput"), "HINT", "latency (default) or throughput", None, "list"),
     Option("streams", _whole(1, 4096), "N", "parallel requests", None, "list"),
+    Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", None, "list"),
     Option("threads", _whole(1, 4096), "N", "CPU threads", None, "list"),
     Option("mode", _one_of("infer", "train"), "MODE", "infer (default), or train for a training step", None, "list"),
     Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True),
@@ -194,6 +247,7 @@ _DECLARED = (
     Option("files", _each(_path), "FILE", "another file that the run needs, such as one named in config", adds_up=True),
     Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --"),
     Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", "-t"),
+    Option("iterations", _whole(1), "N", "timed calls, instead of a measuring time"),
     Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough"),
     Option("timeout", _seconds, "SECONDS", "give up after this long"),
     Option("seed", _whole(0, 2**32 - 1), "N", "seed of the generated inputs; default: 0"),

@@ -31,6 +31,8 @@ class Request:
     device_named: bool = True
     # Rating and tuning need latencies only, which take half the time.
     with_layers: bool = True
+    # Whether a classifier's answers over the data are wanted.
+    with_answers: bool = True
 
     def public_env(self) -> dict[str, str]:
         """`env` without the values that look like secrets."""
@@ -77,6 +79,8 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
             raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
         if not script and name == "args":
             raise Error("`args` is for scripts, and this is a model. Leave it out.")
+    if isinstance(given.get("labels"), list) and not given["labels"]:
+        raise Error("`labels` is empty. Give one class per sample.")
     if options.get("mode") == "infer":
         del options["mode"]
     if is_torch_model(model) or "mode" in options:
@@ -85,6 +89,10 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
         raise Error(f'{options["runtime"]} cannot time a training step. Pass runtime="torch", or a script that trains.')
     options = {**({"on": "local"} if script else _DEFAULTS), **options}
     options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
+    for name in {"labels", "preprocess"}.intersection(options) if "data" not in options else ():
+        raise Error(f"`{name}` describes `data`, and there is none. Pass that too.")
+    if "labels" in options and "mode" in options:
+        raise Error('Accuracy is measured in inference. Leave out `labels`, or mode="train".')
     if options.get("timeout", float("inf")) <= options.get("seconds", 0):
         raise Error(
             f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`."

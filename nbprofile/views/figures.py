@@ -5,10 +5,12 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from ..analysis.quality import Limits
 from ..record.comparison import Comparison
 from ..record.errors import Error, did_you_mean
 from ..record.run import Run
 from . import comparison_figures, run_figures
+from .tradeoff_figure import tradeoff
 
 _OF_A_RUN = (
     run_figures.layers,
@@ -21,6 +23,7 @@ _OF_A_RUN = (
 )
 _OF_A_COMPARISON = (
     comparison_figures.summary,
+    tradeoff,
     comparison_figures.waterfall,
     comparison_figures.layers,
     comparison_figures.ops,
@@ -29,7 +32,7 @@ _OF_A_COMPARISON = (
     comparison_figures.graph,
     comparison_figures.monitor,
 )
-WITHOUT_LAYERS = ("summary", "latency", "monitor")
+WITHOUT_LAYERS = ("summary", "tradeoff", "latency", "monitor")
 
 
 def kinds(result: Run | Comparison) -> dict[str, Callable[[Any], go.Figure]]:
@@ -40,15 +43,17 @@ def telling(result: Run | Comparison) -> str:
     """The kind that says most about this result."""
     if isinstance(result, Run):
         return "layers"
+    if result._tuning:
+        return "tradeoff"
     models = [run for run in result.runs if not run._record.get("script")]
     return "waterfall" if len(models) == 2 else "summary"
 
 
-def plot(result: Run | Comparison, kind: str | None) -> go.Figure:
+def plot(result: Run | Comparison, kind: str | None, within: Limits | None = None) -> go.Figure:
     known = kinds(result)
     if kind is None:
         kind = next(iter(known))
     if not isinstance(kind, str) or kind not in known:
         hint = did_you_mean(str(kind), known)
         raise Error(f'A {type(result).__name__} has no plot "{kind}".{hint} The kinds: {", ".join(known)}.')
-    return known[kind](result)
+    return tradeoff(result, within) if kind == "tradeoff" and isinstance(result, Comparison) else known[kind](result)

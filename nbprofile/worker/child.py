@@ -13,7 +13,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from . import hardware, measure, outputs, peaks, runtimes
+from . import accuracy, hardware, measure, outputs, peaks, runtimes
 from .protocol import Failure, Json, note
 from .session import Session
 
@@ -43,6 +43,10 @@ class _Commands:
     def convert(self, variant: Json) -> Json:
         return dict(self._runtime.convert(variant))
 
+    def quantize(self, variant: Json) -> Json:
+        self._runtime.quantize(variant)
+        return {}
+
     def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None
@@ -54,6 +58,8 @@ class _Commands:
 
         # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
         results = session.outputs()
+        if variant.get("labels") and variant["first"]:
+            accuracy.check_labels(session, variant)
         self._output_shapes = [values.shape for values in results.values()]
         self._notes = session.feed.notes() + outputs.problems(results)
         if self._counted:
@@ -89,7 +95,7 @@ class _Commands:
             return list(measure.overlapped_turn(self._session, seconds)["latency_ms"])
         return measure.time_calls(self._session, seconds)
 
-    def turn(self, seconds: float, offset: int) -> Json:
+    def turn(self, seconds: float, offset: int, most_calls: int | None) -> Json:
         session = self._session
         if session.feed.varies:
             session.bind(session.feed.values(offset))
@@ -97,11 +103,16 @@ class _Commands:
             self._count(seconds)
             return {}
         if session.requests > 1:
-            return measure.overlapped_turn(session, seconds)
-        turn = measure.serial_turn(session, seconds, self._latency_ms)
+            turn = measure.overlapped_turn(session, seconds)
+        else:
+            turn = measure.serial_turn(session, seconds, self._latency_ms)
+        del turn["latency_ms"][most_calls or len(turn["latency_ms"]) :]
         if session.call_alone:
             turn["alone_ms"] = statistics.median(measure.time_calls(session, seconds, 2, session.call_alone))
         return turn
+
+    def evaluate(self, variant: Json) -> Json:
+        return accuracy.evaluate(self._session, variant)
 
     def keep_busy(self, seconds: float) -> Json:
         latencies = self._window(seconds)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import shapes
+from . import arrays, shapes
 from .protocol import Failure, Json, note
 from .shapes import Port
 
@@ -75,13 +75,8 @@ def _stand_in(port: Port, plan: shapes.Plan, rows: int | None, seed: list[int]) 
 
 
 def load_data(path: str | None) -> Any:
-    """An array, or arrays by name."""
-    if path is None:
-        return None
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    if not isinstance(loaded, np.ndarray) and list(loaded) == ["arr_0"]:
-        loaded = loaded["arr_0"]
-    return loaded
+    """An array, or arrays by name, on disk."""
+    return None if path is None else arrays.open_arrays(path)
 
 
 def _check_data(port: Port, values: Array, rows: int | None) -> None:
@@ -108,30 +103,48 @@ class Feed:
             if port.dtype.kind not in "fiub":
                 raise Failure(f"The input {port.name} takes no numbers. Export the model without its text handling.")
         self._ports = ports
-        self._data = shapes.by_port(load_data(variant.get("data")), ports, "data")
+        data = load_data(variant.get("data"))
+        self._data = shapes.by_port({variant["data_for"]: data} if "data_for" in variant else data, ports, "data")
+        self._normalisation = {
+            key: np.array(value, np.float32) for key, value in variant.get("normalisation", {}).items()
+        }
         plan = shapes.plan(ports, variant, {name: values.shape for name, values in self._data.items()})
         self.shapes, self.batch = plan.shapes, plan.batch
         self.varies = bool(self._data)
+        self.samples = max(map(len, self._data.values()), default=0)
+        # How many samples a call takes. Where they have an axis more than the input, each is a whole input.
+        self.per_call = max(map(self._per_call, self._data), default=1)
         self._stand_ins: dict[str, Array] = {}
         self._assumed = list(plan.assumed)
         for position, port in enumerate(ports):
             tables = _table_rows(graph, port.name) if graph else []
             if port.name in self._data:
-                _check_data(port, self._data[port.name], max(tables, default=None))
+                # Only whole numbers can be out of range. Every round reads the same data.
+                if (tables or port.dtype.kind in "iu") and variant.get("first", True):
+                    for piece in arrays.pieces(self._data[port.name]):
+                        _check_data(port, piece, max(tables, default=None))
             else:
                 values, assumption = _stand_in(port, plan, min(tables, default=None), [variant["seed"], position])
                 self._stand_ins[port.name] = np.asarray(values)
                 self._assumed += [f"{port.name} {assumption}"] if assumption else []
 
+    def _per_call(self, name: str) -> int:
+        return 1 if len(self._data[name].shape) > len(self.shapes[name]) else self.shapes[name][0]
+
     def values(self, number: int) -> dict[str, Array]:
         """The batch of that number. The data repeats when it runs out."""
+        return self.of_samples(np.arange(number * self.per_call, (number + 1) * self.per_call))
+
+    def of_samples(self, numbers: Array) -> dict[str, Array]:
         values = dict(self._stand_ins)
-        for port in self._ports:
-            if port.name in self._data:
-                samples, shape = self._data[port.name], self.shapes[port.name]
-                count = 1 if samples.ndim > len(shape) else shape[0]
-                picked = samples[np.arange(number * count, (number + 1) * count) % len(samples)]
-                values[port.name] = np.array(picked, port.dtype, order="C").reshape(shape)
+        for port in (port for port in self._ports if port.name in self._data):
+            samples = self._data[port.name]
+            picked = samples[numbers[: self._per_call(port.name)] % len(samples)]
+            if self._normalisation:
+                picked = (picked.astype(np.float32) - self._normalisation.get("mean", 0)) / self._normalisation.get(
+                    "scale", 1
+                )
+            values[port.name] = np.array(picked, port.dtype, order="C").reshape(self.shapes[port.name])
         return {port.name: values[port.name] for port in self._ports}
 
     def describe(self) -> dict[str, str]:

@@ -38,7 +38,8 @@ class _Variant:
     def __init__(self, index: int, spec: Json) -> None:
         self.index, self.spec = index, spec
         self.budget = Budget(spec.get("timeout"))
-        self.fixed_rounds: int | None = spec.get("rounds") or (stopping.LEAST_ROUNDS if spec.get("seconds") else None)
+        usual = min(stopping.LEAST_ROUNDS, spec.get("iterations", stopping.LEAST_ROUNDS))
+        self.fixed_rounds: int | None = spec.get("rounds") or (usual if {"seconds", "iterations"} & set(spec) else None)
         self.round_s: float = spec["seconds"] / self.fixed_rounds if spec.get("seconds") else _ROUND_S
         self.stride = max(2, round(self.round_s / _TURN_S / _MOST_LAPS))
         self.history: list[list[float]] = []
@@ -50,9 +51,19 @@ class _Variant:
         self.helpers: list[int] = []
         self.failed, self.first_load_s = False, 0.0
 
+    def calls_left(self) -> int | None:
+        """Of this round's share of `iterations`."""
+        if "iterations" not in self.spec:
+            return None
+        share = max(1, len(range(len(self.history), self.spec["iterations"], self.fixed_rounds or 1)))
+        return share - sum(len(turn["latency_ms"]) for turn in self.turns)
+
     def wants_turn(self) -> bool:
-        return not self.failed and (
-            len(self.turns) < _LEAST_TURNS or sum(turn["seconds"] for turn in self.turns) < self.round_s
+        calls_left = self.calls_left()
+        timed_out = len(self.turns) >= _LEAST_TURNS and sum(turn["seconds"] for turn in self.turns) >= self.round_s
+        counted_out = calls_left is None or calls_left <= 0
+        return not self.failed and not (
+            counted_out and (timed_out or (calls_left is not None and "seconds" not in self.spec))
         )
 
     def close(self, keep_counted: bool = False) -> None:
@@ -198,7 +209,7 @@ class Job:
             if not players:
                 return
             if time.monotonic() > next_report:
-                progress(0.5 + min(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players) / 2)
+                progress(0.5 + min(1, *(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players)) / 2)
                 next_report = time.monotonic() + 2
             # Latency needs more samples than layers do, so the counted processes skip some turns.
             order = [(v, v.timed) for v in players]
@@ -208,7 +219,8 @@ class Job:
                 if not variant.failed:
                     with self._guard(variant):
                         seconds = min(_TURN_S, variant.round_s / 4)
-                        turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round)
+                        most = None if "seconds" in variant.spec else variant.calls_left()
+                        turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round, most_calls=most)
                         before_ms, after_ms = after_ms, hardware.yardstick_ms()
                         if child is variant.timed:
                             variant.turns.append({**turn, "yardstick_ms": max(before_ms, after_ms)})
@@ -240,6 +252,18 @@ class Job:
         notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
         layers = {key: counted[key] for key in ("kernels", "graph")}
         self._emit("round", variant=variant.index, measured=measured, notes=notes, **layers)
+        if (
+            self._round == 0
+            and variant.spec.get("data")
+            and variant.spec["with_answers"]
+            and "mode" not in variant.spec
+        ):
+            self._progress("going through the data", 1)
+            started = time.monotonic()
+            if answers := variant.timed.ask("evaluate", variant=variant.spec):
+                self._emit("answers", variant=variant.index, answers=answers)
+            # It is no measuring time.
+            self._started += time.monotonic() - started
         if self._round == 0 and variant.counted:
             self._report_peaks(variant, variant.counted, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
 

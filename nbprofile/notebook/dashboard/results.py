@@ -1,6 +1,5 @@
 """The Results tab."""
 
-
 import ipywidgets
 
 from ...record.comparison import Comparison

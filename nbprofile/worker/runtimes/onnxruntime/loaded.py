@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import shutil
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import hardware
+from ... import hardware, quantizing
 from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
 from ...session import Session, elapsed_ms
@@ -29,19 +30,33 @@ _EVENTS_PER_LAP = 2000
 _FATAL_ONLY = 4
 
 
+def _feed(variant: Json) -> tuple[Feed, Json]:
+    """Also what the request tells of the model's graph."""
+    brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8"))
+    ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in brought["ports"]]
+    return Feed(ports, variant, brought), brought
+
+
+def quantize(variant: Json) -> None:
+    # Where NNCF is at hand, so is this package.
+    onnx = importlib.import_module("onnx")
+    model = onnx.load(variant.get("adapted") or variant["model"], load_external_data=False)
+    onnx.load_external_data_for_model(model, os.path.dirname(variant["model"]))
+    result = quantizing.quantize(model, _feed(variant)[0], {node.op_type for node in model.graph.node}, variant)
+    onnx.save(result, variant["target"])
+
+
 class _Loaded(Session):
     counts_again = False
 
     def __init__(self, variant: Json, like: Json | None) -> None:
         self._variant = variant
         self._provider, self._provider_options = settings.provider(variant["device"])
-        brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8"))
-        ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in brought["ports"]]
-        self.feed = Feed(ports, variant, brought)
+        self.feed, brought = _feed(variant)
 
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = self._streams if like is None else 1
+        self.requests = variant.get("requests", self._streams) if like is None else 1
         options = self._options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         # Left alone, ONNX Runtime counts the machine's cores, and not those that this process may use.
@@ -119,7 +134,7 @@ class _Loaded(Session):
 
     def describe(self) -> Json:
         options, notes = self._options, []
-        if "precision" in self._variant:
+        if self._variant.get("precision", "int8") != "int8":
             message = "ONNX Runtime runs a model in the precision of its file. Convert the file to change it."
             notes.append(note("ignored_option", message))
         return {

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import openvino as ov
 
+from ... import quantizing
 from ...inputs import Array, Feed
 from ...protocol import Json
 from ...session import Session, elapsed_ms
@@ -41,15 +42,31 @@ def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
     return partial(request.infer, share_outputs=True)
 
 
+def _feed(model: ov.Model, variant: Json) -> Feed:
+    brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
+    found = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
+    looks_up = any(port.dtype.kind in "iu" for port in found)
+    return Feed(found, variant, brought or (source.graph(model) if looks_up else None))
+
+
+def quantize(variant: Json) -> None:
+    model = source.read(_CORE, variant)
+    feed = _feed(model, variant)
+    # Dynamic dimensions stay so.
+    if not all(
+        port.partial_shape.compatible(ov.PartialShape(dims)) for port, dims in zip(model.inputs, feed.shapes.values())
+    ):
+        source.fix_shapes(model, feed.shapes)
+    result = quantizing.quantize(model, feed, {op.get_type_name() for op in model.get_ops()}, variant)
+    ov.save_model(result, variant["target"], compress_to_fp16=False)
+
+
 class _Compiled(Session):
     def __init__(self, variant: Json, like: Json | None) -> None:
         self._variant, device = variant, variant["device"]
         config, self._notes = settings.configure(_CORE, variant, like)
         self._model = model = _READ_AHEAD.pop() if _READ_AHEAD else source.read(_CORE, variant)
-        brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
-        ports = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
-        looks_up = any(port.dtype.kind in "iu" for port in ports)
-        self.feed = Feed(ports, variant, brought or (source.graph(model) if looks_up else None))
+        self.feed = _feed(model, variant)
         source.fix_shapes(model, self.feed.shapes)
 
         remedy = "Check `config`, or try another `precision` or `device`, such as HETERO:GPU,CPU"
@@ -66,6 +83,8 @@ class _Compiled(Session):
         parallel = variant.get("hint") == "throughput" or variant.get("streams", 1) > 1
         if like is None and (parallel or _PARALLEL_KEYS & set(variant.get("config", {}))):
             self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+        if like is None:
+            self.requests = variant.get("requests", self.requests)
         self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 else None
         self.bind(self.feed.values(0))
         self.call = _bare_call(self._request)

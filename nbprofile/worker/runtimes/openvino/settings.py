@@ -108,7 +108,7 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
     for option, (key, _) in {**options, "hint": ("PERFORMANCE_HINT", hint)}.items():
         if key in own and option in variant:
             raise Failure(f"`{option}` and {key} in `config` set the same thing. Pass one of them.")
-    if like is not None and like["requests"] > 1:
+    if like is not None and max(like["requests"], like["streams"] or 1) > 1:
         # Streams keep counters of their own, which cannot be told apart. So layers are counted on one of them.
         hint, streams = "LATENCY", like["streams"] or 1
         options["streams"] = ("NUM_STREAMS", 1)

@@ -64,7 +64,9 @@ class _Loaded(Session):
 
     def describe(self) -> Json:
         ignored = [
-            name for name, usual in (("streams", 1), ("hint", "latency")) if self._variant.get(name, usual) != usual
+            name
+            for name, usual in (("streams", 1), ("requests", 1), ("hint", "latency"))
+            if self._variant.get(name, usual) != usual
         ]
         return {
             "settings": {

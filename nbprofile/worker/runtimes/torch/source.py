@@ -52,6 +52,7 @@ def _unpickled(variant: Json) -> torch.nn.Module:
 def _of_module(module: torch.nn.Module, variant: Json) -> Source:
     """A module declares no inputs. They are the arguments of `forward` that have no default, or that the user names."""
     shapes, data = variant.get("shapes"), load_data(variant.get("data"))
+    data = {variant["data_for"]: data} if "data_for" in variant else data
     parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters.values()
     plain = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     named = [name for given in (shapes, data) if isinstance(given, Mapping) for name in given]
@@ -73,7 +74,11 @@ def _of_module(module: torch.nn.Module, variant: Json) -> Source:
     for name in names:
         dims, samples = own(shapes, name), own(data, name)
         looked_up = table is not None and first is table and name == names[0] and len(dims or ()) <= 2
-        whole = samples.dtype.kind in "iu" and table is not None if samples is not None else looked_up
+        whole = (
+            samples.dtype.kind in "iu" and table is not None and "data_for" not in variant
+            if samples is not None
+            else looked_up
+        )
         kind = "bool" if samples is not None and samples.dtype.kind == "b" else "int64" if whole else "float32"
         ports.append(Port(name, dims, np.dtype("int64" if _WHOLE_NUMBERS.search(name) and kind != "bool" else kind)))
     lookups = None

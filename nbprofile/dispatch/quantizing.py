@@ -1,0 +1,79 @@
+"""Makes a model's INT8 form on this machine, and keeps it."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..hosts.agent import version_of
+from ..hosts.digests import digests
+from ..hosts.host import Progress
+from ..models.prepare import Prepared, prepare
+from ..record import files
+from ..record.errors import Error
+from . import errands
+
+Json = dict[str, Any]
+
+_SHAPES_RESULT = ("runtime", "cut_at", "shapes", "normalisation", "data_for", "seed", "format")
+
+
+def is_available() -> bool:
+    return version_of("nncf") is not None
+
+
+def note(path: str, calibrated: bool) -> Json:
+    if calibrated:
+        return {"kind": "quantized", "message": f"The INT8 model, calibrated on `data`, is {path}."}
+    message = (
+        "The INT8 model was calibrated on made-up inputs, so it shows the speed but is not fit to ship. "
+        f"Pass real inputs as `data`. It is {path}."
+    )
+    return {"kind": "not_calibrated", "message": message}
+
+
+def _target(variant: Json, sources: Iterable[Path]) -> Path:
+    key = [
+        digests(list(sources)),
+        version_of("nncf"),
+        version_of("openvino"),
+        [variant.get(name) for name in _SHAPES_RESULT],
+    ]
+    stem = "".join(letter if letter.isalnum() else "-" for letter in Path(variant["label"]).stem)[:60]
+    folder = files.folder("int8") / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+    return folder / f"{stem}-int8.{'xml' if variant['runtime'] == 'openvino' else 'onnx'}"
+
+
+def quantized(
+    model: Prepared, variant: Json, sources: Iterable[Path], scratch: Path, progress: Progress
+) -> tuple[Prepared, str]:
+    """The model to measure, and its path. `sources` are the files that the variant reads. One result serves every batch."""
+    if variant["runtime"] not in ("openvino", "onnxruntime"):
+        raise Error(f'int8 does not run on {variant["runtime"]}. Pass runtime="openvino".')
+    if not is_available():
+        raise Error(f"int8 needs NNCF. Run `{sys.executable} -m pip install nncf`.")
+    target = _target(variant, sources)
+    if not target.exists():
+        with files.writing(target):
+            unfinished = Path(tempfile.mkdtemp(prefix=".", dir=target.parents[1]))
+        try:
+            spec = {**variant, "batch": None, "target": str(unfinished / target.name)}
+            errands.run_here("quantize", spec, lambda: progress(f"quantizing {model.label}", 0))
+            # Another process may have been quicker.
+            with suppress(OSError):
+                os.rename(unfinished, target.parent)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+    if variant["runtime"] == "onnxruntime":
+        made = prepare(target, {**variant, "cut_at": None}, scratch)
+        return replace(made, label=model.label, reference=model.reference), str(target)
+    # The run keeps the original's graph, whose names the quantized layers still have.
+    fields = {"model": str(target), "side_files": [target.with_suffix(".bin").name], "cut_at": None}
+    kind = "converted" if model.fields["format"] == "converted" else "ir"
+    return replace(model, fields={**model.fields, **fields, "format": kind}), str(target)

@@ -1,0 +1,156 @@
+"""Finds the set-up with the highest throughput within limits of latency and accuracy."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .analysis import candidates, quality
+from .analysis.phrases import is_known
+from .record.comparison import Comparison, Tuning
+from .record.errors import Error
+from .record.options import is_list
+from .record.request import Request, is_script, make_request, single_request
+
+Json = dict[str, Any]
+
+_FAMILIES, _LOADS = ("on", "device", "runtime", "precision"), ("streams", "batch", "threads")
+_GLANCE, _FINAL = {"rounds": 1, "seconds": 0.3}, {"rounds": 3, "seconds": 1.5}
+# Without a limit of the user's, this much of the baseline's accuracy or agreement may be lost.
+_USUAL_LOSS = 0.01
+# Families are judged at one load, and may rank otherwise at another.
+_CLOSE_FAMILY = 1.25
+
+
+def _precisions(options: Mapping[str, Any]) -> list[str | None]:
+    """Lower ones only where there is data to check them on."""
+    from .dispatch import quantizing
+
+    if "data" not in options:
+        return [None]
+    if options["runtime"] == "torch":
+        return [None, "fp16"] if options["device"].startswith("cuda") else [None]
+    return [None, "int8"] if options["runtime"] != "tensorflow" and quantizing.is_available() else [None]
+
+
+class _Search:
+    def __init__(self, model: Any, within: quality.Limits, options: Json) -> None:
+        self._model, self.within = model, within
+        self._lists = {
+            name: list(value) if is_list(value := options.pop(name)) else [value]
+            for name in (*_FAMILIES, *_LOADS)
+            if options.get(name) is not None
+        }
+        for name, values in self._lists.items():
+            if not values:
+                raise Error(f"`{name}` is an empty list, so there is nothing to try. Pass at least one value.")
+            self._lists[name] = [make_request(model, {name: value}).options[name] for value in values]
+        self._final = {name: options.pop(name) for name in _FINAL if options.get(name) is not None} or _FINAL
+        self._options = options
+        single_request(model, options)
+        self.glances: list[Json] = []
+
+    def request(self, point: Json, effort: Mapping[str, Any]) -> Request:
+        options, shapes = (
+            {**self._options, **point, **effort},
+            make_request(self._model, self._options).options.get("shapes"),
+        )
+        if shapes and "batch" in point:
+            # The batch is the first dimension of the shapes that were given.
+            named = shapes if isinstance(shapes, dict) else {"": shapes}
+            scaled = {name: [point["batch"], *dims[1:]] if len(dims) > 1 else dims for name, dims in named.items()}
+            options["shapes"] = scaled.get("", scaled)
+        return make_request(self._model, options)
+
+    def _glance(self, points: Sequence[Json], with_answers: bool) -> Comparison:
+        from .job import try_out
+
+        requests = [replace(self.request(point, _GLANCE), with_answers=with_answers) for point in points]
+        found = Comparison(try_out(requests))
+        self.glances += [row for row in found._compared.rows if not row["error"]]
+        return found
+
+    def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
+        """The baseline, and the devices, runtimes and precisions that are accurate and quick enough, with their records."""
+        fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
+        least = {name: min(self._lists[name]) for name in _LOADS if name in self._lists and name != "threads"}
+        points = [{**dict(zip(fixed, values, strict=True)), **least} for values in itertools.product(*fixed.values())]
+        if "precision" not in fixed:
+            points = [
+                {**point, "precision": precision}
+                for point in points
+                for precision in _precisions(self.request(point, {}).options)
+            ]
+        found = self._glance(points, with_answers=True)
+        tried = [
+            each for each in zip(points, found._entries, found._compared.rows, strict=True) if not each[2]["error"]
+        ]
+        baseline, _, base_row = tried[0]
+        if self.within.min_accuracy is None and is_known(quality.quality(base_row)):
+            self.within = self.within._replace(min_accuracy=max(0, round(quality.quality(base_row) - _USUAL_LOSS, 6)))
+        elif self.within.min_accuracy is None and "precision" not in fixed:
+            # The model is no classifier, and only its outputs' distance tells whether a lower precision does harm.
+            tried = [each for each in tried if not each[0]["precision"] or each[2]["output_error"] <= _USUAL_LOSS]
+        self.failures = [entry for entry in found._entries if "error" in entry]
+        quality.best([row for _, _, row in tried], quality.Limits(None, self.within.min_accuracy))
+        tried = [each for each in tried if quality.is_accurate(each[2], self.within)]
+        # A GPU shows what it can do only at a larger batch.
+        kept = candidates.leaders([row for _, _, row in tried], self.within, len(tried), _CLOSE_FAMILY)
+        kept += [at for at, (_, _, row) in enumerate(tried) if row["device"] != "CPU" and at not in kept]
+        return baseline, [tried[at][:2] for at in kept]
+
+    def finalists(self, families: Sequence[tuple[Json, Json]]) -> list[Json]:
+        given = {name: self._lists[name] for name in _LOADS if name in self._lists}
+        points = [
+            {**family, **load}
+            for family, record in families
+            for load in candidates.load_shapes(record, given, self.within.max_latency_ms)
+        ]
+        try:
+            rows = self._glance(points, with_answers=False)._compared.rows
+        except Error:
+            # The model takes no other batch, say.
+            return [family for family, _ in families]
+        return [points[at] for at in candidates.leaders(rows, self.within)]
+
+    def final(self, points: Iterable[Json]) -> list[Request]:
+        return [self.request(point, self._final) for point in points]
+
+
+def search(
+    model: Any, max_latency_ms: float | None, min_accuracy: float | None, options: Mapping[str, Any]
+) -> Comparison:
+    from .job import measure
+
+    within = quality.limits(max_latency_ms, min_accuracy)
+    if is_script(model) or is_list(model) and isinstance(model, list | tuple):
+        raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
+    if min_accuracy is not None and options.get("data") is None:
+        raise Error("`min_accuracy` cannot be checked without `data`. Pass it, with `labels`; or leave the limit out.")
+    going = _Search(model, within, dict(options))
+    baseline, families = going.families()
+    plain = {"batch": 1, "streams": 1, **baseline}
+    points = [baseline, *(point for point in going.finalists(families) if point not in (baseline, plain))]
+
+    def shape(entries: list[Json]) -> Comparison:
+        return Comparison([*entries, *going.failures], tuning=Tuning(going.within, going.glances))
+
+    # The finalists are measured afresh, so that a lucky glance wins nothing.
+    return measure(going.final(points), shape)
+
+
+def tune(
+    model: Any = None, *, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
+) -> Comparison:
+    """Search batches, streams and precisions, print the code for the winner, and return the finalists.
+
+    It takes `profile`'s options. A list for on, device, runtime, precision, batch, streams or threads replaces our own
+    candidates. The result's `best()` is the winner.
+
+    >>> tune("model.onnx", max_latency_ms=20, min_accuracy=0.95, data="images", labels="subfolders")
+    """
+    from .views.deployment import announcement
+
+    result = search(model, max_latency_ms, min_accuracy, options)
+    print(announcement(result))
+    return result

@@ -1,0 +1,130 @@
+"""The few lines of a runtime's own code that run a model as a run did, and print its throughput."""
+
+import json
+
+from ..analysis.phrases import is_known, ms, number
+from ..analysis.quality import best, quality
+from ..record.comparison import Comparison
+from ..record.errors import Error, printable
+from ..record.fileformat import Record
+from . import code
+
+_SECONDS = 5
+_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+
+
+def _inputs(record: Record) -> tuple[dict[str, list[int]], str]:
+    """The inputs' shapes, and a line that makes values for them."""
+    described = {name: text.partition("[") for name, text in record["environment"]["inputs"].items()}
+    shapes = {name: json.loads(f"[{rest}") for name, (_, _, rest) in described.items()}
+    values = [
+        f"{name!r}: np.random.random({shapes[name]}).astype({kind!r})"
+        if "float" in kind
+        else f"{name!r}: np.ones({shapes[name]}, {kind!r})"
+        for name, (kind, _, _) in described.items()
+    ]
+    return shapes, f"inputs = {{{', '.join(values)}}}"
+
+
+def _openvino(record: Record, path: str) -> list[str]:
+    options, (shapes, inputs) = record["options"], _inputs(record)
+    settings = {
+        "PERFORMANCE_HINT": options.get("hint", "latency").upper(),
+        "NUM_STREAMS": options.get("streams"),
+        "INFERENCE_NUM_THREADS": options.get("threads"),
+        "INFERENCE_PRECISION_HINT": _TYPES.get(options.get("precision", "")),
+    }
+    config = {**{key: str(value) for key, value in settings.items() if value}, **options.get("config", {})}
+    return [
+        "import time",
+        "import numpy as np",
+        "import openvino as ov",
+        "",
+        "core = ov.Core()",
+        *(f"core.add_extension({library!r})" for library in options.get("extensions", ())),
+        f"model = core.read_model({path!r})",
+        f"model.reshape({dict(enumerate(shapes.values()))})",
+        f"compiled = core.compile_model(model, {options['device']!r}, {config})",
+        f"queue = ov.AsyncInferQueue(compiled, {record['environment']['requests']})",
+        inputs,
+        "for request in queue:",
+        "    request.infer(list(inputs.values()))  # the inputs stay bound",
+        "calls, started = 0, time.perf_counter()",
+        f"while time.perf_counter() - started < {_SECONDS}:",
+        "    queue.start_async()" if record["environment"]["requests"] > 1 else "    request.infer(share_outputs=True)",
+        "    calls += 1",
+        "queue.wait_all()",
+        f"print(calls * {record['settings']['batch']} / (time.perf_counter() - started), 'samples/s')",
+    ]
+
+
+def _onnxruntime(record: Record, path: str) -> list[str]:
+    (shapes, inputs), properties = _inputs(record), record["environment"]["properties"]
+    callers, index = record["environment"]["requests"], record["options"]["device"].replace(".", ":").partition(":")[2]
+    provider = (properties["providers"].split(",")[0], {"device_id": index} if index else {})
+    return [
+        "import time",
+        "from concurrent.futures import ThreadPoolExecutor",
+        "import numpy as np",
+        "import onnx",
+        "import onnxruntime as ort",
+        "",
+        inputs,
+        f"model = onnx.load({path!r})",
+        "for value in (value for value in model.graph.input if value.name in inputs):",
+        "    for dim, size in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape):",
+        "        dim.dim_value = size",
+        "for value in (*model.graph.value_info, *model.graph.output):",
+        "    value.type.tensor_type.ClearField('shape')",
+        "options = ort.SessionOptions()",
+        f"options.intra_op_num_threads = {int(properties['intra_op_num_threads'])}",
+        f"session = ort.InferenceSession(model.SerializeToString(), options, [{provider}])",
+        "session.run(None, inputs)",
+        "",
+        "def caller(_):",
+        "    calls, started = 0, time.perf_counter()",
+        f"    while time.perf_counter() - started < {_SECONDS}:",
+        "        session.run(None, inputs)",
+        "        calls += 1",
+        f"    return calls * {record['settings']['batch']} / (time.perf_counter() - started)",
+        "",
+        f"print(sum(ThreadPoolExecutor({callers}).map(caller, range({callers}))), 'samples/s')",
+    ]
+
+
+def standalone(record: Record) -> str:
+    """Where the runtime alone cannot repeat it in a few lines, our own call."""
+    options, path = record["options"], record["environment"].get("model_file")
+    simple = path and not options.get("cut_at")
+    if simple and options["runtime"] == "openvino":
+        lines = _openvino(record, path)
+    elif simple and options["runtime"] == "onnxruntime" and not {"config", "extensions"} & set(options):
+        lines = _onnxruntime(record, path)
+    else:
+        return code.repeating([record]) or ""
+    env = [f"import os; os.environ.update({options['env']})"] if options.get("env") else []
+    return "\n".join([*env, *lines])
+
+
+def winner(tuned: Comparison) -> tuple[str, str]:
+    """A sentence on the outcome of tuning, and the winner's code if there is one."""
+    assert tuned._tuning
+    compared = tuned._compared
+    try:
+        row = best(compared.rows, tuned._tuning.within)
+    except Error as error:
+        return str(error), ""
+    base, side = compared.sides[0], next(side for side in compared.sides if side.label == row["run"])
+    gain = row["throughput"] / base.summary["throughput"]
+    facts = [f"{number(row['throughput'])} samples/s" + ("" if side is base else f" ({gain:.2f}× the baseline's)")]
+    facts.append(f"{ms(row['latency_ms'])} per call")
+    if is_known(quality(row)):
+        facts.append(f"{'accuracy' if is_known(row['accuracy']) else 'agreement with the baseline'} {quality(row):.1%}")
+    label = "the baseline" if side is base else side.label
+    return f"The best set-up is {label}: {', '.join(facts)}.", standalone(side.record)
+
+
+def announcement(tuned: Comparison) -> str:
+    """It is Python as a whole."""
+    sentence, lines = winner(tuned)
+    return printable(f"# {' '.join(sentence.splitlines())}\n{lines}".rstrip())
