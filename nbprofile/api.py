@@ -100,7 +100,7 @@ def jobs() -> list[Job]:
 
 
 def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
-    """Compare runs with the first. Each is a Run, a Comparison, an id, a name or a .nbprofile file."""
+    """Compare runs with the first. Each is a Run, a Comparison, an id, a name or what `load` opens."""
     references = [item for given in runs for item in (given if isinstance(given, list | tuple) else [given])]
     records, labels = [], []
     for reference in references:
@@ -116,7 +116,11 @@ def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | st
 
 
 def load(run: str | os.PathLike[str] | Run) -> Run:
-    """The stored run with this id, the newest one with this name, or the run in this .nbprofile file."""
+    """The stored run with this id, the newest one with this name, or the run in this file.
+
+    The file is a .nbprofile, or a profile by benchmark_app (also its report folder), ONNX Runtime, TensorFlow, TFLite,
+    trtexec or PyTorch.
+    """
     first, *others = runs_in(run)
     if others:
         raise Error(f"{run} holds {len(others) + 1} runs. Open it with `compare`.")

@@ -39,18 +39,20 @@ def _slowest_first(kernels: Sequence[Json]) -> tuple[list[str], float]:
 def _cost(time_ms: float, summary: Json) -> str:
     if math.isnan(time_ms):
         return "a time that could not be measured"
-    if summary["layers_ms"] > summary["latency_ms"] or not math.isnan(summary["cpu_time_ms"]):
+    if not summary["layers_ms"] <= summary["latency_ms"] or not math.isnan(summary["cpu_time_ms"]):
         return f"{ms(time_ms)} ({percent(time_ms / summary['layers_ms'])} of the layers' time)"
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
 
 def _accelerator(record: Record) -> str | None:
     """The device other than the CPU that the run was meant for."""
-    asked = str(record["settings"]["device"])
+    asked = record["settings"]["device"] or "CPU"
     if record.get("script"):
         return next((kernel["host_of"] for kernel in record["kernels"] if kernel.get("host_of")), None)
     used = [device for device in record["environment"].get("execution_devices", ()) if device != "CPU"]
     first = asked.removeprefix("HETERO:").split(",")[0]
+    if asked.startswith(("AUTO", "MULTI")) and "imported" in record:
+        return next((kernel["device"] for kernel in record["kernels"] if kernel["device"] not in ("CPU", None)), None)
     if asked.startswith("AUTO"):
         return used[0] if used else None
     return None if first.startswith("CPU") else first
@@ -135,11 +137,11 @@ def _small_model(record: Record, summary: Json) -> Iterator[Advice]:
     if (
         not record.get("script")
         and outside_ms > _MOSTLY_OUTSIDE * summary["latency_ms"]
-        and record["environment"].get("requests", 1) == 1
+        and record["environment"].get("requests", None if "imported" in record else 1) == 1
     ):
         message = (
-            f"The model is too small to fill {summary['device']}: {_cost(outside_ms, summary)} goes to starting "
-            'kernels, copying and waiting, outside any layer. Pass a larger `batch`, or hint="throughput"'
+            f"The model is too small to fill {summary['device'] or 'the device'}: {_cost(outside_ms, summary)} goes "
+            'to starting kernels, copying and waiting, outside any layer. Pass a larger `batch`, or hint="throughput"'
             f"{', or run it on the CPU' if _accelerator(record) else ''}."
         )
         yield Advice("small_model", message, outside_ms, [])

@@ -14,8 +14,9 @@ from .alignment import align
 from .explanation import Side, explain
 from .groups import measure_groups
 from .phrases import number, percent
+from .placement import place
 from .ratios import Ratio, ratio
-from .summary import summarize
+from .summary import lacks_layers, summarize
 
 # Outputs further than this from the baseline's are flagged. Half precision stays well below it.
 OUTPUT_TOLERANCE = 0.01
@@ -28,12 +29,12 @@ class Compared:
     def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None]) -> None:
         self._entries, self.labels = entries, differences.labels(entries, fallback_labels)
         labelled = [(label, entry) for label, entry in zip(self.labels, entries, strict=True) if "error" not in entry]
-        records = [record for _, record in labelled]
+        records = place([record for _, record in labelled])
         self.alignment = align(records)
         self.sides = [
             Side(label, record, summarize(record), assigned, groups)
-            for (label, record), assigned, groups in zip(
-                labelled, self.alignment.groups, measure_groups(records, self.alignment), strict=True
+            for (label, _), record, assigned, groups in zip(
+                labelled, records, self.alignment.groups, measure_groups(records, self.alignment), strict=True
             )
         ]
         base = self.sides[0]
@@ -87,7 +88,7 @@ class Compared:
             message = f"Its environment differs from that of {base.label}. {'; '.join(found)}."
             yield Advice("different_environment", message, math.nan, [])
         unmatched = np.flatnonzero(side.groups.present != base.groups.present)
-        if unmatched.size and not self.alignment.by_op:
+        if unmatched.size and not self.alignment.by_op and not any(lacks_layers(s.record) for s in (side, base)):
             shares = [
                 percent(np.nansum(s.groups.time_ms[unmatched]) / (s.summary["layers_ms"] or math.nan))
                 for s in (side, base)

@@ -28,9 +28,8 @@ def _text(value: Any) -> str:
     return os.path.basename(value) if isinstance(value, str) else str(value)
 
 
-def _model_names(records: Sequence[Record]) -> list[str]:
-    names = [record["settings"]["model"] or "" for record in records]
-    paths = [record.get("reference") or name for record, name in zip(records, names, strict=True)]
+def _distinct(names: list[str], paths: list[str]) -> list[str]:
+    """The names or, where different paths have the same one, the paths."""
     if len(set(names)) < len(set(paths)):
         names = paths
     # Leading folders that all have in common say nothing.
@@ -39,11 +38,24 @@ def _model_names(records: Sequence[Record]) -> list[str]:
     return [name.split("/", shared)[-1] for name in names]
 
 
+def _model_names(records: Sequence[Record]) -> list[str]:
+    names = [record["settings"]["model"] or "" for record in records]
+    if any("imported" in record for record in records):
+        return [os.path.basename(name) for name in names]
+    return _distinct(names, [record.get("reference") or name for record, name in zip(records, names, strict=True)])
+
+
+def _with_file_names(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[str | None]:
+    imported = [record for record in records if "imported" in record]
+    names = iter(_distinct([record["name"] for record in imported], [r["imported"]["path"] for r in imported]))
+    return [next(names) if "imported" in record else given for record, given in zip(records, fallbacks, strict=True)]
+
+
 def _facets(record: Record) -> dict[str, str]:
     """A few words for each setting."""
     options, settings = record["options"], record["settings"]
     values = {
-        "hint": "latency",
+        "hint": None if "imported" in record else "latency",
         "on": settings["machine"],
         **{key: settings[key] for key in ("runtime", "device")},
         **options,
@@ -76,6 +88,10 @@ def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[s
         if "error" in record and usual_batch:
             facet.setdefault("batch", usual_batch)
     keys = [key for key in dict.fromkeys(k for f in facets for k in f) if len({f.get(key) for f in facets}) > 1]
+    if any("imported" in record for record in records):
+        # What a file does not tell is no difference.
+        keys = [key for key in keys if all(facet.get(key) for facet in facets)]
+        fallbacks = _with_file_names(records, fallbacks)
     if "precision" in keys:
         for facet, record in zip(facets, records, strict=True):
             facet.setdefault("precision", record["settings"]["precision"] or "default")
@@ -119,7 +135,7 @@ def environment(base: Record, other: Record) -> list[str]:
         for key in first
         if key not in intended and None not in (first[key], second.get(key)) and first[key] != second[key]
     ]
-    if not together:
+    if not together and "imported" not in base and "imported" not in other:
         found += [
             f"{key}: {json.dumps(other['options'].get(key))} against {json.dumps(base['options'].get(key))}"
             for key in sorted(asked & {"config", "env", "hint"})

@@ -12,7 +12,7 @@ from .advice import is_reference, on_wrong_device
 from .alignment import Alignment
 from .groups import Groups
 from .phrases import count, listing, ms, number, percent
-from .ratios import MARGIN, Ratio, shared_rounds
+from .ratios import MARGIN, Ratio, obstacle, shared_rounds
 
 Json = Mapping[str, Any]
 
@@ -48,7 +48,14 @@ def _remedy(base: Side, other: Side, found: Ratio) -> str:
 
 def _verdict(base: Side, other: Side, found: Ratio) -> str:
     if math.isnan(found.value):
-        return f"{other.label} and {base.label} cannot be ranked: one of them has no latency."
+        lacking = [side.label for side in (other, base) if math.isnan(side.summary["latency_ms"])]
+        who = "neither has a" if len(lacking) == 2 else f"{listing(lacking)} has no"
+        return f"{other.label} and {base.label} cannot be ranked: {who} latency."
+    if reason := obstacle(base.record, other.record):
+        return (
+            f"It is unclear whether {other.label} differs from {base.label} (ratio {found.value:.2f}): {reason}. "
+            "For an answer, measure both in one `sweep`."
+        )
     if found.verdict == "slower":
         span = f"{_factor(found.low)} to {_factor(found.high)}"
         return f"{other.label} is {_factor(found.value)}× slower than {base.label} ({span})."
@@ -96,8 +103,15 @@ def _share(part_ms: float, gap_ms: float, of: str = "the gap") -> str:
     return f"{'All' if part_ms >= 0.995 * gap_ms else percent(part_ms / gap_ms)} of {of} is"
 
 
-def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
-    signed_ms = other.summary["latency_ms"] - base.summary["latency_ms"]
+def _on_the_cpu(side: Side) -> list[str]:
+    stray = on_wrong_device(side.record)
+    ops = listing([kernel["op"] for kernel in stray])
+    return [f"In {side.label}, {ops} runs on the CPU ({ms(_total(stray))})."] if stray else []
+
+
+def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_ms") -> list[str]:
+    """Where the gap in this key of the summaries comes from."""
+    signed_ms = other.summary[key] - base.summary[key]
     slow, fast = (other, base) if signed_ms > 0 else (base, other)
     gap_ms, parts = abs(signed_ms), np.nan_to_num(other.groups.delta_ms) * math.copysign(1, signed_ms)
     if not parts.size:
@@ -124,9 +138,8 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
     else:
         subject = f"in {count(len(members), f'{op} layer')} ({times}; most in {leader})"
     # Where the layers differ by more than the latencies do, a share of the gap would hide the other layers.
-    whole = (
-        (float(parts.sum()), "the difference in layers") if parts.sum() > _OVERSHOOT * gap_ms else (gap_ms, "the gap")
-    )
+    of_layers = key == "layers_ms" or parts.sum() > _OVERSHOOT * gap_ms
+    whole = (float(parts.sum()), "the difference in layers") if of_layers else (gap_ms, "the gap")
     found = [(layers_ms, f"{_share(layers_ms, *whole)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
 
     outside_ms = gap_ms - float(parts.sum())
@@ -139,7 +152,7 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
     if layers_ms + outside_ms > gap_ms:
         del sentences[1:]
     for side in (slow, fast):
-        if side.summary["layers_ms"] > _INFLATED * side.summary["latency_ms"]:
+        if side.summary["layers_ms"] > _INFLATED * side.summary[key]:
             times_over = _factor(side.summary["layers_ms"] / side.summary["latency_ms"])
             sentences = [
                 f"The layers cannot account for the gap: those of {side.label} add up to {times_over}× its latency, "
@@ -147,19 +160,38 @@ def _causes(base: Side, other: Side, alignment: Alignment) -> list[str]:
                 *([f"The largest difference is {subject}."] if layers_ms > 0 else []),
             ]
 
-    stray = on_wrong_device(slow.record)
-    if stray and "runs on the CPU" not in " ".join(sentences):
-        sentences.append(
-            f"In {slow.label}, {listing([kernel['op'] for kernel in stray])} runs on the CPU ({ms(_total(stray))})."
-        )
-    return sentences
+    return sentences if "runs on the CPU" in " ".join(sentences) else sentences + _on_the_cpu(slow)
+
+
+def _layers_alone(base: Side, other: Side, alignment: Alignment) -> list[str]:
+    """What can be said where the latencies give no verdict for want of samples."""
+    own_ms, base_ms = other.summary["layers_ms"], base.summary["layers_ms"]
+    if math.isnan(own_ms + base_ms):
+        return _on_the_cpu(other) + _on_the_cpu(base)
+    sentences = [f"The layers take {ms(own_ms)} in {other.label} against {ms(base_ms)} in {base.label}."]
+    if abs(own_ms - base_ms) > MARGIN * min(own_ms, base_ms):
+        sentences += _causes(base, other, alignment, "layers_ms")
+    else:
+        sentences += _beyond_noise(other, alignment)
+    return sentences + [text for side in (other, base) for text in _on_the_cpu(side) if text not in sentences]
+
+
+def _beyond_noise(other: Side, alignment: Alignment) -> list[str]:
+    """Layers can differ for certain while their sum does not."""
+    deltas = np.where(other.groups.within_noise, 0, np.nan_to_num(other.groups.delta_ms))
+    if not deltas.any():
+        return []
+    top = int(np.abs(deltas).argmax())
+    change = f"{ms(abs(deltas[top]))} {'more' if deltas[top] > 0 else 'less'} in {other.label}"
+    differing = f"{np.count_nonzero(deltas):,} of {count(len(deltas), 'group')} of layers"
+    return [f"Beyond noise, it differs in {differing}, most in {alignment.names[top]} ({change})."]
 
 
 def _throughput(base: Side, other: Side) -> list[str]:
     """With other batches or streams, latency alone would mislead."""
     loads = [(side.summary["batch"], side.record["environment"].get("requests")) for side in (base, other)]
     gain = other.summary["throughput"] / base.summary["throughput"]
-    if loads[0] == loads[1] or math.isnan(gain):
+    if loads[0] == loads[1] or math.isnan(gain + other.summary["latency_ms"] + base.summary["latency_ms"]):
         return []
     rates = f"{number(other.summary['throughput'])} against {number(base.summary['throughput'])} samples/s"
     return [f"That is per call; its throughput is {gain:.2f}× as high ({rates})."]
@@ -175,14 +207,10 @@ def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
     # A script's time is not that of its layers.
     if found.verdict in ("slower", "faster") and not scripts:
         sentences += _causes(base, other, alignment)
+    elif math.isnan(found.low) and not scripts:
+        sentences += _layers_alone(base, other, alignment)
     else:
-        # Layers can differ for certain while their sum does not.
-        deltas = np.where(other.groups.within_noise, 0, np.nan_to_num(other.groups.delta_ms))
-        if deltas.any():
-            top = int(np.abs(deltas).argmax())
-            change = f"{ms(abs(deltas[top]))} {'more' if deltas[top] > 0 else 'less'} in {other.label}"
-            differing = f"{np.count_nonzero(deltas):,} of {count(len(deltas), 'group')} of layers"
-            sentences.append(f"Beyond noise, it differs in {differing}, most in {alignment.names[top]} ({change}).")
+        sentences += _beyond_noise(other, alignment)
     return " ".join(sentences)
 
 

@@ -9,6 +9,7 @@ from .advice import is_busy
 from .comparing import Compared
 from .explanation import leading_layers
 from .phrases import ms
+from .ratios import obstacle
 
 _CALM_TURNS = 3
 # What still differs between the calmest turns of two runs of one model.
@@ -64,6 +65,8 @@ def check(
     tripped, lines = False, []
     for label, record in candidates:
         base = _counterpart(record, baselines)
+        if reason := obstacle(base, record):
+            raise Error(f"--fail-slower cannot judge {label}: {reason}. Measure both with `nbprofile run`.")
         compared = Compared([base, record], [None, None])
         side = compared.sides[1]
         found = compared.ratios[side.label]

@@ -10,6 +10,7 @@ from ..record.fileformat import Record
 from .alignment import Alignment
 from .intervals import t_975
 from .ratios import DRIFT, MARGIN, shared_rounds
+from .summary import lacks_layers
 
 Floats = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]
@@ -57,6 +58,8 @@ def measure_groups(records: Sequence[Record], alignment: Alignment) -> list[Grou
     (in_base, base_ms), result = sides[0], []
     for number, (record, (present, time_ms)) in enumerate(zip(records, sides, strict=True)):
         delta_ms = np.where(present, time_ms, 0) - np.where(in_base, base_ms, 0)
+        if lacks_layers(record) or lacks_layers(records[0]):
+            delta_ms = np.full(len(delta_ms), np.nan)
         factor = t_975(len(record["rounds"]) + len(records[0]["rounds"]) - 2)
         level = np.nan_to_num(np.fmin(time_ms, base_ms)) * (present & in_base)
         noise = factor * np.sqrt(spreads[0] + spreads[number])

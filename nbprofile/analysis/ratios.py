@@ -14,6 +14,7 @@ MARGIN = 0.05
 # What the machine itself may change between runs that did not take turns, as a log ratio. With one round, nothing is
 # known about the spread between processes either, and it counts twice.
 DRIFT = 0.2
+_FEWEST_SAMPLES = 3
 
 
 class Ratio(NamedTuple):
@@ -63,10 +64,20 @@ def _verdict(centre: float, low: float, high: float) -> str:
     return "unclear"
 
 
+def obstacle(base: Record, other: Record) -> str | None:
+    """Why two runs' latencies can give no interval, where that is so."""
+    imported = [record for record in (base, other) if "imported" in record]
+    if any(sum(len(latencies(measured)) for measured in record["rounds"]) < _FEWEST_SAMPLES for record in imported):
+        return "an imported profile lacks the samples that show its noise"
+    if len({record.get("imported", {}).get("format") for record in (base, other)}) > 1:
+        return "an imported latency includes the cost of its own profiler"
+    return None
+
+
 def ratio(base: Record, other: Record, value: float) -> Ratio:
     """`value` is the ratio of the two latencies."""
-    if math.isnan(value):
-        return Ratio(value, value, value, "unclear", took_turns=False)
+    if math.isnan(value) or obstacle(base, other):
+        return Ratio(value, math.nan, math.nan, "unclear", took_turns=False)
     shared = shared_rounds(base, other)
     if shared:
         logs = [_paired_log(base["rounds"][a], other["rounds"][b]) for a, b in shared]

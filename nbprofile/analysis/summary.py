@@ -38,11 +38,18 @@ def trains(record: Record) -> bool:
     return any("phase" in kernel for kernel in record["kernels"])
 
 
+def lacks_layers(record: Record) -> bool:
+    """Whether it is an imported run whose file has only a latency. Its layers are unknown, and not absent."""
+    return "imported" in record and not record["kernels"]
+
+
 def summarize(record: Record) -> dict[str, Any]:
     rounds, settings = record["rounds"], record["settings"]
     per_round = [np.array(calls) for calls in map(latencies, rounds) if calls]
     calls = np.concatenate(per_round) if per_round else np.array([])
     latency, p90, p99 = map(float, np.percentile(calls, [50, 90, 99])) if per_round else [math.nan] * 3
+    stated = record.get("imported", {})
+    latency = stated.get("latency_ms", latency)
     # Calls within one process are not independent, so the interval comes from the processes' medians.
     spread = math.exp(half_width([math.log(np.median(values)) for values in per_round]))
     times = [kernel["time_ms"] for kernel in record["kernels"] if kernel["time_ms"] is not None]
@@ -55,15 +62,15 @@ def summarize(record: Record) -> dict[str, Any]:
         "latency_high_ms": latency * spread,
         "p90_ms": p90,
         "p99_ms": p99,
-        "throughput": calls_per_s * (settings["batch"] or math.nan),
+        "throughput": stated.get("throughput", calls_per_s * (settings["batch"] or math.nan)),
         **{
-            key: median(measured[key] for measured in rounds)
+            key: stated.get(key, median(measured[key] for measured in rounds))
             for key in ("compile_ms", "first_inference_ms", "peak_memory_mb")
         },
         "layers_ms": layers_ms,
         "outside_layers_ms": latency - (math.fsum(map(total_ms, record["kernels"])) if times else math.nan),
-        "rounds": len(rounds),
-        "iterations": len(calls),
+        "rounds": len(rounds) or math.nan,
+        "iterations": len(calls) or stated.get("iterations", math.nan),
         "cpu_time_ms": median(measured.get("cpu_time_ms") for measured in rounds),
         "queue_ms": record["environment"].get("queue_ms", math.nan),
         # A script that fails gives an error, and no run.

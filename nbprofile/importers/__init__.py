@@ -8,4 +8,8 @@ from ..record.fileformat import Record
 
 def read(path: Path) -> list[Record]:
     """The runs in a file of ours, or in another tool's profile."""
-    return fileformat.read(path)
+    if fileformat.is_ours(path):
+        return fileformat.read(path)
+    from .formats import read_foreign
+
+    return [read_foreign(path)]

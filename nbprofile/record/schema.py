@@ -133,6 +133,22 @@ class Fingerprint(TypedDict):
     outputs: list[Output]
 
 
+class Imported(TypedDict):
+    """Where another tool's profile came from, and the figures that it states without the samples behind them."""
+
+    format: str
+    path: str
+    # Whether its kernels stand in the order in which they ran.
+    ordered: bool
+    latency_ms: NotRequired[_Positive]
+    # Whether that latency is a mean, and not a median.
+    is_mean: NotRequired[bool]
+    throughput: NotRequired[_Positive]
+    iterations: NotRequired[_Count]
+    compile_ms: NotRequired[_Amount]
+    first_inference_ms: NotRequired[_Amount]
+
+
 class Record(TypedDict):
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}\Z")]
     name: str
@@ -141,6 +157,7 @@ class Record(TypedDict):
     created: str
     # Whether a script or a cell was timed as a whole.
     script: NotRequired[bool]
+    imported: NotRequired[Imported]
     # What to pass as the model to get it again.
     reference: NotRequired[str | None]
     options: Options

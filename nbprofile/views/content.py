@@ -9,6 +9,7 @@ import numpy as np
 from ..analysis.advice import advise
 from ..analysis.comparing import Compared
 from ..analysis.phrases import count, is_known, ms, number, percent
+from ..analysis.summary import lacks_layers
 from ..record.comparison import Comparison
 from ..record.run import Run
 
@@ -46,9 +47,9 @@ def _interval(summary: Json) -> str:
 
 
 def one_line(run: Run) -> str:
-    return (
-        f"<Run {run.id}: {run.name}, {ms(run._summary['latency_ms'])}, {count(len(run._record['kernels']), 'layer')}>"
-    )
+    latency_ms, layers = run._summary["latency_ms"], count(len(run._record["kernels"]), "layer")
+    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(run._summary['layers_ms'])} in {layers}"
+    return f"<Run {run.id}: {run.name}, {figures}>"
 
 
 def _setup(summary: Json, environment: Json) -> str:
@@ -93,9 +94,27 @@ def _script_figures(summary: Json) -> list[Figure]:
     return [figure for figure in figures if not figure.value.startswith("–")]
 
 
+def _imported_figures(summary: Json, imported: Json) -> list[Figure]:
+    """Only what the file holds."""
+    if "latency_ms" in imported:
+        latency = f"the {'mean' if imported.get('is_mean') else 'median'} that the file states"
+    else:
+        latency = "with the profiler on"
+    figures = [
+        Figure("Latency", ms(summary["latency_ms"]), latency),
+        Figure("Throughput", f"{number(summary['throughput'])} /s"),
+        _figures(summary)[2],
+        Figure("Compile", ms(summary["compile_ms"])),
+        Figure("First inference", ms(summary["first_inference_ms"])),
+    ]
+    return [figure for figure in figures if not figure.value.startswith("–")]
+
+
 def _fused(kernel: Json) -> str:
     """The other layers that a kernel covers, by the last parts of their paths."""
     others = [] if kernel["inserted"] else [name for name in kernel["sources"] if name != kernel["layer"]]
+    # An imported run numbers the layers that share a name.
+    others = [name for name in others if name.rpartition(" #")[0] not in (kernel["layer"], kernel["op"])]
     return ", ".join(name.rpartition("/")[2] or name for name in others)
 
 
@@ -125,7 +144,25 @@ def _layer_table(run: Run, most: int | None) -> Table:
     )
 
 
+def _imported_page(run: Run, most: int | None) -> Page:
+    summary, record = run._summary, run._record
+    parts = [
+        summary["model"],
+        _setup(summary, record["environment"]),
+        summary["device"],
+        count(summary["iterations"], "call") if is_known(summary["iterations"]) else None,
+        f"imported: {record['imported']['format']}",
+    ]
+    tables = [_layer_table(run, most)] if record["kernels"] else []
+    advice = [found.message for found in advise(record, summary)]
+    return Page(
+        run.name, " · ".join(filter(None, parts)), [], _imported_figures(summary, record["imported"]), tables, advice
+    )
+
+
 def _run_page(run: Run, most: int | None) -> Page:
+    if "imported" in run._record:
+        return _imported_page(run, most)
     summary = run._summary
     measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
     if run._record.get("script"):
@@ -147,13 +184,14 @@ def _runs_table(compared: Compared) -> Table:
     def row(values: Json) -> list[str]:
         if values["verdict"] == "failed":
             return [values["run"], "failed", *["–"] * 4]
-        ratio = "" if values["verdict"] == "baseline" else f" ({values['ratio_low']:.2f} to {values['ratio_high']:.2f})"
+        has_interval = values["verdict"] != "baseline" and is_known(values["ratio_low"])
+        ratio = f" ({values['ratio_low']:.2f} to {values['ratio_high']:.2f})" if has_interval else ""
         error = values["output_error"]
         return [
             values["run"],
             values["verdict"],
             number(values["latency_ms"]),
-            f"{values['ratio']:.2f}{ratio}" if is_known(values["ratio"]) else "–",
+            f"{values['ratio']:.2f}{ratio}" if is_known(values["ratio"] * values["latency_ms"]) else "–",
             number(values["throughput"]),
             "–" if values["verdict"] == "baseline" or math.isnan(error) else f"{error:.1e}" if error else "0",
         ]
@@ -177,7 +215,8 @@ def _differences_table(compared: Compared, most: int | None) -> Table:
         texts = [alignment.names[group], alignment.ops[group]]
         for side in sides:
             found = side.groups
-            texts.append(number(found.time_ms[group]) if found.present[group] else "absent")
+            known = found.present[group] or lacks_layers(side.record)
+            texts.append(number(found.time_ms[group]) if known else "absent")
             if side is not sides[0]:
                 delta = found.delta_ms[group]
                 sign = "+" if delta > 0 else "−" if delta < 0 else ""
@@ -215,14 +254,15 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
     compared = comparison._compared
     base = compared.sides[0]
     models = list(dict.fromkeys(side.summary["model"] or "" for side in compared.sides))
-    title = f"{models[0]}: " if len(models) == 1 else ""
+    title = f"{models[0]}: " if len(models) == 1 and models[0] else ""
     title += (
         " against ".join(compared.labels[::-1]) if len(compared.labels) == 2 else count(len(compared.labels), "run")
     )
     subtitle = f"Baseline {base.label}: {_setup(base.summary, base.record['environment'])}"
+    has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
     tables = [
         _runs_table(compared),
-        *([_differences_table(compared, most)] if len(compared.sides) > 1 and compared.alignment.names else []),
+        *([_differences_table(compared, most)] if has_layers and compared.alignment.names else []),
     ]
     return Page(title, subtitle, _lead(compared.rows, most), [], tables, _shared_advice(compared)[: most and 2 * most])
 

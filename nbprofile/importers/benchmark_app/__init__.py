@@ -1,0 +1,1 @@
+"""What OpenVINO's benchmark_app writes, in Python and C++."""

@@ -1,0 +1,121 @@
+"""What benchmark_app prints, with the counters of -pc or -pcsort."""
+
+import re
+from collections.abc import Sequence
+
+from .. import cells
+from ..profile import Profile
+from ..source import Source, Unreadable, cut_short, several
+from .counters import Request, Row, add_counters
+
+_TIME = r"(\d+:\d\d:\d\d(?:\.\d+)?|\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
+# Fields run together where one fills its column, and their order has changed.
+_STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT)\s*layerType: ?")
+_NEXT_LABEL = r"\s*(?:execType:|realTime|cpu:|cpuTime|proportion:|$)"
+_OP = re.compile(rf"(.{{0,200}}?){_NEXT_LABEL}")
+_KERNEL = re.compile(rf"execType: ?(.{{0,200}}?){_NEXT_LABEL}")
+_REAL = re.compile(rf"realTime( \(ms\))?:\s*{_TIME}")
+_CPU = re.compile(rf"cpu(?:Time)?( \(ms\))?:\s*{_TIME}")
+_TOTAL = re.compile(rf"Total time:\s*{_TIME}\s*(milliseconds|ms|microseconds|seconds)")
+_FIGURE = r"\s*(\d+(?:\.\d+)?) ?(ms|us|FPS|iterations)"
+
+
+def _ms(text: str, in_ms: object, number: int) -> float:
+    if ":" in text:
+        hours, minutes, seconds = map(float, text.split(":"))
+        return 1e3 * (3600 * hours + 60 * minutes + seconds)
+    value = cells.amount(text.replace(",", "."), f"line {number}")
+    # Counters are whole microseconds, so a fraction is milliseconds whatever its label, as in 2022.3.
+    return value if in_ms or not text.isdigit() else value / 1e3
+
+
+def _row(line: str, prefix: re.Pattern[str], number: int, in_ms: bool) -> Row:
+    status = _STATUS.search(line)
+    rest = line[status.end() :] if status else ""
+    op, kernel, real, cpu = _OP.match(rest), _KERNEL.search(rest), _REAL.search(rest), _CPU.search(rest)
+    if not (status and op and real and cpu):
+        raise Unreadable(f"has a damaged or cut row at line {number}. Copy or write it again, whole.")
+    times = (_ms(found[2], found[1] or in_ms, number) for found in (real, cpu))
+    name = cells.without(prefix, line[: status.start()]).strip()
+    return Row(name, status[1] == "EXECUTED", op[1].strip(), kernel[1].strip() if kernel else "", *times)
+
+
+def _requests(lines: Sequence[str]) -> list[Request]:
+    requests: list[Request] = []
+    waiting: list[tuple[int, str]] = []
+    for number, line in enumerate(lines, 1):
+        if "layerType:" in line or "realTime" in line:
+            waiting.append((number, line))
+        elif waiting and (total := _TOTAL.search(line)):
+            prefix = cells.prefix_like(line[: total.start()])
+            # A stream prints 2.0 as 2.
+            in_ms = any(found and "." in found[2] for found in (_REAL.search(text) for _, text in waiting))
+            rows = [_row(text, prefix, at, in_ms) for at, text in waiting]
+            total_ms = _ms(total[1], total[2] != "microseconds", number)
+            requests.append(Request(rows, total_ms * (1e3 if total[2] == "seconds" and ":" not in total[1] else 1)))
+            waiting = []
+    if waiting:
+        raise cut_short(f'the counters from line {waiting[0][0]} on have no "Total time"')
+    return requests
+
+
+def _figure(text: str, label: str) -> float | None:
+    found = re.search(rf"(?:{label}){_FIGURE}", text)
+    return found and float(found[1]) / (1e3 if found[2] == "us" else 1)
+
+
+def _word(text: str, *patterns: str) -> str | None:
+    return next((found[1] for pattern in patterns if (found := re.search(pattern, text))), None)
+
+
+def _count(text: str, *patterns: str) -> int | None:
+    return int(_word(text, *patterns) or 0) or None
+
+
+def _described(text: str) -> Profile:
+    profile = Profile("benchmark_app log", "openvino")
+    used = re.findall(r"[A-Z]+(?:\.\d+)?", _word(text, r"(?:Execution Devices|EXECUTION_DEVICES):(.*)") or "")
+    profile.settings = {
+        "device": used[0] if len(used) == 1 else None,
+        "batch": _count(text, r"(?:Model|Network) batch size(?: was changed to)?: (\d{1,9})"),
+        "streams": _count(text, r"NUM_STREAMS[: ,]+(\d{1,9})", r"using (\d{1,9}) streams"),
+        "threads": _count(text, r"INFERENCE_NUM_THREADS[: ,]+(\d{1,9})"),
+    }
+    profile.environment = {
+        "runtime_version": _word(text, r"Build \.+ (20\d\d\.\d\S*)"),
+        "device_name": (_word(text, r"Full device name: (.*)") or "").strip(),
+        "requests": _count(text, r"(\d{1,9}) inference requests"),
+    }
+    if "Start inference synchronously" in text:
+        profile.environment["requests"] = 1
+    # The figures of each group of shapes follow those of the whole.
+    overall = text.partition("Latency for each data shape group")[0]
+    median = _figure(overall, r"\bMedian:|\bLatency:")
+    mean = _figure(overall, r"\bAverage:|\bAVG:")
+    profile.stated = {
+        "latency_ms": median or mean,
+        "is_mean": bool(mean and not median),
+        "throughput": _figure(text, "Throughput:"),
+        "iterations": int(_figure(text, "Count:") or 0),
+        "compile_ms": _figure(text, "Compile model took|Load network took"),
+        "first_inference_ms": _figure(text, "First inference took"),
+    }
+    return profile
+
+
+def read(source: Source) -> Profile:
+    text = source.text
+    lines = cells.lines(text)
+    marks = (r"\[Step +1/", r"Throughput: +\d", r"for 0-th infer request")
+    benchmarks = max(len(re.findall(mark, text)) for mark in marks)
+    requests, profile = _requests(lines), _described(text)
+    if len(requests) > max(1, text.count("-th infer request")):
+        benchmarks = max(benchmarks, len(requests))
+    if benchmarks > 1:
+        raise several(f"{benchmarks} runs of benchmark_app")
+    if requests:
+        return add_counters(profile, requests)
+    if not profile.stated["throughput"]:
+        raise cut_short("the benchmark did not reach its results")
+    profile.notes["no_layers"] = "The log has no layers. Run benchmark_app with -pc."
+    return profile
