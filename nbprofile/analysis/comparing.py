@@ -105,6 +105,11 @@ class Compared:
         found: list[tuple[str | None, Advice]] = []
         if self.alignment.by_op:
             message = "The models are unrelated: they have too few layers in common, so they are compared by op type."
+            if any("imported" in side.record for side in self.sides):
+                message = (
+                    "The models are unrelated, or a file has too little of their layers' names to match them, so they "
+                    "are compared by op type."
+                )
             found.append((None, Advice("unrelated_models", message, math.nan, [])))
         for side in self.sides:
             caveats = [] if side is self.sides[0] else self._caveats(side, rows[side.label])

@@ -1,7 +1,7 @@
 """Ties an imported run's kernels to the layers of the run that it is compared with.
 
 Another tool's file has names and an order, but no graph. A measured run lends its graph. Between imported runs, the
-first one's layers stand in for it.
+layers of the one that fused least stand in for it.
 """
 
 import re
@@ -18,6 +18,7 @@ Json = dict[str, Any]
 
 # The number differs from process to process, but the order of the numbers does not.
 _GENERATED = re.compile(r"([A-Z][A-Za-z0-9]*)_(\d{1,12})((?:[_/].*)?)")
+_TOKEN = re.compile(r"_token_\d+")
 _CUT = re.compile(r"(.*)\.\.\.( #\d+)?")
 _SEPARATOR = re.compile(r"[/_.:]")
 # Such names say only the operation and a position, so any two models have some in common.
@@ -145,7 +146,7 @@ class _Placement:
             generated = _GENERATED.fullmatch(kernel["name"])
             if generated:
                 return generated[1], generated[3][:4], family(kernel["op"])
-            return kernel["name"][:length], family(kernel["op"])
+            return _TOKEN.sub("", kernel["name"])[:length], family(kernel["op"])
 
         def rank(kernel: Json) -> int:
             generated = _GENERATED.fullmatch(kernel["name"])
@@ -249,6 +250,33 @@ class _Placement:
             latest[index] = max(earlier, default=-1)
         return latest
 
+    def _free_before(self, unit: int) -> list[int]:
+        """The free layers that lead to a kernel's own."""
+        reached = sorted(self.owned[unit])
+        for node in reached:
+            free = [other for other in self.producers[node] if other not in self.owner and other not in reached]
+            reached += free if len(reached) < _REACH else []
+        return reached[len(self.owned[unit]) :]
+
+    def unnamed_fusions(self) -> None:
+        """Fused attention is called after its last layer, and a fused activation often after none."""
+        waiting: list[int] = []
+        last = -1
+        for unit, own in self.owned.items():
+            kind = _family(self.kernels[unit])
+            if not own:
+                waiting.append(unit)
+                continue
+            free = self._free_before(unit)
+            if kind in ("Subgraph", "Attention") and any(family(self.nodes[node]["op"]) == "Softmax" for node in free):
+                self.give(free, unit)
+            elif self.ordered and self.has_graph and len(waiting) <= 2:
+                between = [node for node in free if node > last]
+                ops = [self.nodes[node]["op"] for node in between] + [_family(self.kernels[each]) for each in waiting]
+                for each in waiting if not any(map(is_heavy, ops)) else ():
+                    self.give(between, each)
+            waiting, last = [], max(own)
+
     def unnamed_epilogues(self) -> None:
         """An activation that the other run has a kernel for, and that no row names, ran in the kernel before it."""
         for kernel in self.reference["kernels"] if self.has_graph else ():
@@ -297,6 +325,7 @@ def _place(record: Record, reference: Record) -> Record:
     placement.by_twin()
     placement.by_edges()
     placement.by_order()
+    placement.unnamed_fusions()
     placement.unnamed_epilogues()
     return placement.placed() if placement.is_same_model() or not record["kernels"] else record
 
@@ -307,9 +336,9 @@ def place(records: Sequence[Record]) -> list[Record]:
         return list(records)
     references = [record for record in records if record["graph"]["nodes"]]
     if not references:
-        first = next((record for record in records if record["kernels"]), records[0])
-        references = [_with_own_graph(first)]
-        records = [_serving(references[0]) if record is first else record for record in records]
+        finest = max(records, key=lambda record: sum(not kernel["inserted"] for kernel in record["kernels"]))
+        references = [_with_own_graph(finest)]
+        records = [_serving(references[0]) if record is finest else record for record in records]
     result = []
     for record in records:
         if "imported" in record and not record["graph"]["nodes"]:
