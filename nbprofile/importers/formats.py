@@ -29,7 +29,7 @@ _BY_TEXT: tuple[tuple[str, Reader], ...] = (
     (table.HEADER.pattern, table.read),
     (r"layerType: |\[Step +\d+/\d+\] (Measuring perf|Dumping stat)", console.read),
     (r"= Run Order =|Inference timings in us|Average inference timings in us", benchmark_model.read),
-    (r"(?i:Configuration setup|Execution results)\W*\n", statistics.read_csv),
+    (r"(?i:Configuration setup\W*\n|total number of iterations)", statistics.read_csv),
 )
 _MEASURE = "To measure a model, use `profile` or `nbprofile run`."
 _REFUSED = (
@@ -53,7 +53,8 @@ def _reader(source: Source) -> Reader | None:
         if re.search(pattern, source.head):
             raise Unreadable(reason)
     found = next((read for pattern, read in _BY_HEAD if re.search(pattern, source.head)), None)
-    if found or "\0" in source.head[:1000]:
+    is_binary = source.head.count("\0") + source.head.count("\ufffd") > len(source.head) / 20
+    if found or is_binary:
         return found
     return next((read for pattern, read in _BY_TEXT if re.search(pattern, source.text)), None)
 

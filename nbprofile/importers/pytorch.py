@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..analysis.phrases import count
+from ..analysis.phrases import count, ms
 from . import pytorch_ops
 from .events import Events
 from .profile import Json, Profile, kernel, numbered
@@ -28,12 +28,13 @@ _ON_DEVICE = {"kernel", "Kernel", *_COPIES}
 _STEP = "ProfilerStep#"
 _WARM_UP = re.compile(r"warm.?up", re.IGNORECASE)
 _WHOLE_PASS = re.compile(r"infer|forward|predict|iter|step|batch|model|run", re.IGNORECASE)
+_PART = re.compile(r"layer|block|stage|norm|\.\d*$", re.IGNORECASE)
 _MOST_ROWS = 20_000
 
 
 class _Details(msgspec.Struct, gc=False):
     correlation: int | None = None
-    device: int | str | None = None
+    device: int | None = None
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -108,6 +109,12 @@ class _Trace:
     def _all_operators(self) -> Iterator[Span]:
         return (span for spans in self.operators.values() for span in spans)
 
+    def without_kernels_us(self, steps: Sequence[Span], work: Sequence[_Work]) -> float:
+        """The time of the operators in these steps that no row stands for."""
+        busy = {each.operator for each in work} if self._kernels else None
+        idle = (span for span in self._all_operators() if span not in busy) if busy else ()
+        return sum(span[1] for span in idle if _around(steps, span[0]) is not None)
+
     def work(self) -> list[_Work]:
         if not self._kernels:
             return [_Work(*span, span) for span in sorted(self._all_operators())]
@@ -146,7 +153,7 @@ def _steps(marks: Sequence[Span], work: list[_Work], is_warm: bool) -> list[tupl
     for mark in marks:
         by_name[re.sub(r"\d+$", "", mark[2])].append(mark)
     total_us, candidates = sum(each.duration_us for each in work), []
-    for name in [name for name in by_name if _WHOLE_PASS.search(name)][:50]:
+    for name in [name for name in by_name if _WHOLE_PASS.search(name) and not _PART.search(name)][:50]:
         spans = sorted(by_name[name], key=lambda span: (span[0], -span[1]))
         innermost = [a for a, b in pairwise([*spans, (math.inf, 0, "")]) if b[0] + b[1] > a[0] + a[1]]
         steps = _within(innermost, work)
@@ -227,10 +234,19 @@ def read(source: Source) -> Profile:
             "The trace marks no steps, so the times cover all of it after any warm-up, however many inferences "
             "that was. Give the profiler a `schedule`, and call its `step()` after each inference."
         )
-    elif len(set(map(len, passes))) > 1:
+    elif not steps[0][0][2].startswith(_STEP):
+        profile.notes["assumed_steps"] = f'Each "{steps[0][0][2]}" was taken for one inference, as it has no steps.'
+    if len(set(map(len, passes))) > 1:
         profile.notes["uneven_steps"] = (
             f"Its {count(len(passes), 'step')} ran from {min(map(len, passes)):,} to {max(map(len, passes)):,} layers. "
             "A time is the mean over all steps, also those without the layer."
+        )
+    idle_ms = (
+        trace.without_kernels_us([step for step, _ in steps] or [(warm_us, math.inf, "")], work) / 1e3 / len(passes)
+    )
+    if idle_ms > sum(each["time_ms"] for each in profile.kernels):
+        profile.notes["host_layers"] = (
+            f"The rows are the GPU's work. Operators that launch no kernel take longer: {ms(idle_ms)} on the host."
         )
     if merged:
         profile.notes["merged_layers"] = f"With over {_MOST_ROWS:,} rows, those of one name were added up."

@@ -60,7 +60,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """All of it, without colour codes."""
+        """All of it, without the colour codes of terminals and the no-break spaces of web pages."""
         parts = []
         for chunk in self.chunks():
             parts.append(chunk)
@@ -69,7 +69,7 @@ class Source:
                     f"is no trace of a known kind, and larger than the limit of {MOST_IN_A_REPORT >> 20} MB for logs "
                     "and reports. Keep only the benchmark's part."
                 )
-        return _COLOURS.sub("", "".join(parts))
+        return _COLOURS.sub("", "".join(parts)).replace("\xa0", " ")
 
     def document(self) -> Any:
         """The JSON value in the text."""

@@ -100,7 +100,8 @@ def run_order(rows, total_us, as_csv=False):
     ]
     return (
         "".join(tables)
-        + f"Number of nodes executed: {len(rows)}\nTimings (microseconds): count=50 first=9 curr=9 avg={total_us} std=1\n\n"
+        + f"Number of nodes executed: {len(rows)}\n"
+        + f"Timings (microseconds): count=50 first=9 curr=9 avg={total_us} std=1\n\n"
     )
 
 

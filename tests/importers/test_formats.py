@@ -122,6 +122,11 @@ def test_gpu_time_is_apart_from_the_hosts(load):
     assert load(samples.gpu_timeline()).layers["host_ms"].tolist() == [0.03]
 
 
+def test_work_that_stayed_on_the_host_is_pointed_out(load):
+    run = load(trace([*samples.gpu_step(2, 1000), span("cpu_op", "aten::sort", 1100, 700)]))
+    assert "0.700 ms on the host" in run.advice.set_index("kind")["message"]["host_layers"]
+
+
 def test_a_step_that_does_not_wait_for_its_kernels_is_no_latency(load):
     assert math.isnan(load(samples.PYTORCH.replace('"dur": 900', '"dur": 70')).summary["latency_ms"])
 
@@ -139,6 +144,9 @@ def test_labels_mark_passes_and_warm_up_where_the_profiler_has_no_steps(load):
 
     assert times(load(labelled(("warmup", 900), ("inference", 100), ("inference", 300)))) == {"aten::mm": 0.2}
     assert times(load(labelled(("inference", 900), ("inference", 100), ("inference", 300)))) == {"aten::mm": 0.2}
+    assert load(labelled(("model.0", 100), ("model.1", 100), ("model.2", 100))).summary["layers_ms"] == pytest.approx(
+        0.3
+    )
     once = load(labelled(("inference", 900)))
     assert (once.advice["kind"].tolist(), math.isnan(once.summary["latency_ms"])) == (["no_steps"], True)
 

@@ -23,6 +23,9 @@ KEPT = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
+    "web page": lambda text: (
+        text.replace(" ", "\xa0") if "traceEvents" not in text and "model_run" not in text else text
+    ),
     "text around": lambda text: f"$ ./run.sh [fast]\nTuesday's run, on the NUC\n\n{text}\n\nDone; bye\n",
 }
 
@@ -48,6 +51,10 @@ def test_a_trace_needs_no_closing_bracket(kind, end, load):
     run = load(text[: text.rindex("]")].rstrip() + end)
     assert run.id == load(text).id
     assert "open_trace" in set(run.advice["kind"])
+
+
+def test_a_quoted_line_break_stays_in_its_name(load):
+    assert times(load(samples.CPU_CSV.replace("boxes;", '"two\nlines";')))["two\nlines"] == 0.49
 
 
 NAMES = st.text("ab1/;, \"'é[]", min_size=1, max_size=12).map(lambda name: f"n{name}n")

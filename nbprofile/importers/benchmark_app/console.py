@@ -44,7 +44,7 @@ def _requests(lines: Sequence[str]) -> list[Request]:
     requests: list[Request] = []
     waiting: list[tuple[int, str]] = []
     for number, line in enumerate(lines, 1):
-        if "layerType:" in line or "realTime" in line:
+        if "layerType:" in line or _REAL.search(line):
             waiting.append((number, line))
         elif waiting and (total := _TOTAL.search(line)):
             prefix = cells.prefix_like(line[: total.start()])

@@ -69,6 +69,10 @@ def _request(lines: Sequence[str], first: int) -> Request:
 
 def requests(source: Source) -> list[Request]:
     lines = cells.lines(source.text)
+    # A quoted cell may hold a line break, as the sorted report's header does.
+    for at in range(len(lines) - 1):
+        if lines[at].count('"') % 2 and lines[at + 1].count('"') % 2 and not STATUS.search(lines[at]):
+            lines[at : at + 2] = [f"{lines[at]}\n{lines[at + 1]}", ""]
     starts = [at for at, line in enumerate(lines) if HEADER.search(line) and not STATUS.search(line)]
     return [_request(lines[start:end], start + 1) for start, end in zip(starts, [*starts[1:], None], strict=False)]
 
