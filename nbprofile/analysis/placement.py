@@ -8,63 +8,22 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 from typing import Any
 
 from ..record.fileformat import Record
+from .imported_layers import GENERATED, kind_of, leaders_of, stems_of, with_own_graph
 from .operations import family, is_epilogue, is_heavy, layer_name, prominence
 
 Json = dict[str, Any]
 
-# The number differs from process to process, but the order of the numbers does not.
-_GENERATED = re.compile(r"([A-Z][A-Za-z0-9]*)_(\d{1,12})((?:[_/].*)?)")
 _TOKEN = re.compile(r"_token_\d+")
 _CUT = re.compile(r"(.*)\.\.\.( #\d+)?")
-_SEPARATOR = re.compile(r"[/_.:]")
 # Such names say only the operation and a position, so any two models have some in common.
 _POSITIONAL = re.compile(r".*::.*|Delegate/.*|[A-Z][A-Za-z0-9]*_\d+")
 _REACH = 64
-
-
-def _family(kernel: Json) -> str:
-    return str(kernel.get("family") or family(kernel["op"]))
-
-
-def _leaders(kernel: Json) -> list[str]:
-    """The layers of a kernel's own kind. OpenVINO may run two convolutions as one, and lists both."""
-    names = kernel["sources"]
-    if is_heavy(_family(kernel)) and kernel["name"].startswith("Multiply_"):
-        return [name for name in names if name.startswith("Multiply_")] or names[:1]
-    return [name for name in names if kernel["op"] in name][:1] or names[:1]
-
-
-def _stems(name: str) -> list[str]:
-    """Runtimes add to names: "relu.out_nchwc", "conv/WithoutBiases". The longest comes first."""
-    separators = [] if _GENERATED.fullmatch(name) else list(_SEPARATOR.finditer(name[:2000]))
-    return [name[: separator.start()] for separator in reversed(separators)]
-
-
-def _with_own_graph(record: Record) -> Record:
-    """An imported run, with its layers as a chain. Of the layers in a kernel, the leaders have its kind."""
-    ops: dict[str, str] = {}
-    for kernel in (kernel for kernel in record["kernels"] if not kernel["inserted"]):
-        leaders = _leaders(kernel)
-        for name in (*leaders[:1], *kernel["sources"]):
-            ops.setdefault(name, _family(kernel) if name in leaders else "Identity")
-    stems = {name: _stems(name)[:3] if name.endswith("_nchwc") else [] for name in ops}
-    uses = Counter(stem for own in stems.values() for stem in own)
-    befores = ["", *ops] if record["imported"]["ordered"] else [""] * len(ops)
-    nodes = [
-        {
-            "name": name,
-            "op": op,
-            "inputs": [before],
-            "outputs": [name],
-            "aliases": [s for s in stems[name] if uses[s] == 1],
-        }
-        for (name, op), before in zip(ops.items(), befores, strict=False)
-    ]
-    return {**record, "graph": {"inputs": [], "nodes": nodes, "tensors": {}}}
 
 
 class _Placement:
@@ -110,16 +69,16 @@ class _Placement:
             # What is left of the name may fit a convolution with its normalisation and activation, but no more.
             is_one = len(found) <= 3 and sum(prominence(self.nodes[node]["op"]) > 1 for node in found) <= 1
             return found if is_one else []
-        return next((self.named[stem] for stem in _stems(name) if stem in self.named), [])
+        return next((self.named[stem] for stem in stems_of(name) if stem in self.named), [])
 
     def by_name(self) -> None:
         is_openvino = self.record["settings"]["runtime"] == "openvino"
         for unit in self.owned:
             kernel = self.kernels[unit]
             for name in kernel["sources"]:
-                generated = _GENERATED.fullmatch(name) if is_openvino and not self.has_graph else None
+                generated = GENERATED.fullmatch(name) if is_openvino and not self.has_graph else None
                 # A convolution that took in a multiplication is called after it, with a number that proves nothing.
-                if not (generated and generated[1] == "Multiply" and _family(kernel) != "Mul"):
+                if not (generated and generated[1] == "Multiply" and kind_of(kernel) != "Mul"):
                     self.give(self._lookup(name), unit)
 
     def _twins(self, key: Callable[[Json], Hashable], rank: Callable[[Json], int]) -> Iterator[tuple[int, Json]]:
@@ -143,13 +102,13 @@ class _Placement:
         length = min((len(cut[1]) for kernel in both if (cut := _CUT.fullmatch(kernel["name"]))), default=None)
 
         def key(kernel: Json) -> Hashable:
-            generated = _GENERATED.fullmatch(kernel["name"])
+            generated = GENERATED.fullmatch(kernel["name"])
             if generated:
                 return generated[1], generated[3][:4], family(kernel["op"])
             return _TOKEN.sub("", kernel["name"])[:length], family(kernel["op"])
 
         def rank(kernel: Json) -> int:
-            generated = _GENERATED.fullmatch(kernel["name"])
+            generated = GENERATED.fullmatch(kernel["name"])
             return int(generated[2]) if generated else 0
 
         repeats = Counter(key(kernel) for kernel in self.kernels if not rank(kernel))
@@ -159,7 +118,7 @@ class _Placement:
                 self.give([node for node in nodes if self.owner.get(node, unit) == unit], unit)
 
     def _lacks_layer(self, unit: int) -> bool:
-        kind = _family(self.kernels[unit])
+        kind = kind_of(self.kernels[unit])
         if is_heavy(kind):
             return not any(is_heavy(self.nodes[node]["op"]) for node in self.owned[unit])
         return not self.owned[unit] and prominence(kind) > 0
@@ -177,7 +136,7 @@ class _Placement:
     def _fitting(self, unit: int, nodes: Sequence[int]) -> list[int]:
         """Those of the kernel's kind. A kernel for 1×1 convolutions says so in its name."""
         kernel, tensors = self.kernels[unit], self.reference["graph"]["tensors"]
-        nodes = [node for node in nodes if family(self.nodes[node]["op"]) == _family(kernel)]
+        nodes = [node for node in nodes if family(self.nodes[node]["op"]) == kind_of(kernel)]
         if len(nodes) > 1 and "_1x1" in (kernel["kernel"] or ""):
             weights = {n: tensors.get("".join(self.nodes[n]["inputs"][1:2]), (None, None))[1] or () for n in nodes}
             return [node for node in nodes if tuple(weights[node][-2:]) == (1, 1)] or nodes
@@ -188,7 +147,7 @@ class _Placement:
         for past_joins in (False, True):
             for unit in filter(self._lacks_layer, self.owned):
                 found = self._fitting(unit, self._upstream(unit, past_joins))
-                if len(found) == len(_leaders(self.kernels[unit])):
+                if len(found) == len(leaders_of(self.kernels[unit])):
                     self.give(found, unit)
 
     def _stretches(self, units: list[int], nodes: list[int]) -> Iterator[tuple[list[int], list[int]]]:
@@ -211,7 +170,7 @@ class _Placement:
         units: dict[str, list[int]] = defaultdict(list)
         free = defaultdict(list)
         for unit in filter(self._lacks_layer, self.owned):
-            units[_family(self.kernels[unit])] += [unit] * len(_leaders(self.kernels[unit]))
+            units[kind_of(self.kernels[unit])] += [unit] * len(leaders_of(self.kernels[unit]))
         for index, node in enumerate(self.nodes):
             if index not in self.owner:
                 free[family(node["op"])].append(index)
@@ -220,13 +179,9 @@ class _Placement:
         for waiting, nodes in (part for kind in units for part in self._stretches(units[kind], free[kind])):
             if not nodes or len(waiting) != len(nodes) or not (self.ordered or len(nodes) == 1):
                 continue
-            after = {} if is_eager or len(nodes) == 1 else self._latest_before(nodes)
-            for position, (unit, node) in enumerate(zip(waiting, nodes, strict=True)):
-                earlier = position - 1
-                rivals = [node]
-                while not is_eager and earlier >= 0 and after[node] < nodes[earlier] and len(rivals) < _REACH:
-                    rivals.append(nodes[earlier])
-                    earlier -= 1
+            starts = range(len(nodes)) if is_eager else self._first_rivals(nodes)
+            for position, (unit, start) in enumerate(zip(waiting, starts, strict=True)):
+                rivals = nodes[start : position + 1]
                 if len(rivals) == 2 and self._tell_apart(waiting[position - 1], unit, rivals):
                     continue
                 self.give(rivals, unit)
@@ -242,13 +197,13 @@ class _Placement:
                 return True
         return False
 
-    def _latest_before(self, nodes: Sequence[int]) -> dict[int, int]:
-        """For each of these nodes, the last of them that must run before it."""
-        wanted, latest = set(nodes), dict[int, int]()
+    def _first_rivals(self, nodes: Sequence[int]) -> list[int]:
+        """For each of these nodes, the position of the first of them that need not run before it."""
+        bits = {node: 1 << position for position, node in enumerate(nodes)}
+        before: dict[int, int] = {}
         for index in range(nodes[0], nodes[-1] + 1):
-            earlier = (node if node in wanted else latest.get(node, -1) for node in self.producers[index])
-            latest[index] = max(earlier, default=-1)
-        return latest
+            before[index] = reduce(or_, (before.get(p, 0) | bits.get(p, 0) for p in self.producers[index]), 0)
+        return [(~before[node] & (before[node] + 1)).bit_length() - 1 for node in nodes]
 
     def _free_before(self, unit: int) -> list[int]:
         """The free layers that lead to a kernel's own."""
@@ -263,7 +218,7 @@ class _Placement:
         waiting: list[int] = []
         last = -1
         for unit, own in self.owned.items():
-            kind = _family(self.kernels[unit])
+            kind = kind_of(self.kernels[unit])
             if not own:
                 waiting.append(unit)
                 continue
@@ -272,23 +227,31 @@ class _Placement:
                 self.give(free, unit)
             elif self.ordered and self.has_graph and len(waiting) <= 2:
                 between = [node for node in free if node > last]
-                ops = [self.nodes[node]["op"] for node in between] + [_family(self.kernels[each]) for each in waiting]
+                ops = [self.nodes[node]["op"] for node in between] + [kind_of(self.kernels[each]) for each in waiting]
                 for each in waiting if not any(map(is_heavy, ops)) else ():
                     self.give(between, each)
             waiting, last = [], max(own)
 
-    def unnamed_epilogues(self) -> None:
-        """An activation that the other run has a kernel for, and that no row names, ran in the kernel before it."""
-        for kernel in self.reference["kernels"] if self.has_graph else ():
+    def unnamed_light_layers(self) -> None:
+        """Where only the other run has a kernel for it, an activation goes backwards and a reshape forwards."""
+        if not self.has_graph or self.record["settings"]["runtime"] in ("torch", "tensorflow"):
+            return
+        reader = {producer: unit for node, unit in self.owner.items() for producer in self.producers[node]}
+        for kernel in self.reference["kernels"]:
             nodes = [node for name in kernel["sources"] for node in self.layers.get(name, ())]
-            if not kernel["inserted"] and is_epilogue(_family(kernel)) and not any(n in self.owner for n in nodes):
+            if kernel["inserted"] or any(node in self.owner for node in nodes):
+                continue
+            units = []
+            if is_epilogue(kind_of(kernel)):
                 units = [self.owner[p] for node in nodes for p in self.producers[node] if p in self.owner]
-                if units and self.record["settings"]["runtime"] not in ("torch", "tensorflow"):
-                    self.give(nodes, max(units))
+            elif kind_of(kernel) == "Reshape":
+                units = [reader[node] for node in nodes if node in reader]
+            if units:
+                self.give(nodes, max(units))
 
     def is_same_model(self) -> bool:
         """Half of the heavy layers of the larger side must have a twin, and nearly all where names prove nothing."""
-        units = [unit for unit in self.owned if is_heavy(_family(self.kernels[unit]))]
+        units = [unit for unit in self.owned if is_heavy(kind_of(self.kernels[unit]))]
         heavy = [index for index, node in enumerate(self.nodes) if is_heavy(node["op"])]
         if not units or not heavy:
             return 2 * sum(map(bool, self.owned.values())) >= len(self.owned) > 0
@@ -326,7 +289,7 @@ def _place(record: Record, reference: Record) -> Record:
     placement.by_edges()
     placement.by_order()
     placement.unnamed_fusions()
-    placement.unnamed_epilogues()
+    placement.unnamed_light_layers()
     return placement.placed() if placement.is_same_model() or not record["kernels"] else record
 
 
@@ -337,8 +300,8 @@ def place(records: Sequence[Record]) -> list[Record]:
     references = [record for record in records if record["graph"]["nodes"]]
     if not references:
         finest = max(records, key=lambda record: sum(not kernel["inserted"] for kernel in record["kernels"]))
-        references = [_with_own_graph(finest)]
-        records = [_serving(references[0]) if record is finest else record for record in records]
+        references = [with_own_graph(finest)]
+        records = [references[0] if record is finest else record for record in records]
     result = []
     for record in records:
         if "imported" in record and not record["graph"]["nodes"]:
@@ -348,14 +311,3 @@ def place(records: Sequence[Record]) -> list[Record]:
             record = next((placed for placed in attempts if placed["graph"]["nodes"]), record)
         result.append(record)
     return result
-
-
-def _serving(record: Record) -> Record:
-    """The run, with each inserted kernel that names no layer serving the next one, as `placed` has it."""
-    kernels: list[Json] = []
-    following: list[str] = []
-    for kernel in reversed(record["kernels"]):
-        following = following if kernel["inserted"] else kernel["sources"][:1]
-        lacks_layer = kernel["inserted"] and not kernel["sources"] and record["imported"]["ordered"]
-        kernels.append({**kernel, "sources": following} if lacks_layer else kernel)
-    return {**record, "kernels": kernels[::-1]}

@@ -68,16 +68,16 @@ def test_generated_names_are_paired_by_rank_and_not_by_their_numbers(load):
 
 
 def test_branches_that_nothing_tells_apart_share_a_group(load):
-    edges = {"stem": "x", "left": "stem", "right": "stem", "sum": "left right", "head": "sum"}
+    edges = {"stem": "x", "left": "stem", "fork": "stem", "right": "fork", "sum": "left right", "head": "sum"}
     nodes = [
         {"name": n, "op": "Add" if n == "sum" else "Conv", "inputs": i.split(), "outputs": [n]}
         for n, i in edges.items()
     ]
-    kernels = [records.kernel(names, 1) for names in ("stem", "left", "right sum", "head")]
+    kernels = [records.kernel(names, 1) for names in ("stem", "left", "fork", "right sum", "head")]
     live = records.run([4], kernels, graph={"inputs": ["x"], "nodes": nodes, "tensors": {}}, runtime="onnxruntime")
-    rows = [(f"Multiply_{n}", "Convolution", ms) for n, ms in enumerate((1, 20, 300, 4000))]
-    imported = load(counters(*rows[:3], ("sum", "Add", 0), rows[3]))
-    assert by_group(nbprofile.compare(live, imported)) == {"stem": [1, 1], "left": [2, 320], "head": [1, 4000]}
+    rows = [(f"Multiply_{n}", "Convolution", ms) for n, ms in enumerate((1, 20, 100, 300, 4000))]
+    imported = load(counters(*rows[:4], ("sum", "Add", 0), rows[4]))
+    assert by_group(nbprofile.compare(live, imported)) == {"stem": [1, 1], "left": [3, 420], "head": [1, 4000]}
 
 
 def test_an_eager_trace_is_placed_by_its_order(load):

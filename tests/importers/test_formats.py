@@ -50,6 +50,13 @@ def test_a_layer_that_the_gpu_plugin_ran_on_the_host_is_booked_there(load):
     assert run.advice.iloc[0][["kind", "saving_ms"]].tolist() == ["cpu_fallback", 0.954]
 
 
+def test_a_new_gpu_plugin_books_that_layer_on_the_result_and_too_low(load):
+    old = "boxes_cldnn_output_postprocess;EXECUTED;Reorder;CPU;0.000000;0.954000"
+    run = load(samples.GPU_CSV.replace(old, "boxes/sink_port_0;EXECUTED;Result;CPU;0.003;0.003"))
+    assert run.layers.iloc[-1][["layer", "op", "device"]].tolist() == ["boxes", "DetectionOutput", "CPU"]
+    assert "host_times" in set(run.advice["kind"]) - set(load(samples.GPU_CSV).advice["kind"])
+
+
 def test_hetero_rows_get_their_subgraphs_device(load):
     rows = "subgraph0: a;EXECUTED;Convolution;convolution_gpu_ref;1;0.1\nsubgraph1: b;EXECUTED;TopK;ref_any_FP32;2;2\n"
     run = load(f"{samples.CPU_CSV.splitlines()[0]}\n{rows}Total;;;;3;2.1\n")

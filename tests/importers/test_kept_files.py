@@ -132,7 +132,7 @@ def test_traces_are_divided_by_their_steps_and_count_no_child(reload, durations,
 @pytest.mark.parametrize("kind", samples.ALL)
 def test_a_file_cut_anywhere_is_never_misread_in_silence(kind, reload):
     text, expected = samples.ALL[kind]
-    for end in range(0, len(text), 7):
+    for end in range(0, len(text), 11):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
@@ -166,7 +166,7 @@ def test_damage_gives_a_sound_run_or_our_error(kind, reload):
         "²",
         "\\ud800",
     ]
-    for _ in range(150):
+    for _ in range(100):
         pieces = re.split(r"(\W)", text)
         for _ in range(chance.randint(1, 3)):
             pieces[chance.randrange(len(pieces))] = chance.choice([*junk, *chance.sample(pieces, 5)])

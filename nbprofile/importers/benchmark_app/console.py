@@ -76,7 +76,7 @@ def _described(text: str) -> Profile:
     profile = Profile("benchmark_app log", "openvino")
     used = re.findall(r"[A-Z]+(?:\.\d+)?", _word(text, r"(?:Execution Devices|EXECUTION_DEVICES):(.*)") or "")
     profile.settings = {
-        "device": used[0] if len(used) == 1 else None,
+        "device": used[0].removesuffix(".0") if len(used) == 1 else None,
         "batch": _count(text, r"(?:Model|Network) batch size(?: was changed to)?: (\d{1,9})"),
         "streams": _count(text, r"NUM_STREAMS[: ,]+(\d{1,9})", r"using (\d{1,9}) streams"),
         "threads": _count(text, r"INFERENCE_NUM_THREADS[: ,]+(\d{1,9})"),

@@ -97,6 +97,8 @@ def _served(name: str, layers: dict[str, Row]) -> list[Row]:
 
 def _kernel(row: Row, device: str | None, layers: dict[str, Row]) -> Json:
     served = _served(row.name, layers) if row.op == "Reorder" else []
+    producer = layers.get(row.name.rpartition("/")[0]) if row.op == "Result" else None
+    served += [producer] if producer and producer.op in _ON_THE_HOST else []
     known: Json = {
         "kernel": None if row.kernel in ("undef", "") else row.kernel,
         "device": device,
@@ -106,9 +108,9 @@ def _kernel(row: Row, device: str | None, layers: dict[str, Row]) -> Json:
     }
     if is_inserted(row.name, row.op):
         known.update(inserted=True, sources=[layer.name for layer in served if layer.executed][:1])
-    if device == "GPU" and runs_on_host(row.op, row.kernel):
+    if device == "GPU" and runs_on_host(row.op, row.kernel) and (served or row.op != "Result"):
         known["device"] = "CPU"
-        # Old versions book it on the reorder after it, and as the host's time.
+        # The plugin books it on the reorder or the result after it, and old versions as the host's time.
         if served and not served[0].executed:
             layer = served[0]
             known.update(layer=layer.name, sources=[layer.name], inserted=False, family=family(layer.op))
@@ -127,7 +129,7 @@ def _kernels(rows: Sequence[Row], devices: Sequence[str | None], ordered: bool) 
     host = None
     for row, name, device in zip(rows, names, devices, strict=True):
         # The GPU plugin's Result can repeat its producer's time.
-        if row.executed and not (device == "GPU" and row.op == "Result" and row[4:] in times):
+        if row.executed and not (device == "GPU" and row.op == "Result" and row.kernel != "CPU" and row[4:] in times):
             kernels.append(_kernel(row, device, layers))
             host = None if kernels[-1]["inserted"] else kernels[-1]
             if host and host["layer"] == row.name:
@@ -167,15 +169,21 @@ def add_counters(profile: Profile, requests: Sequence[Request]) -> Profile:
     devices = {part: given or device_of(names) for part, names in kernels.items()}
     profile.ordered = _is_ordered(ran[0])
     profile.kernels = _kernels(rows, [devices[part] for part in parts], profile.ordered)
-    if any(
-        each["op"] in _ON_THE_HOST and each["host_ms"] is not None and not each["kernel"] for each in profile.kernels
-    ):
-        profile.notes["host_times"] = "The GPU plugin's counters miss most of the work of a layer that runs on the CPU."
-    note_warm_up(profile)
+    add_caveats(profile)
     return profile
 
 
-def note_warm_up(profile: Profile) -> None:
+def add_caveats(profile: Profile) -> None:
+    beside_gpu = any(each["device"] == "GPU" for each in profile.kernels)
+    # The CPU plugin's kernels have names of their own, and old GPU plugins timed the host's work on a reorder.
+    if beside_gpu and any(
+        each["op"] in _ON_THE_HOST and each["kernel"] in (None, "CPU") and "_cldnn_" not in each["name"]
+        for each in profile.kernels
+    ):
+        profile.notes["host_times"] = (
+            "The GPU plugin's counters miss most of the work of a layer that runs on the CPU, so its time is too low. "
+            "`nbprofile run` times it alone."
+        )
     profile.notes["includes_warm_up"] = (
         "OpenVINO's counters are means that include the slow first inference, so after a short benchmark they are too "
         "high. `nbprofile run` leaves it out."

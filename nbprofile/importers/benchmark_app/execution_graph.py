@@ -72,7 +72,7 @@ def add_graph(profile: Profile, source: Source) -> Profile:
         if key in kernels and not own:
             kernels[key]["sources"] = list(served[key])
     profile.kernels = list(kernels.values())
-    counters.note_warm_up(profile)
+    counters.add_caveats(profile)
     return profile
 
 
