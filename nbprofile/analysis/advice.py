@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..record.fileformat import Record
+from . import readings
 from .operations import MOVE_ONLY, family, is_heavy
 from .phrases import count, listing, ms, percent
+from .remedies import options_for
 
 Json = Mapping[str, Any]
 
@@ -27,6 +29,8 @@ class Advice(NamedTuple):
     # The time at stake: the most that following the advice can save. NaN where it is not about speed.
     saving_ms: float
     layers: list[str]
+    # What to pass to `profile` to try it.
+    options: dict[str, Any] | None = None
 
 
 def _slowest_first(kernels: Sequence[Json]) -> tuple[list[str], float]:
@@ -183,6 +187,11 @@ def _noisy_machine(record: Record, summary: Json) -> Iterator[Advice]:
         yield Advice("wide_interval", message, math.nan, [])
 
 
+def _monitored(record: Record, summary: Json) -> Iterator[Advice]:
+    for kind, message in readings.findings(record):
+        yield Advice(kind, message, math.nan, [])
+
+
 def _notes(record: Record, summary: Json) -> Iterator[Advice]:
     for note in record["notes"]:
         yield Advice(note["kind"], note["message"], math.nan, [])
@@ -194,6 +203,7 @@ RULES: tuple[Callable[[Record, Json], Iterator[Advice]], ...] = (
     _reorder_overhead,
     _wide_precision,
     _small_model,
+    _monitored,
     _notes,
     _noisy_machine,
 )
@@ -205,4 +215,7 @@ def by_saving(advice: Advice) -> float:
 
 def advise(record: Record, summary: Json) -> list[Advice]:
     """Largest saving first, and then what is not about speed."""
-    return sorted((found for rule in RULES for found in rule(record, summary)), key=by_saving)
+    pieces = (found for rule in RULES for found in rule(record, summary))
+    return sorted(
+        (each._replace(options=options_for(record, each.kind, each.layers)) for each in pieces), key=by_saving
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..record.fileformat import Record, collection_paused
-from . import differences
+from . import differences, quality
 from .advice import Advice, advise, by_saving
 from .alignment import align
 from .explanation import Side, explain
@@ -53,7 +53,9 @@ class Compared:
         explanation = None
         if side is not base:
             explanation = explain(base, side, found, self.alignment)
-            if error > OUTPUT_TOLERANCE:
+            if answers := quality.in_words(base.record, side.record):
+                explanation += f" {answers}"
+            elif error > OUTPUT_TOLERANCE:
                 explanation += f" {'But its' if found.verdict == 'faster' else 'Its'} outputs differ{_by(error)}."
         return {
             "run": side.label,
@@ -62,6 +64,7 @@ class Compared:
             "error": None,
             "output_error": error,
             "explanation": explanation,
+            "agreement": quality.agreement(base.record, side.record)[0],
         }
 
     @cached_property
@@ -76,7 +79,7 @@ class Compared:
 
     def _caveats(self, side: Side, row: dict[str, Any]) -> Iterator[Advice]:
         base = self.sides[0]
-        if row["output_error"] > OUTPUT_TOLERANCE:
+        if row["output_error"] > OUTPUT_TOLERANCE and math.isnan(row["accuracy"]):
             lead = "It is faster, but its" if row["verdict"] == "faster" else "Its"
             message = (
                 f"{lead} outputs differ from those of {base.label}{_by(row['output_error'])} on the same inputs. "

@@ -9,10 +9,21 @@ import pandas as pd
 from ..record.fileformat import collection_paused
 from . import tables
 from .comparing import Compared
-from .explanation import Side
+from .explanation import Side, precisions
 from .summary import KEYS
 
-_COLUMNS = ("run", *KEYS, "ratio", "ratio_low", "ratio_high", "verdict", "error", "output_error", "explanation")
+_COLUMNS = (
+    "run",
+    *KEYS,
+    "ratio",
+    "ratio_low",
+    "ratio_high",
+    "verdict",
+    "error",
+    "output_error",
+    "explanation",
+    "agreement",
+)
 
 
 def summary(compared: Compared) -> pd.DataFrame:
@@ -48,6 +59,9 @@ def layers(compared: Compared) -> pd.DataFrame:
             **{field: column(field) for field in ("time_ms", "delta_ms", "matched")},
             "sources": pd.Series(sources, dtype=object),
             "within_noise": column("within_noise"),
+            "precision": pd.Series(
+                [each for group in zip(*map(precisions, sides), strict=True) for each in group], dtype=object
+            ),
         }
     )
 

@@ -15,8 +15,8 @@ from .advice import other_load
 
 Json = Mapping[str, Any]
 
-_BARE = ("runtime", "device", "on", "precision", "hint")
-_WORDED = ("batch", "streams", "threads", "shapes", "cut_at", "data", "seed", "args")
+_BARE = ("runtime", "device", "on", "precision", "hint", "mode")
+_WORDED = ("batch", "streams", "requests", "threads", "shapes", "cut_at", "data", "seed", "args")
 _NOTABLE_LOAD = 0.25
 
 
@@ -56,6 +56,7 @@ def _facets(record: Record) -> dict[str, str]:
     options, settings = record["options"], record["settings"]
     values = {
         "hint": None if "imported" in record else "latency",
+        "mode": None if "imported" in record or record.get("script") else "infer",
         "on": settings["machine"],
         **{key: settings[key] for key in ("runtime", "device")},
         **options,
@@ -64,7 +65,7 @@ def _facets(record: Record) -> dict[str, str]:
         values["batch"] = settings["batch"]
     facets = {key: str(values[key]) for key in _BARE if values.get(key)}
     facets.update({key: f"{key} {_text(values[key])}" for key in _WORDED if key in values})
-    for option in ("config", "env"):
+    for option in ("config", "env", "preprocess"):
         facets.update({f"{option} {key}": f"{key}={value}" for key, value in options.get(option, {}).items()})
     return facets
 
@@ -130,6 +131,7 @@ def environment(base: Record, other: Record) -> list[str]:
         intended = asked | ({"inputs"} if asked & {"batch", "shapes", "data"} else set())
         intended |= {"device_name"} if asked & {"device", "runtime"} else set()
         intended |= {"streams", "threads"} if asked & {"hint", "streams"} else set()
+        intended |= {"batch"} if asked & {"device", "shapes"} else set()
     found = [
         f"{key.replace('_', ' ')}: {second[key]} against {first[key]}"
         for key in first

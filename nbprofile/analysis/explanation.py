@@ -31,6 +31,15 @@ class Side(NamedTuple):
     groups: Groups
 
 
+def precisions(side: Side) -> list[str | None]:
+    """For each group, what its slowest kernel computed in."""
+    found: list[str | None] = [None] * len(side.groups.present)
+    kernels = zip(side.record["kernels"], side.assigned, strict=True)
+    for kernel, group in sorted(kernels, key=lambda pair: (not pair[0]["inserted"], pair[0]["time_ms"] or 0)):
+        found[group] = kernel["precision"]
+    return found
+
+
 def _factor(value: float) -> str:
     return f"{value:.2f}" if value < 1.5 else number(value, 2) if value < 100 else number(value)
 
@@ -152,7 +161,8 @@ def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_m
     if layers_ms + outside_ms > gap_ms:
         del sentences[1:]
     for side in (slow, fast):
-        if side.summary["layers_ms"] > _INFLATED * side.summary[key]:
+        excess_ms = side.summary["layers_ms"] - side.summary[key]
+        if side.summary["layers_ms"] > _INFLATED * side.summary[key] and excess_ms > _WORTH_A_MENTION * gap_ms:
             times_over = _factor(side.summary["layers_ms"] / side.summary["latency_ms"])
             sentences = [
                 f"The layers cannot account for the gap: those of {side.label} add up to {times_over}× its latency, "

@@ -16,7 +16,7 @@ _CALM_TURNS = 3
 _CALM_DRIFT = 1.2
 _IDENTITY = (
     ("model", "runtime", "device", "batch"),
-    ("precision", "hint", "streams", "threads", "shapes", "config", "on"),
+    ("precision", "hint", "streams", "threads", "shapes", "config", "on", "mode"),
 )
 
 

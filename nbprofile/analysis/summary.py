@@ -16,6 +16,8 @@ KEYS = (
     *("latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms", "throughput"),
     *("compile_ms", "first_inference_ms", "peak_memory_mb", "layers_ms", "outside_layers_ms", "rounds", "iterations"),
     *("cpu_time_ms", "queue_ms", "exit_status"),
+    *("mode", "forward_ms", "backward_ms", "optimizer_ms", "communication_ms", "scaling_efficiency"),
+    *("energy_j", "accuracy", "accuracy_top5"),
 )
 
 
@@ -41,6 +43,22 @@ def trains(record: Record) -> bool:
 def lacks_layers(record: Record) -> bool:
     """Whether it is an imported run whose file has only a latency. Its layers are unknown, and not absent."""
     return "imported" in record and not record["kernels"]
+
+
+def _training(record: Record) -> dict[str, Any]:
+    """A phase's time is that of its layers."""
+    turns = [turn for measured in record["rounds"] for turn in measured["turns"] if "alone_ms" in turn]
+    found: dict[str, Any] = {"mode": record["options"].get("mode", "infer")}
+    if record.get("script") or "imported" in record:
+        found["mode"] = "train" if any(kernel.get("phase") == "backward" for kernel in record["kernels"]) else None
+    for phase in ("forward", "backward", "optimizer"):
+        times = [k["time_ms"] for k in record["kernels"] if k.get("phase") == phase and k["time_ms"] is not None]
+        found[f"{phase}_ms"] = math.fsum(times) if times else math.nan
+    return {
+        **found,
+        "communication_ms": median(measured.get("communication_ms") for measured in record["rounds"]),
+        "scaling_efficiency": median(turn["alone_ms"] / statistics.median(turn["latency_ms"]) for turn in turns),
+    }
 
 
 def summarize(record: Record) -> dict[str, Any]:
@@ -75,4 +93,7 @@ def summarize(record: Record) -> dict[str, Any]:
         "queue_ms": record["environment"].get("queue_ms", math.nan),
         # A script that fails gives an error, and no run.
         "exit_status": 0 if record["environment"].get("output") is not None else None,
+        **_training(record),
+        "energy_j": median(measured.get("energy_j") for measured in rounds),
+        **{key: median([record.get("answers", {}).get(key)]) for key in ("accuracy", "accuracy_top5")},
     }

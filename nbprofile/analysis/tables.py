@@ -1,5 +1,6 @@
 """A run as pandas tables."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +51,9 @@ def samples(record: Record) -> pd.DataFrame:
 
 
 def advice(found: Sequence[Advice]) -> pd.DataFrame:
-    return pd.DataFrame(list(found), columns=list(Advice._fields)).astype({"saving_ms": float})
+    return pd.DataFrame(copy.deepcopy(list(found)), columns=list(Advice._fields)).astype(
+        {"saving_ms": float, "options": object}
+    )
 
 
 def history(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

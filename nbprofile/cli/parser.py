@@ -38,7 +38,11 @@ def _command(commands: "_Commands", name: str, purpose: str, exports: bool = Fal
     own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
     if exports:
         own.add_argument(
-            "-o", "--output", action="append", metavar="FILE", help="write an .html, .ipynb, .csv or .nbprofile file"
+            "-o",
+            "--output",
+            action="append",
+            metavar="FILE",
+            help="write an .html, .ipynb, .csv, .trace.json or .nbprofile file",
         )
     if prints:
         own.add_argument("--json", action="store_true", help="print JSON")

@@ -1,6 +1,5 @@
 """Asks a machine what it has, and checks it step by step."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -37,6 +37,7 @@ def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str,
 def _plan(request: Request, model: Prepared | None) -> Json:
     """What is known of a run before it is measured. It is kept with the job, and so holds no secret."""
     options, label = {**request.options, "env": request.public_env()}, model.label if model else label_of(request.model)
+    options.update({"args": request.public_args()} if "args" in options else {})
     place = " of ".join(filter(None, [options.get("device"), options["on"] != "local" and options["on"]])) or "local"
     heading = {
         "id": secrets.token_hex(4),

@@ -41,6 +41,24 @@ class Request:
             key: value for key, value in env.items() if not (_SECRET_NAME.search(key) or _SECRET_VALUE.search(value))
         }
 
+    def public_args(self) -> list[str]:
+        """`args`, with a mark in place of each value that looks like a secret."""
+        words, shown = self.options.get("args", []), []
+        for before, word in zip(["", *words], words, strict=False):
+            flag, equals, value = word.partition("=")
+            if equals and (_is_secret_flag(flag) or _SECRET_VALUE.search(value)):
+                word = f"{flag}=<secret>"
+            elif _SECRET_VALUE.search(word) or (_is_secret_flag(before) and not word.startswith("-")):
+                word = "<secret>"
+            shown.append(word)
+        return shown
+
+
+def _is_secret_flag(word: str) -> bool:
+    return bool(
+        re.fullmatch(r"--?([\w-]*[-_])?((hf|api|auth|access)[-_]?(token|key)|secret|passw(or)?d)|--token", word, re.I)
+    )
+
 
 def is_script(model: Any) -> bool:
     return (

@@ -57,6 +57,8 @@ class Turn(TypedDict):
     calls_per_s: _Positive
     # The time of a fixed loop, around this turn.
     yardstick_ms: NotRequired[_Positive]
+    # With several devices: the latency of one of them by itself.
+    alone_ms: NotRequired[_Positive]
 
 
 class Round(TypedDict):
@@ -66,6 +68,9 @@ class Round(TypedDict):
     company: NotRequired[str]
     other_load_cores: NotRequired[_Amount | None]
     cpu_time_ms: NotRequired[_Amount]
+    # For one call.
+    energy_j: NotRequired[_Amount]
+    communication_ms: NotRequired[_Amount]
     compile_ms: _Amount | None
     first_inference_ms: _Amount | None
     peak_memory_mb: _Amount | None
@@ -133,6 +138,28 @@ class Fingerprint(TypedDict):
     outputs: list[Output]
 
 
+class Reading(TypedDict):
+    time_s: _Amount
+    device: str
+    utilization: _Amount | None
+    memory_mb: _Amount | None
+    clock_mhz: _Amount | None
+    power_w: _Amount | None
+    temperature_c: _Amount | None
+    throttled_by: str | None
+
+
+class Answers(TypedDict):
+    """What a classifier made of the data."""
+
+    # Alike for runs on the same data.
+    data: str
+    # For the first samples in one shuffled order; -1 where the scores were not numbers.
+    classes: Annotated[list[int], Meta(min_length=1)]
+    accuracy: NotRequired[_Amount]
+    accuracy_top5: NotRequired[_Amount | None]
+
+
 class Imported(TypedDict):
     """Where another tool's profile came from, and the figures that it states without the samples behind them."""
 
@@ -167,4 +194,6 @@ class Record(TypedDict):
     rounds: list[Round]
     kernels: list[Kernel]
     graph: Graph
+    monitor: NotRequired[list[Reading]]
+    answers: NotRequired[Answers]
     fingerprints: NotRequired[list[Fingerprint]]

@@ -36,13 +36,14 @@ def _cached_rows(index: Path) -> dict[str, Any]:
 def rows() -> list[dict[str, Any]]:
     """`id`, `name`, `created` and the summary of each readable run, newest first."""
     from .. import __version__
+    from ..analysis.summary import KEYS
 
     index = files.home() / "index.json"
     cached, current = _cached_rows(index), {}
     for path in _path("*").parent.glob(_path("*").name):
         try:
             status = path.stat()
-            key = f"{path.name} {status.st_size} {status.st_mtime_ns} {__version__}"
+            key = f"{path.name} {status.st_size} {status.st_mtime_ns} {__version__} {len(KEYS)}"
             row = cached.get(key)
             if not (isinstance(row, dict) and row.get("id") == path.stem and {"name", "created"} <= set(row)):
                 run = Run(fileformat.read(path)[0])

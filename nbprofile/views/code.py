@@ -36,9 +36,12 @@ def python(function: str, arguments: Mapping[str, Any], into: str = "result") ->
 
 def repeating(records: Sequence[Record]) -> str | None:
     """None for runs that no call of ours made."""
-    if not all(record["options"] for record in records):
+    if not all(record["options"] and "imported" not in record for record in records):
         return None
-    points = [{"model": record.get("reference") or Name("model"), **record["options"]} for record in records]
+    # A variant that failed may have no reference of its own.
+    known = {record["settings"]["model"]: record["reference"] for record in records if record.get("reference")}
+    models = [record.get("reference") or known.get(record["settings"]["model"], Name("model")) for record in records]
+    points = [{"model": model, **record["options"]} for model, record in zip(models, records, strict=True)]
     return python("sweep" if len(points) > 1 else "profile", condense(points))
 
 
@@ -55,7 +58,9 @@ def _flag_values(name: str, value: Any) -> Iterator[str]:
     elif name == "args":
         yield shlex.join(value)
     elif isinstance(value, Mapping):
-        yield from (f"{key}={item}" for key, item in value.items())
+        yield from (
+            f"{key}={','.join(map(str, item)) if isinstance(item, list) else item}" for key, item in value.items()
+        )
     else:
         yield from map(str, value if isinstance(value, list) else [value])
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from ..analysis.advice import advise
 from ..analysis.comparing import Compared
+from ..analysis.explanation import Side, precisions
 from ..analysis.phrases import count, is_known, ms, number, percent
-from ..analysis.summary import lacks_layers
+from ..analysis.summary import lacks_layers, trains
 from ..record.comparison import Comparison
 from ..record.run import Run
+from .deployment import winner
 
 Json = Mapping[str, Any]
 
@@ -29,6 +31,8 @@ class Table(NamedTuple):
     text_columns: int
     rows: list[list[str]]
     footnote: str = ""
+    # The report and the dashboard put one that can be sorted in its place.
+    of_layers: bool = False
 
 
 class Page(NamedTuple):
@@ -83,6 +87,23 @@ def _figures(summary: Json) -> list[Figure]:
     ]
 
 
+def _more_figures(summary: Json) -> list[Figure]:
+    """Those that only some runs have."""
+    phases = f"forward {ms(summary['forward_ms'])}, optimizer {ms(summary['optimizer_ms'])}"
+    talking = f"{ms(summary['communication_ms'])} in communication" if is_known(summary["communication_ms"]) else ""
+    figures = {
+        "backward_ms": Figure("Backward", ms(summary["backward_ms"]), phases),
+        "scaling_efficiency": Figure("Scaling efficiency", percent(summary["scaling_efficiency"]), talking),
+        "energy_j": Figure("Energy", f"{number(summary['energy_j'])} J", "per call, of the whole device"),
+        "accuracy": Figure("Accuracy", _share(summary["accuracy"]), f"top-5 {_share(summary['accuracy_top5'])}"),
+    }
+    return [figure for key, figure in figures.items() if is_known(summary[key])]
+
+
+def _share(fraction: float) -> str:
+    return f"{fraction:.1%}" if is_known(fraction) else "–"
+
+
 def _script_figures(summary: Json) -> list[Figure]:
     figures = [
         Figure("Wall time", ms(summary["latency_ms"]), _interval(summary)),
@@ -126,12 +147,13 @@ def _layer_table(run: Run, most: int | None) -> Table:
     columns = {
         "layer": "Layer",
         "op": "Op",
+        **({"phase": "Phase"} if trains(run._record) else {}),
         **details,
         **({"kernel": "Kernel", "sources": "Fused with"} if most is None else {}),
     }
 
     def row(kernel: Json) -> list[str]:
-        texts = [_fused(kernel) if key == "sources" else kernel[key] or "–" for key in columns]
+        texts = [_fused(kernel) if key == "sources" else kernel.get(key) or "–" for key in columns]
         time_ms = kernel["time_ms"]
         rate = kernel["flops"] / time_ms / 1e6 if kernel.get("flops") and time_ms else None
         return [*texts, number(time_ms), percent(time_ms and time_ms / total_ms), number(rate)]
@@ -140,7 +162,12 @@ def _layer_table(run: Run, most: int | None) -> Table:
     footnote = f"{len(rest):,} more take {ms(sum(kernel['time_ms'] or 0 for kernel in rest))}." if rest else ""
     title = "Slowest layers" if rest else "Layers, slowest first"
     return Table(
-        title, [*columns.values(), "ms", "Share", "GFLOP/s"], len(columns), list(map(row, kernels[:most])), footnote
+        title,
+        [*columns.values(), "ms", "Share", "GFLOP/s"],
+        len(columns),
+        list(map(row, kernels[:most])),
+        footnote,
+        True,
     )
 
 
@@ -173,17 +200,23 @@ def _run_page(run: Run, most: int | None) -> Page:
     subtitle = f"{_setup(summary, run._record['environment'])} · {measured} · run {run.id}"
     advice = [found.message for found in advise(run._record, summary)]
     if not run._record.get("script"):
-        return Page(run.name, subtitle, [], _figures(summary), [_layer_table(run, most)], advice)
+        return Page(
+            run.name, subtitle, [], _figures(summary) + _more_figures(summary), [_layer_table(run, most)], advice
+        )
     lines = (run._record["environment"].get("output") or "").splitlines()[-(most or 0) :]
     tables = [Table("Output", ["last lines"], 1, [[line] for line in lines])] if lines else []
     tables += [_layer_table(run, most)] if run._record["kernels"] else []
-    return Page(run.name, subtitle, [], _script_figures(summary), tables, advice)
+    return Page(run.name, subtitle, [], _script_figures(summary) + _more_figures(summary), tables, advice)
 
 
 def _runs_table(compared: Compared) -> Table:
+    measure = next(
+        (key for key in ("accuracy", "agreement") if any(is_known(row.get(key)) for row in compared.rows)), None
+    )
+
     def row(values: Json) -> list[str]:
         if values["verdict"] == "failed":
-            return [values["run"], "failed", *["–"] * 4]
+            return [values["run"], "failed", *["–"] * (4 + bool(measure))]
         has_interval = values["verdict"] != "baseline" and is_known(values["ratio_low"])
         ratio = f" ({values['ratio_low']:.2f} to {values['ratio_high']:.2f})" if has_interval else ""
         error = values["output_error"]
@@ -194,9 +227,18 @@ def _runs_table(compared: Compared) -> Table:
             f"{values['ratio']:.2f}{ratio}" if is_known(values["ratio"] * values["latency_ms"]) else "–",
             number(values["throughput"]),
             "–" if values["verdict"] == "baseline" or math.isnan(error) else f"{error:.1e}" if error else "0",
+            *([_share(values[measure])] if measure else []),
         ]
 
-    columns = ["Run", "Verdict", "Latency, ms", "Ratio (95%)", "Samples/s", "Output error"]
+    columns = [
+        "Run",
+        "Verdict",
+        "Latency, ms",
+        "Ratio (95%)",
+        "Samples/s",
+        "Output error",
+        *([measure.title()] if measure else []),
+    ]
     return Table("Runs", columns, 2, list(map(row, compared.rows)))
 
 
@@ -207,12 +249,23 @@ def by_difference(compared: Compared) -> list[int]:
     return [int(group) for group in np.lexsort((-times, -np.abs(deltas).max(axis=0)))]
 
 
+def precision_changes(sides: Sequence[Side]) -> list[str]:
+    """For each group, "fp32 → int8" or "fp32". Empty unless the runs differ in precision."""
+    if len({side.summary["precision"] for side in sides} - {None}) < 2:
+        return []
+    return [
+        " → ".join(dict.fromkeys(filter(None, group))) or "–" for group in zip(*map(precisions, sides), strict=True)
+    ]
+
+
 def _differences_table(compared: Compared, most: int | None) -> Table:
     # More runs than this do not fit beside each other.
     sides, alignment = compared.sides[: 4 if most else None], compared.alignment
 
+    changes = precision_changes(sides)
+
     def cells(group: int) -> list[str]:
-        texts = [alignment.names[group], alignment.ops[group]]
+        texts = [alignment.names[group], alignment.ops[group], *([changes[group]] if changes else [])]
         for side in sides:
             found = side.groups
             known = found.present[group] or lacks_layers(side.record)
@@ -223,13 +276,15 @@ def _differences_table(compared: Compared, most: int | None) -> Table:
                 texts.append(("({})" if found.within_noise[group] else "{}").format(f"{sign}{number(abs(delta))}"))
         return texts
 
-    columns = ["Op type" if alignment.by_op else "Layer", "Op", sides[0].label]
+    columns = ["Op type" if alignment.by_op else "Layer", "Op", *["Precision"] * bool(changes), sides[0].label]
     columns += [title for side in sides[1:] for title in (side.label, "Δ")]
     groups = by_difference(compared)
     notes = ["Times in ms; a difference in brackets is within noise."]
     notes += [f"{len(groups) - most:,} more groups differ less."] if most and len(groups) > most else []
     notes += [f"`layers` has all {len(compared.sides)} runs."] if len(compared.sides) > len(sides) else []
-    return Table("Largest differences", columns, 2, list(map(cells, groups[:most])), " ".join(notes))
+    return Table(
+        "Largest differences", columns, 2 + bool(changes), list(map(cells, groups[:most])), " ".join(notes), True
+    )
 
 
 def _shared_advice(compared: Compared) -> list[str]:
@@ -241,9 +296,9 @@ def _shared_advice(compared: Compared) -> list[str]:
     return [f"{'; '.join(runs)}: {text}" if 0 < len(runs) < everyone else text for text, runs in runs_of.items()]
 
 
-def _lead(rows: Sequence[Json], most: int | None) -> list[str]:
+def _lead(rows: Sequence[Json]) -> list[str]:
     explained = [row for row in rows if row["explanation"]]
-    if most and len(explained) > 3:
+    if len(explained) > 3:
         explained.sort(key=lambda row: row["ratio"])
         explained = [explained[0], explained[-1]]
     failed = [f"{row['run']} failed: {row['error']}" for row in rows if row["error"]]
@@ -264,7 +319,10 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
         _runs_table(compared),
         *([_differences_table(compared, most)] if has_layers and compared.alignment.names else []),
     ]
-    return Page(title, subtitle, _lead(compared.rows, most), [], tables, _shared_advice(compared)[: most and 2 * most])
+    lead = _lead(compared.rows)
+    if comparison._tuning:
+        lead = [winner(comparison)[0], *_lead([row for row in compared.rows if row["error"]])]
+    return Page(title, subtitle, lead, [], tables, _shared_advice(compared)[: most and 2 * most])
 
 
 def page(result: Run | Comparison, most_rows: int | None) -> Page:

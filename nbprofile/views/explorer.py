@@ -15,6 +15,7 @@ from ..record.comparison import Comparison
 from ..record.fileformat import Record
 from ..record.run import Run
 from . import figures
+from .content import precision_changes
 from .style import colour
 
 Json = dict[str, Any]
@@ -51,21 +52,20 @@ def _run_table(run: Run) -> Json:
 
 def _comparison_table(compared: Compared) -> Json:
     base, *others = compared.sides
-    columns = [column("Op type" if compared.alignment.by_op else "Layer"), column("Op", "choice")]
-    columns += [column(base.label, "number")]
-    values = [base.groups.time_ms]
-    for side in others:
-        columns += [column(side.label, "number"), column("Δ", "signed")]
-        values += [side.groups.time_ms, side.groups.delta_ms]
-    rows = [
-        [name, op, *map(_rounded, numbers)]
-        for name, op, *numbers in zip(
-            compared.alignment.names, compared.alignment.ops, *(each.tolist() for each in values), strict=True
-        )
+    alignment, changes = compared.alignment, precision_changes(compared.sides)
+    texts = [
+        (column("Op type" if alignment.by_op else "Layer"), alignment.names),
+        (column("Op", "choice"), alignment.ops),
     ]
-    noise = {4 + 2 * number: side.groups.within_noise.nonzero()[0].tolist() for number, side in enumerate(others)}
+    texts += [(column("Precision", "choice"), changes)] if changes else []
+    numbers = [(column(base.label, "number"), base.groups.time_ms)]
+    for side in others:
+        numbers += [(column(side.label, "number"), side.groups.time_ms), (column("Δ", "signed"), side.groups.delta_ms)]
+    values = [*(each for _, each in texts), *(map(_rounded, each.tolist()) for _, each in numbers)]
+    columns, rows, first = [title for title, _ in (*texts, *numbers)], list(zip(*values, strict=True)), len(texts) + 2
+    noise = {first + 2 * number: side.groups.within_noise.nonzero()[0].tolist() for number, side in enumerate(others)}
     note = "Times in ms. A difference in brackets is within noise."
-    return {"columns": columns, "rows": rows, "sort": 4 if others else 2, "bracketed": noise, "note": note}
+    return {"columns": columns, "rows": rows, "sort": first if others else len(texts), "bracketed": noise, "note": note}
 
 
 def _details(record: Record, rows: Sequence[int], count: int) -> list[list[list[Any]]]:
@@ -79,9 +79,9 @@ def _details(record: Record, rows: Sequence[int], count: int) -> list[list[list[
 
 def _charts(result: Run | Comparison, has_layers: bool) -> list[Json]:
     charts = []
-    for kind, draw in figures.kinds(result).items():
-        drawn = draw(result) if has_layers or kind in figures.WITHOUT_LAYERS else None
-        if drawn and any(value is not None for trace in drawn.data for value in trace.y or ()):
+    for kind in figures.worth_showing(result, has_layers):
+        drawn = figures.plot(result, kind)
+        if any(value is not None for trace in drawn.data for value in trace.y or ()):
             title = html.unescape(drawn.layout.title.text)
             charts.append({"kind": kind, "title": title, **json.loads(drawn.to_json())})
     return charts

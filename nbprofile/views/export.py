@@ -13,6 +13,7 @@ from ..record import fileformat, files
 from ..record.comparison import Comparison
 from ..record.errors import Error
 from ..record.run import Run
+from .trace import trace
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -48,8 +49,13 @@ _WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {
     ".html": _html,
     ".ipynb": _notebook,
     ".csv": _csv,
+    ".trace.json": trace,
     fileformat.SUFFIX: _runs,
 }
+
+
+def _suffix(target: str | os.PathLike[str]) -> str | None:
+    return next((suffix for suffix in _WRITERS if os.fspath(target).lower().endswith(suffix)), None)
 
 
 def check_target(target: str | os.PathLike[str]) -> Path:
@@ -57,7 +63,7 @@ def check_target(target: str | os.PathLike[str]) -> Path:
     if not isinstance(target, str | os.PathLike):
         raise Error(f"Cannot export to {target!r}. Pass a path that ends in {', '.join(_WRITERS)}.")
     path = Path(os.path.realpath(os.path.expanduser(target)))
-    if Path(target).suffix.lower() not in _WRITERS:
+    if not _suffix(target):
         raise Error(f"Cannot tell a format from the name {target}. End it in {', '.join(_WRITERS)}.")
     if not os.path.isdir(path.parent):
         raise Error(f"Cannot write {target}: there is no folder {path.parent}. Create it, or choose another place.")
@@ -68,7 +74,7 @@ def check_target(target: str | os.PathLike[str]) -> Path:
 
 def export(result: Run | Comparison, target: str | os.PathLike[str]) -> Path:
     path = check_target(target)
-    files.write(path, _WRITERS[Path(target).suffix.lower()](result))
+    files.write(path, _WRITERS[str(_suffix(target))](result))
     return path
 
 

@@ -32,11 +32,19 @@ _OF_A_COMPARISON = (
     comparison_figures.graph,
     comparison_figures.monitor,
 )
-WITHOUT_LAYERS = ("summary", "tradeoff", "latency", "monitor")
+_WITHOUT_LAYERS = ("summary", "tradeoff", "latency", "monitor")
 
 
 def kinds(result: Run | Comparison) -> dict[str, Callable[[Any], go.Figure]]:
     return {draw.__name__: draw for draw in (_OF_A_RUN if isinstance(result, Run) else _OF_A_COMPARISON)}
+
+
+def worth_showing(result: Run | Comparison, has_layers: bool) -> list[str]:
+    found = [kind for kind in kinds(result) if has_layers or kind in _WITHOUT_LAYERS]
+    # With one batch and one request, throughput is only the latency again.
+    runs = result.runs if isinstance(result, Comparison) else []
+    loads = {(run._summary["batch"], run._record["environment"].get("requests")) for run in runs}
+    return [kind for kind in found if kind != "tradeoff" or len(loads) > 1 or kind == telling(result)]
 
 
 def telling(result: Run | Comparison) -> str:
@@ -45,8 +53,8 @@ def telling(result: Run | Comparison) -> str:
         return "layers"
     if result._tuning:
         return "tradeoff"
-    models = [run for run in result.runs if not run._record.get("script")]
-    return "waterfall" if len(models) == 2 else "summary"
+    models = [run for run in result.runs if not run._record.get("script") and run._record["kernels"]]
+    return "waterfall" if len(models) == 2 == len(result.runs) else "summary"
 
 
 def plot(result: Run | Comparison, kind: str | None, within: Limits | None = None) -> go.Figure:

@@ -13,6 +13,7 @@ from ..record.comparison import Comparison
 from ..record.run import Run
 from . import code, explorer
 from .content import page
+from .deployment import winner
 from .templating import render
 
 
@@ -32,13 +33,22 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 
 def report(result: Run | Comparison) -> str:
-    runs = [(result.name, result._record)] if isinstance(result, Run) else [side[:2] for side in result._compared.sides]
+    runs = (
+        [(result.name, result._record)]
+        if isinstance(result, Run)
+        else list(
+            zip((side.label for side in result._compared.sides), (run._record for run in result.runs), strict=True)
+        )
+    )
     records = [record for _, record in runs]
     setups = [
         {
             "label": label,
             "command": code.command(record),
-            "facts": [("measured", record["created"]), *_flat(record["environment"])],
+            "facts": [
+                ("file saved" if "imported" in record else "measured", record["created"]),
+                *_flat(record["environment"]),
+            ],
         }
         for label, record in runs
     ]
@@ -46,7 +56,10 @@ def report(result: Run | Comparison) -> str:
         "report.html",
         page=page(result, None),
         content=explorer.content(result),
-        python=code.repeating(records),
+        python=code.repeating(result._entries if isinstance(result, Comparison) else records),
+        deployment=winner(result)[1] if isinstance(result, Comparison) and result._tuning else "",
+        imported=any("imported" in record for record in records),
+        measured=any("imported" not in record for record in records),
         setups=setups,
         is_comparison=isinstance(result, Comparison),
         runs=fileformat.packed(records),
