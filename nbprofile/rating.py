@@ -8,7 +8,7 @@ import secrets
 import statistics
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .analysis import scores
 from .record import ratings
@@ -29,7 +29,9 @@ def _workloads(common: dict[str, Any], precision: str) -> tuple[list[ratings.Wor
     """The suite in one precision, and the environment that it ran in."""
     from .job import try_out
 
-    modes = {"predict": "infer", "train": "train"} if common["runtime"] == "torch" else {"predict": "infer"}
+    modes: dict[Literal["predict", "train"], str] = {"predict": "infer"}
+    if common["runtime"] == "torch":
+        modes["train"] = "train"
     points = [(network, mode) for mode in modes for network in scores.GFLOP]
     options = {**common, **_EFFORT, "precision": precision, "batch": scores.batch_for(common["device"])}
     entries = try_out([make_request(f"demo:rated-{net}", {**options, "mode": modes[mode]}) for net, mode in points])

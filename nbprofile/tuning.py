@@ -9,7 +9,7 @@ from .analysis import candidates, quality
 from .analysis.phrases import is_known
 from .record.comparison import Comparison, Tuning
 from .record.errors import Error
-from .record.options import is_list
+from .record.options import is_list, with_batch
 from .record.request import Request, is_script, make_request, single_request
 
 Json = dict[str, Any]
@@ -47,19 +47,14 @@ class _Search:
             self._lists[name] = [make_request(model, {name: value}).options[name] for value in values]
         self._final = {name: options.pop(name) for name in _FINAL if options.get(name) is not None} or _FINAL
         self._options = options
-        single_request(model, options)
+        self._shapes = single_request(model, options).options.get("shapes")
         self.glances: list[Json] = []
+        self.failures: list[Json] = []
 
     def request(self, point: Json, effort: Mapping[str, Any]) -> Request:
-        options, shapes = (
-            {**self._options, **point, **effort},
-            make_request(self._model, self._options).options.get("shapes"),
-        )
-        if shapes and "batch" in point:
-            # The batch is the first dimension of the shapes that were given.
-            named = shapes if isinstance(shapes, dict) else {"": shapes}
-            scaled = {name: [point["batch"], *dims[1:]] if len(dims) > 1 else dims for name, dims in named.items()}
-            options["shapes"] = scaled.get("", scaled)
+        options = {**self._options, **point, **effort}
+        if self._shapes and "batch" in point:
+            options["shapes"] = with_batch(self._shapes, options.pop("batch"))
         return make_request(self._model, options)
 
     def _glance(self, points: Sequence[Json], with_answers: bool) -> Comparison:
@@ -71,7 +66,7 @@ class _Search:
         return found
 
     def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
-        """The baseline, and the devices, runtimes and precisions that are accurate and quick enough, with their records."""
+        """The baseline, and each device, runtime and precision that stays in, with its record."""
         fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
         least = {name: min(self._lists[name]) for name in _LOADS if name in self._lists and name != "threads"}
         points = [{**dict(zip(fixed, values, strict=True)), **least} for values in itertools.product(*fixed.values())]
@@ -118,7 +113,7 @@ class _Search:
 
 
 def search(
-    model: Any, max_latency_ms: float | None, min_accuracy: float | None, options: Mapping[str, Any]
+    model: Any, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
 ) -> Comparison:
     from .job import measure
 
@@ -151,6 +146,6 @@ def tune(
     """
     from .views.deployment import announcement
 
-    result = search(model, max_latency_ms, min_accuracy, options)
+    result = search(model, max_latency_ms, min_accuracy, **options)
     print(announcement(result))
     return result

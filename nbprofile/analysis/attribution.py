@@ -209,6 +209,21 @@ class _Claims:
                 self.owners[node] = []
                 self.give(node, self.owners[running[0]][0])
 
+    def fused_depthwise(self) -> None:
+        """OpenVINO may fuse a depthwise convolution into the one before it, and names it in neither kernel."""
+        for kernel, nodes in enumerate(self.owned):
+            convs = sorted(node for node in nodes if family(self.nodes[node]["op"]) == "Conv")
+            if len(convs) != 2 or self._certain[convs[0]] or len(self.producers[convs[0]]) != 1:
+                continue
+            moved, before = [convs[0]], self.owners[self.producers[convs[0]][0]]
+            while len(after := self.consumers[moved[-1]]) == 1 and after[0] in nodes and after[0] != convs[1]:
+                moved.append(after[0])
+            if after == [convs[1]] and before and family(self.kernels[before[-1]]["op"]) == "Conv":
+                for node in moved:
+                    nodes.remove(node)
+                    self.owners[node].remove(kernel)
+                    self.give(node, before[-1])
+
     def to_producers(self) -> None:
         for index, producers in enumerate(self.producers):
             candidates = [kernel for producer in producers for kernel in self.owners[producer]]
@@ -264,6 +279,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims.leftovers()
     claims.to_consumers()
     claims.merged_convolutions()
+    claims.fused_depthwise()
     claims.to_producers()
     served, nodes = claims.served(), claims.nodes
     leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}

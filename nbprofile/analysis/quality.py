@@ -46,7 +46,7 @@ def in_words(base: Record, other: Record) -> str | None:
         on = f"on {count(samples, 'sample')}" if samples else "but on other data"
         return f"Its accuracy is {second:.1%} against {first:.1%}, {on}."
     if samples:
-        return f"Its class agrees with the baseline's in {share:.1%} of {count(samples, 'sample')}; for accuracy, pass `labels`."
+        return f"Its agreement with the baseline's classes is {share:.1%}, on {count(samples, 'sample')}."
     return None
 
 

@@ -1,15 +1,16 @@
-"""The options that follow a piece of advice, where there are any."""
+"""The options that follow a piece of advice, and what trying them has shown."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..record.fileformat import Record
+from ..record.options import with_batch
 from .operations import layer_name
+from .phrases import count, is_known, ms
 
 Json = dict[str, Any]
 
 _LARGER_BATCH = 8
-_MORE_ROUNDS = 3
 
 
 def _cut_before(record: Record, layers: Sequence[str]) -> Json | None:
@@ -36,22 +37,14 @@ def _other_kernels(record: Record, layers: Sequence[str]) -> Json | None:
 
 def _larger_batch(record: Record, layers: Sequence[str]) -> Json | None:
     options = record["options"]
-
-    def larger(dims: list[int]) -> list[int]:
-        return [_LARGER_BATCH * options.get("batch", dims[0]), *dims[1:]] if len(dims) > 1 else dims
-
-    if "shapes" not in options:
-        return {"batch": _LARGER_BATCH * options.get("batch", record["settings"]["batch"])}
-    shapes = options["shapes"]
-    scaled = {name: larger(dims) for name, dims in shapes.items()} if isinstance(shapes, dict) else larger(shapes)
-    return {"shapes": scaled, "batch": None}
+    batch = _LARGER_BATCH * options.get("batch", record["settings"]["batch"])
+    return {"shapes": with_batch(options["shapes"], batch), "batch": None} if "shapes" in options else {"batch": batch}
 
 
 _CHANGES: dict[str, Callable[[Record, Sequence[str]], Json | None]] = {
     "cpu_fallback": _cut_before,
     "reference_kernel": _other_kernels,
     "small_model": _larger_batch,
-    "wide_interval": lambda record, layers: {"rounds": _MORE_ROUNDS * len(record["rounds"])},
 }
 
 
@@ -60,3 +53,20 @@ def options_for(record: Record, kind: str, layers: Sequence[str]) -> Json | None
     measured = not record.get("script") and "imported" not in record
     change = _CHANGES[kind](record, layers) if measured and kind in _CHANGES else None
     return change and {name: value for name, value in {**record["options"], **change}.items() if value is not None}
+
+
+def outcome(rows: Sequence[Json], estimate_ms: float) -> str:
+    """The measured gain beside the estimate, from the summary of a run and of its variant that follows the advice."""
+    before, after = rows
+    for failed in filter(None, (row["error"] for row in rows)):
+        return f"It failed: {failed}"
+    estimate = f" The estimate was up to {ms(estimate_ms)}." if is_known(estimate_ms) else ""
+    if after["batch"] != before["batch"]:
+        # For as many samples as the run had in a call.
+        gain_ms = before["latency_ms"] - after["latency_ms"] * before["batch"] / after["batch"]
+        how = f"per {count(before['batch'], 'sample')}, at {after['throughput'] / before['throughput']:.2f}× the throughput"
+    else:
+        gain_ms = before["latency_ms"] - after["latency_ms"]
+        ratio = f"{after['ratio']:.2f}, from {after['ratio_low']:.2f} to {after['ratio_high']:.2f}"
+        how = f"per call ({after['verdict']}: ratio {ratio})"
+    return f"Measured: it {'saves' if gain_ms >= 0 else 'costs'} {ms(abs(gain_ms))} {how}.{estimate}"

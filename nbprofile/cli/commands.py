@@ -50,7 +50,7 @@ def _tune(arguments: argparse.Namespace) -> Outcome:
     from ..views.deployment import announcement, winner
 
     model, options = _asked_for(arguments)
-    result = search(model, arguments.max_latency_ms, arguments.min_accuracy, options)
+    result = search(model, arguments.max_latency_ms, arguments.min_accuracy, **options)
     sentence, lines = winner(result)
     return Outcome(result, code=announcement(result)) if lines else Outcome(result, FAILED, [f"error: {sentence}"])
 

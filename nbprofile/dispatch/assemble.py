@@ -72,7 +72,7 @@ class Collector:
             "kernels": work.add_work(kernels, graph),
             "graph": graph,
             "fingerprints": about["fingerprints"],
-            **{"answers": event["answers"] for event in self._events.get("answers", ())},
+            **({"answers": self._events["answers"][0]["answers"]} if "answers" in self._events else {}),
         }
 
     def record(self) -> Record:

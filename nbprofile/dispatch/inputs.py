@@ -66,7 +66,7 @@ def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) 
     if packed.unreadable:
         total = count(len(packed.names) + len(packed.unreadable), "image")
         message = (
-            f"{len(packed.unreadable):,} of {total} cannot be read, and were left out: {listing(packed.unreadable, 5)}. "
+            f"Left out as unreadable: {len(packed.unreadable):,} of {total} ({listing(packed.unreadable, 5)}). "
             '`environment["unreadable_images"]` names them all.'
         )
         fields["notes"].append({"kind": "unreadable_images", "message": message})

@@ -113,7 +113,7 @@ class _Planner:
             shaped = [key, *map(options.get, ("batch", "shapes", "data"))]
             model = self._once(shaped, lambda: self._converted(model, {**options, **model.fields, **own}))
         if options.get("precision") == "int8":
-            spec = {**options, **model.fields, **own}
+            spec: Json = {**options, **model.fields, **own}
             sources = list(files_of({**spec, "graph": None, "adapted": None, "labels": None}))
             made = partial(quantizing.quantized, model, spec, sources, self._scratch, self._progress)
             model, path = self._once([key, sources, *map(spec.get, ("shapes", "normalisation"))], made)

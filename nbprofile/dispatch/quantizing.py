@@ -53,7 +53,7 @@ def _target(variant: Json, sources: Iterable[Path]) -> Path:
 def quantized(
     model: Prepared, variant: Json, sources: Iterable[Path], scratch: Path, progress: Progress
 ) -> tuple[Prepared, str]:
-    """The model to measure, and its path. `sources` are the files that the variant reads. One result serves every batch."""
+    """The model to measure, and its path. One result serves every batch. `sources` are the variant's files."""
     if variant["runtime"] not in ("openvino", "onnxruntime"):
         raise Error(f'int8 does not run on {variant["runtime"]}. Pass runtime="openvino".')
     if not is_available():

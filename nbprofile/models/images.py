@@ -87,7 +87,7 @@ def _pixels(path: Path, frame: Frame, preprocess: Mapping[str, Any]) -> bytes:
         zoom = min(image.width / frame.width, image.height / frame.height) * preprocess["crop"]
         left, top = max(0, image.width - frame.width * zoom) / 2, max(0, image.height - frame.height * zoom) / 2
         box = (left, top, image.width - left, image.height - top)
-    values = np.atleast_3d(image.resize((frame.width, frame.height), Image.Resampling.BILINEAR, box))
+    values = np.atleast_3d(np.asarray(image.resize((frame.width, frame.height), Image.Resampling.BILINEAR, box)))
     if preprocess.get("channels") == "bgr" and frame.channels > 1:
         values = values[:, :, [2, 1, 0, 3][: frame.channels]]
     return (values.transpose(2, 0, 1) if frame.channel_axis == 0 else values).tobytes()
@@ -140,7 +140,7 @@ def normalisation(frame: Frame, preprocess: Mapping[str, Any]) -> dict[str, Any]
         values = np.array(preprocess[key], float).reshape(-1)
         if len(values) not in (1, frame.channels):
             raise Error(
-                f"`preprocess` has {len(values)} values for {key}, and the model {frame.channels} channels. Pass 1 or that many."
+                f"`preprocess` has {len(values)} values for {key}. Pass one, or {frame.channels}: one per channel."
             )
         found[key] = values.reshape([-1, 1, 1] if frame.channel_axis == 0 else [-1]).tolist()
     return found

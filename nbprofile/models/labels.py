@@ -126,9 +126,7 @@ def _by_name(rows: Rows, column: int, names: Sequence[str], path: Path) -> Label
             raise Error(f"{path} gives {owner} two classes, {given[owner]} and {word}. Keep one.")
     missing = [name for name in names if not given.get(name)]
     if missing:
-        raise Error(
-            f"{path} has no class for {len(missing):,} of the images, such as {missing[0]}. Add them, or remove those images."
-        )
+        raise Error(f"{path} has no class for {len(missing):,} images, such as {missing[0]}. Give each image one.")
     # Rows of images that are not here still tell which classes there are.
     suffixes = tuple({os.path.splitext(name)[1] for name in names} - {""})
     others = [row[at] for row in rows if len(row) > max(at, column) and row[column].endswith(suffixes) and row[at]]
@@ -162,7 +160,7 @@ def _in_order(readings: Sequence[Rows], count: int, path: Path) -> Labels:
         or (before and before in words)
     ):
         raise Error(
-            f"{path} has {len(rows):,} rows, for {count:,} samples. Give one class per sample, with the images' names or in order."
+            f"{path} has {len(rows):,} rows, for {count:,} samples. Give one class per sample, by name or in order."
         )
     return _numbered(words, words, path)
 

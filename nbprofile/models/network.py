@@ -81,8 +81,8 @@ class Network:
 
         nodes = [
             helper.make_node(
-                *map(node.get, ("op", "inputs", "outputs", "name")), domain=node["domain"], **node["attributes"]
-            )  # type: ignore[arg-type]
+                node["op"], node["inputs"], node["outputs"], node["name"], domain=node["domain"], **node["attributes"]
+            )
             for node in self._nodes
         ]
         inputs = [

@@ -19,7 +19,7 @@ def _build(kind: str) -> bytes:
         net.layer("MatMul", "product", x, net.weight("weight", (_WIDTH, _WIDTH), _WIDTH**-0.5))
     else:
         net.layer("Relu", "copy", x)
-    return net.finish("y", ["rows", _WIDTH]).SerializeToString()
+    return bytes(net.finish("y", ["rows", _WIDTH]).SerializeToString())
 
 
 def probes() -> dict[str, dict[str, Any]]:

@@ -2,17 +2,22 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable
-from typing import Any
+
+from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
 from ..cli.parser import what_follows
 from ..hosts import registry
 from ..models.catalogue import DEMO_NAMES, RUNTIMES
 from ..record import store
 
+_LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
+
 
 def _paths(start: str) -> list[str]:
-    return [path + "/" * os.path.isdir(path) for path in glob.glob(f"{glob.escape(start)}*")]
+    full = os.path.expanduser(start)
+    return [start + path[len(full) :] + "/" * os.path.isdir(path) for path in glob.glob(f"{glob.escape(full)}*")]
 
 
 def _runs(start: str) -> list[str]:
@@ -36,14 +41,24 @@ _VALUES: dict[str, Callable[[str], list[str]]] = {
 }
 
 
-def complete(shell: object, event: Any) -> list[str]:
-    before, _, line = event.text_until_cursor.rpartition("%nbprofile")
-    words = line.split()
-    start = "" if line[-1].isspace() else words.pop()
-    offered, argument = what_follows(["run", *words] if before.endswith("%") else words)
+def _completions(words: list[str], start: str) -> list[str]:
+    flag, equals, value = start.partition("=")
+    if equals and flag.startswith("--"):
+        return [f"{flag}={each}" for each in _completions([*words, flag], value)]
+    offered, argument = what_follows(words)
     if argument and not start.startswith("-"):
         values = _machines if words[:1] == ["machine"] and argument.dest == "name" else _VALUES.get(argument.dest)
         offered = list(argument.choices or (values(start) if values else offered))
-    # IPython replaces only what follows the last separator, such as the colon in "demo:".
-    kept = len(start) - len(event.symbol)
-    return [word[kept:] for word in dict.fromkeys(offered) if word.startswith(start)]
+    return [word for word in dict.fromkeys(offered) if word.startswith(start)]
+
+
+@context_matcher(identifier="nbprofile")
+def matcher(context: CompletionContext) -> SimpleMatcherResult:
+    """Within the magic's line it silences Python's own names, except inside braces."""
+    found = _LINE.fullmatch(context.text_until_cursor)
+    if not found or found[2].count("{") > found[2].count("}"):
+        return {"completions": []}
+    words = ["run"] * (found[1] == "%%") + found[2].split()
+    start = "" if found[2][-1].isspace() else words.pop()
+    completions = [SimpleCompletion(word, type="magic") for word in _completions(words, start)]
+    return {"completions": completions, "matched_fragment": start, "suppress": True}

@@ -14,7 +14,7 @@ from ..cli.commands import Outcome, execute
 from ..cli.parser import parse
 from ..record.errors import Error
 from ..record.options import OPTIONS
-from .completion import complete
+from .completion import matcher
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _MARK = re.compile("\0(\\d+)\0")
@@ -118,4 +118,6 @@ def register(shell: InteractiveShell) -> None:
         return outcome.result
 
     shell.register_magic_function(nbprofile, "line_cell", "nbprofile")
-    shell.set_hook("complete_command", complete, re_key=r"(?s).*%nbprofile\s")
+    completer: Any = getattr(shell, "Completer", None)
+    if completer and matcher not in completer.custom_matchers:
+        completer.custom_matchers.append(matcher)

@@ -93,8 +93,9 @@ class Comparison:
     def plot(
         self, kind: str | None = None, *, max_latency_ms: float | None = None, min_accuracy: float | None = None
     ) -> Figure:
-        """A Plotly figure: `summary` (default), `tradeoff`, `waterfall`, `layers`, `ops`, `latency`, `roofline`, `graph`
-        or `monitor`. The limits are drawn in `tradeoff`.
+        """A Plotly figure. The limits are drawn in `tradeoff`.
+
+        The kinds: summary (default), tradeoff, waterfall, layers, ops, latency, roofline, graph and monitor.
         """
         from ..views.figures import plot
 

@@ -96,6 +96,13 @@ def _shapes(value: Any) -> dict[str, list[int]] | list[int]:
     return _shape(value)
 
 
+def with_batch(shapes: Mapping[str, list[int]] | list[int], batch: int) -> Any:
+    """The shapes with another first dimension. A vector is a table or a threshold, and has no batch."""
+    if isinstance(shapes, Mapping):
+        return {name: with_batch(dims, batch) for name, dims in shapes.items()}
+    return [batch, *shapes[1:]] if len(shapes) > 1 else shapes
+
+
 def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("Pass a path.")

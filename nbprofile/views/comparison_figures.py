@@ -56,7 +56,7 @@ def _grouped_bars(
             y=list(range(len(names))),
             customdata=list(keys),
             orientation="h",
-            name=plain(side.label),
+            name=short(side.label),
             marker_color=colour(position),
             hovertext=[
                 f"<b>{short(name)}</b><br>{short(side.label)}: {ms(v)}" for name, v in zip(names, values, strict=True)
@@ -105,7 +105,7 @@ def _steps(base: Side, side: Side, names: Sequence[str], most: int) -> list[tupl
     if len(order) > most:
         steps.append((f"{len(order) - most:,} other layers", float(deltas[order[most:]].sum())))
     gap_ms = side.summary["latency_ms"] - base.summary["latency_ms"]
-    return [*steps, ("outside layers", gap_ms - float(deltas.sum()))] if is_known(gap_ms) else steps
+    return [*steps, ("outside layers", round(gap_ms - float(deltas.sum()), 7))] if is_known(gap_ms) else steps
 
 
 def waterfall(comparison: Comparison) -> go.Figure:
@@ -140,14 +140,20 @@ def waterfall(comparison: Comparison) -> go.Figure:
         x=[bar[2] for bar in bars],
         y=list(range(len(bars))),
         orientation="h",
-        text=[bar[3] for bar in bars],
-        textposition="outside",
-        cliponaxis=False,
         marker_color=[bar[4] for bar in bars],
         hovertext=[f"<b>{plain(bar[0][-200:])}</b><br>{bar[3]}" for bar in bars],
         hovertemplate=HOVER,
     )
-    return drawn.update_xaxes(range=[0, 1.2 * max(max(bar[1], bar[1] + bar[2]) for bar in bars)])
+    # To the right of every bar. To the left of a step down, they would run into the names.
+    ends = [max(bar[1], bar[1] + bar[2]) for bar in bars]
+    labels = [
+        {"text": bar[3], "x": end, "y": row}
+        for row, (bar, end) in enumerate(zip(bars, ends, strict=True))
+        if is_known(end)
+    ]
+    drawn.update_layout(annotations=labels, margin={"r": 76})
+    drawn.update_annotations(xanchor="left", xshift=3, showarrow=False)
+    return drawn.update_xaxes(range=[0, 1.02 * max(filter(is_known, ends), default=1)])
 
 
 def roofline(comparison: Comparison) -> go.Figure:

@@ -59,7 +59,7 @@ def _openvino(record: Record, path: str) -> list[str]:
 
 
 def _onnxruntime(record: Record, path: str) -> list[str]:
-    (shapes, inputs), properties = _inputs(record), record["environment"]["properties"]
+    inputs, properties = _inputs(record)[1], record["environment"]["properties"]
     callers, index = record["environment"]["requests"], record["options"]["device"].replace(".", ":").partition(":")[2]
     provider = (properties["providers"].split(",")[0], {"device_id": index} if index else {})
     return [

@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 from ..analysis.layout import Cell, place
 from ..analysis.phrases import listing, ms, percent
 from ..record.fileformat import Record
-from .style import HOVER, NEUTRAL, figure, plain, short
+from .style import HOVER, NEUTRAL, figure, plain
 
 Json = Mapping[str, Any]
 # A run's label and record, and for each kernel the row of the layer table that a click on it selects.
@@ -21,9 +21,10 @@ Drawn = tuple[str, Record, Sequence[int]]
 
 _MOST_RUNS, _MOST_BOXES = 4, 1500
 _WIDTH, _HEIGHT = 0.86, 0.68
-_ROWS_IN_VIEW, _COLUMNS_IN_VIEW = 10, (3, 6)
-_TEXT_LENGTH = 30
+_ROWS_IN_VIEW, _COLUMNS_IN_VIEW = 10, (3, 4)
+_TEXT_LENGTH = 22
 _PLACES_TO_GO = 10
+_MOST_OUTLINED = 60
 # One hue from light to dark, which needs no colour vision.
 _SCALE = ["#fff4dc", "#fdc66b", "#e8832a", "#8c3a04"]
 
@@ -48,7 +49,7 @@ def _box(kernel: Json, position: int, selects: int, total_ms: float) -> _Box:
     lines += [f"fused with {listing([name[-60:] for name in fused], 6)}"] if fused else []
     own = [re.sub(r".*[./](?=\D)", "", name) for name in fused]
     detail = f"+ {', '.join(own)}" if fused else kernel["op"]
-    detail = detail if len(detail) < _TEXT_LENGTH - 8 else f"+ {len(fused)} fused" if fused else _end(detail)
+    detail = detail if len(detail) < _TEXT_LENGTH - 4 else f"+ {len(fused)} fused" if fused else _end(detail)
     reads = [other for other in kernel.get("reads", ()) if other < position]
     return _Box(kernel["layer"], detail, "<br>".join(map(plain, lines)), kernel["time_ms"], reads, selects)
 
@@ -115,7 +116,7 @@ def draw(runs: Sequence[Drawn]) -> go.Figure:
     size = math.ceil(max(1, *(len(record["kernels"]) for _, record, _ in runs)) / _MOST_BOXES)
     remarks += [f"{size} kernels to a box"] if size > 1 else []
     placed: list[tuple[_Box, Cell]] = []
-    edges, columns = [], 0
+    edges, columns, owners = [], 0, {}
     for label, record, rows in runs:
         total_ms = math.fsum(kernel["time_ms"] or 0 for kernel in record["kernels"]) or math.nan
         boxes = [_box(kernel, n, rows[n], total_ms) for n, kernel in enumerate(record["kernels"])]
@@ -127,8 +128,9 @@ def draw(runs: Sequence[Drawn]) -> go.Figure:
         for box, cell in zip(boxes, cells, strict=True):
             edges += [point for other in box.reads for point in _edge(cells[other], cell)]
             placed.append((box, cell))
+            owners[cell] = f" ({_end(label)})" if len(runs) > 1 else ""
         if len(runs) > 1:
-            drawn.add_annotation(text=f"<b>{short(label)}</b>", x=columns, y=1, yref="paper", yanchor="bottom")
+            drawn.add_annotation(text=f"<b>{plain(_end(label))}</b>", x=columns, y=1, yref="paper", yanchor="bottom")
         columns = max((cell.column for cell in cells), default=columns) + 1
 
     line = {"color": NEUTRAL, "width": 1}
@@ -142,16 +144,27 @@ def draw(runs: Sequence[Drawn]) -> go.Figure:
         ("Whole graph", {"xaxis.range": [-0.6, max(columns, in_view) - 0.4], "yaxis.range": [last_row + 1, -1]}),
     ]
     for box, cell in sorted(placed, key=lambda pair: -(pair[0].time_ms or 0))[:_PLACES_TO_GO]:
-        places.append((f"{plain(_end(box.name))}, {ms(box.time_ms)}", _view(*cell, in_view)))
-    buttons = [{"label": label, "method": "relayout", "args": [view]} for label, view in places]
+        places.append((f"{plain(_end(box.name))}, {ms(box.time_ms)}{plain(owners[cell])}", _view(*cell, in_view)))
+    # From afar, outlines and edges would cover the colours.
+    near = [label != "Whole graph" or last_row < _MOST_OUTLINED for label, _ in places]
+    buttons = [
+        {
+            "label": label,
+            "method": "update",
+            "args": [{"visible": [close, True], "marker.line.width": 0.5 * close}, view],
+        }
+        for (label, view), close in zip(places, near, strict=True)
+    ]
     menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"b": 22}}
-    title = "; ".join(["The executed graph: drag to pan", *dict.fromkeys(remarks)])
+    menu.update(bgcolor="#fff", font={"color": "#333"})
+    title = "; ".join(["The executed graph", *dict.fromkeys(remarks)])
     drawn.update_layout(
         {"title.text": title, **places[0][1]},
         barmode="overlay",
         dragmode="pan",
+        uirevision=True,
         showlegend=False,
-        uniformtext={"mode": "hide", "minsize": 7},
+        uniformtext={"mode": "hide", "minsize": 6},
         updatemenus=[menu],
         margin={"t": 100, "b": 8},
     )

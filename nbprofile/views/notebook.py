@@ -51,10 +51,10 @@ def text_bundle(result: Run | Comparison) -> dict[str, Any]:
     return {"text/html": render("cell.html", page=page(result, _ROWS)), "text/plain": terminal.as_text(result)}
 
 
-def kept_bundle(result: Run | Comparison) -> dict[str, Any]:
+def kept_bundle(result: Run | Comparison, mark: str) -> dict[str, Any]:
     """What stays of a dashboard's result when its kernel is gone."""
     python = code.opening([result] if isinstance(result, Run) else result.runs)
-    return {"text/html": render("kept.html", page=page(result, _ROWS), python=python), "text/plain": python}
+    return {"text/html": render("kept.html", mark=mark, page=page(result, _ROWS), python=python), "text/plain": python}
 
 
 def bundles(result: Run | Comparison) -> list[dict[str, Any]]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from ..analysis.phrases import ms, number
+from ..analysis.phrases import listing, ms, number
 from ..analysis.readings import by_device
 from ..record.fileformat import Record
-from .style import HOVER, colour, figure, plain
+from .style import HOVER, colour, figure, plain, short
 
 _MOST_POINTS = 500
 # Each reading's title, and the factor to its unit.
@@ -26,7 +26,12 @@ def _shows_peak(kernel: Record, slowest: Record, peaks: Record) -> bool:
 
 def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
     """Each layer's speed against its arithmetic per byte, under the limits that its device was measured to have."""
-    drawn = figure("Roofline: layers far below their roof have room to improve", "FLOP per byte", "GFLOP/s", height=460)
+    drawn = figure(
+        "Roofline: layers far below their roof have room to improve",
+        "FLOP per byte",
+        "GFLOP/s",
+        height=440 + 20 * len(runs),
+    )
     unmeasured = []
     for position, (label, record) in enumerate(runs):
         kernels = [
@@ -40,7 +45,7 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
             x=intensities,
             y=rates,
             mode="markers",
-            name=plain(label),
+            name=short(label),
             marker={
                 "color": colour(position),
                 "opacity": 0.65,
@@ -69,13 +74,14 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
             y=[min(compute, memory * intensity) for intensity in span],
             mode="lines",
             name=f"roof: {roof}",
+            showlegend=len(runs) <= 2,
             line={"color": colour(position), "width": 1.5},
             hovertext=[roof] * 3,
             **common,
         )
     if unmeasured:
-        text = f"No peaks were measured for {plain(', '.join(unmeasured))}."
-        drawn.add_annotation(text=text, xref="paper", yref="paper", x=1, y=0, showarrow=False)
+        text = f"No peaks were measured for {short(listing(unmeasured, 2))}."
+        drawn.add_annotation(text=text, xref="paper", yref="paper", x=1, y=0.02, showarrow=False)
     return (
         drawn.update_xaxes(type="log", dtick=1)
         .update_yaxes(type="log", dtick=1)

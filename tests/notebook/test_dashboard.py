@@ -63,6 +63,8 @@ def test_a_file_is_browsed_to_reshaped_and_measured_as_the_python_says(user, cnn
     user.one("Select").value = "sub/"
     user.one("Select").value = "<b>.onnx"
     user.one("Text", value="1, 3, 32, 32").value = "2x3x16x16"
+    user.one("Checkbox", description="Data, accuracy and tuning").value = True
+    user.one("Text", description="Rounds").value = "1"
     user.one("Text", description="Seconds").value = "0,05"
     user.sees("shapes={'x': [2, 3, 16, 16]}")
     user.click("Run")

@@ -61,6 +61,7 @@ def _click(board, label):
 
 
 def test_a_run_leaves_the_kernel_free_and_can_be_cancelled(page, board):
+    board.get_by_label("Data, accuracy").check()
     board.get_by_label("Seconds").fill("300")
     expect(board).to_contain_text("seconds=300")
     _click(board, "Run")
@@ -114,6 +115,7 @@ def test_cpu_gpu_and_an_ssh_machine_are_compared_and_a_bar_selects_its_layer(pag
     board.locator("select:visible").select_option("detector")
     board.get_by_label("GPU").check()
     board.get_by_label("CPU").nth(1).check()
+    board.get_by_label("Rounds").fill("1")
     board.get_by_label("Seconds").fill("0.05")
     expect(board).to_contain_text("seconds=0.05")
     _click(board, "Run")

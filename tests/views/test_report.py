@@ -34,7 +34,7 @@ def _column(page, number=1):
 def test_names_stay_text_in_tables_charts_and_details(hostile_run, opened):
     page = opened(hostile_run)
     assert page.title().startswith(hostile_run.name)
-    assert page.locator(".nbp-chart").count() == 6
+    assert page.locator(".nbp-chart").count() == 7
     assert set(HOSTILE_NAMES) <= set(_column(page))
     assert set(HOSTILE_NAMES[:3]) <= {text.strip() for text in page.locator(".nbp-chart .ytick").all_text_contents()}
     page.get_by_role("cell", name=HOSTILE_NAMES[0], exact=True).click()

@@ -10,6 +10,7 @@ from IPython.display import display
 
 from ...record.comparison import Comparison
 from ...record.run import Run
+from ...views.templating import render
 
 # A tab is built when it is first opened. Each has a module with a class `Tab`.
 _TABS = ("Profile", "Results", "History", "Machines", "Jobs", "Leaderboard")
@@ -29,7 +30,11 @@ class Dashboard(ipywidgets.VBox):
         self._keepers: list[Callable[..., None]] = []
         self._tabs = ipywidgets.Tab([ipywidgets.Box() for _ in _TABS], titles=_TABS)
         self._tabs.observe(lambda change: self._tab(_TABS[change["new"]]).refresh(), "selected_index")
-        style = ipywidgets.HTML(f"<style>{_style()}</style>", _dom_classes=["nbp-style"])
+        # While the widget lives, it hides what stands in for it.
+        self._mark = f"nbp-kept-{self._tabs.model_id}"
+        style = ipywidgets.HTML(
+            f"<style>{_style()}.{self._mark} {{ display: none; }}</style>", _dom_classes=["nbp-style"]
+        )
         super().__init__([style, self._tabs], _dom_classes=["nbprofile", "nbp-dashboard", "mathjax_ignore"])
         self._tab("Profile").refresh()
 
@@ -39,20 +44,20 @@ class Dashboard(ipywidgets.VBox):
             self._tabs.children[_TABS.index(title)].children = [self._built[title]]
         return self._built[title]
 
-    def _show(self, result: Run | Comparison) -> None:
-        self._tab("Results").show(result)
-        self._tabs.selected_index = _TABS.index("Results")
+    def _show(self, result: Run | Comparison, model: Any = None, switch: bool = True) -> None:
+        self._tab("Results").show(result, model)
+        if switch:
+            self._tabs.selected_index = _TABS.index("Results")
         for keep in self._keepers:
             keep(self._kept(result), raw=True)
         self.result = result
 
-    @staticmethod
-    def _kept(result: Run | Comparison | None) -> dict[str, str]:
+    def _kept(self, result: Run | Comparison | None) -> dict[str, str]:
         if result is None:
-            return {"text/plain": "", "text/html": ""}
+            return {"text/plain": "", "text/html": render("kept.html", mark=self._mark, page=None)}
         from ...views.notebook import kept_bundle
 
-        return kept_bundle(result)
+        return kept_bundle(result, self._mark)
 
     def _ipython_display_(self) -> None:
         display({**self._repr_mimebundle_(), "text/plain": repr(self)}, raw=True)

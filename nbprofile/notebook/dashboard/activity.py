@@ -41,8 +41,8 @@ class _Task:
 class Activity(ipywidgets.VBox):
     """It does one thing at a time. The `buttons` are off meanwhile."""
 
-    def __init__(self, *buttons: Any) -> None:
-        self.buttons = list(buttons)
+    def __init__(self, *buttons: Any, outcome: str = "nbp-quiet") -> None:
+        self.buttons, self._outcome = list(buttons), outcome
         self._task: _Task | None = None
         self._bar, self._doing, self._said = ipywidgets.FloatProgress(max=1), parts.text(), parts.text()
         self._running = parts.hidden(parts.row(self._bar, parts.button("Cancel", self.cancel), self._doing))
@@ -73,6 +73,7 @@ class Activity(ipywidgets.VBox):
     def start(self, work: Callable[[], str | None], after: Sequence[threading.Thread] = ()) -> None:
         """What `work` returns is shown. It begins once the threads in `after` have ended."""
         if self._task:
+            self.say("Wait for this to end, or cancel it.")
             return
         task = _Task(self)
         self.say("")
@@ -81,7 +82,7 @@ class Activity(ipywidgets.VBox):
 
         def attend() -> None:
             console.ATTENDANT.set(task)
-            words, kind = None, "nbp-quiet"
+            words, kind = None, self._outcome
             with suppress(KeyboardInterrupt):
                 try:
                     for thread in after:

@@ -19,6 +19,7 @@ _COLUMNS = {
     "machine": ("Machine", "choice"),
     "precision": ("Precision", "choice"),
     "batch": ("Batch", "count"),
+    "streams": ("Streams", "count"),
     "latency_ms": ("Latency, ms", "number"),
 }
 
@@ -40,13 +41,13 @@ class Tab(parts.Pane):
         self._ids: list[str] | None = None
         self._ticked: list[str] = []
         self._open = parts.button("Compare", self._compare, "primary")
-        self._delete, question = parts.confirming(
+        self._delete, self._question = parts.confirming(
             "Delete", lambda: f"Delete {count(len(self._ticked), 'run')} for good?", self._remove
         )
         self._activity = Activity()
         hint = parts.text("The run that you tick first is the baseline.", "nbp-quiet")
         self._actions = parts.hidden(parts.row(self._open, self._delete, hint))
-        super().__init__(self._place, self._actions, question, self._activity)
+        super().__init__(self._place, self._actions, self._question, self._activity)
 
     def refresh(self) -> None:
         look_up(store.rows, self._draw, lambda words: self._activity.say(words, "nbp-error"))
@@ -70,6 +71,8 @@ class Tab(parts.Pane):
 
     def _tick(self, ids: list[str]) -> None:
         self._ticked = ids
+        # The question was about other runs.
+        parts.set_shown(self._question, False)
         self._open.description = "Open" if len(ids) == 1 else "Compare"
         self._open.disabled = self._delete.disabled = not ids
 

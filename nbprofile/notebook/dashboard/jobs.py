@@ -1,5 +1,6 @@
 """The Jobs tab."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,12 @@ class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         self._show, self._list, self._log = show, parts.column(), parts.text()
         self._jobs: dict[str, Job] = {}
-        self._activity = Activity()
-        super().__init__(parts.row(parts.button("Refresh", self.refresh)), self._activity, self._list, self._log)
+        self._drawing = threading.Lock()
+        # A machine that is slow to answer must not block the buttons.
+        self._asking, self._activity = Activity(), Activity()
+        super().__init__(
+            parts.row(parts.button("Refresh", self.refresh)), self._asking, self._activity, self._list, self._log
+        )
 
     def refresh(self) -> None:
         """What was last known is drawn before any machine is asked."""
@@ -37,13 +42,20 @@ class Tab(parts.Pane):
             if going:
                 self._draw()
             lost = [part.lost[1] for dispatch in going for part in dispatch.parts if part.lost]
-            return f"A state may be out of date. {lost[0]}" if lost else None
+            older = (
+                f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all."
+                if len(self._jobs) == _MOST_JOBS
+                else None
+            )
+            return f"A state may be out of date. {lost[0]}" if lost else older
 
-        self._activity.start(work)
+        self._asking.cancel()
+        self._asking.start(work)
 
     def _draw(self) -> None:
         empty = 'There is no job. "Submit as a job" under Profile starts one, which goes on without this kernel.'
-        parts.replace(self._list, list(map(self._line, self._jobs.values())) or [parts.text(empty, "nbp-quiet")])
+        with self._drawing:
+            parts.replace(self._list, list(map(self._line, self._jobs.values())) or [parts.text(empty, "nbp-quiet")])
 
     def _do(self, work: Callable[[], object]) -> None:
         def attended() -> None:

@@ -1,5 +1,6 @@
 """Picks a model or a script, and shows the model's inputs."""
 
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from IPython.core.getipython import get_ipython
 from ...models import catalogue, checks
 from ...record.errors import Error
 from ...record.options import OPTIONS
-from ...record.request import DEFAULT_MODEL
+from ...record.request import DEFAULT_MODEL, is_script
 from ...views.code import Name
 from . import parts
 from .activity import look_up
@@ -44,6 +45,9 @@ class ModelPicker(ipywidgets.VBox):
         self._uploaded: str | None = None
         # Each input's field, and what the model itself says there.
         self._shapes: dict[str, tuple[Any, str]] = {}
+        # What was typed for each model, and which one's inputs are listed.
+        self._typed: dict[str, dict[str, str]] = {}
+        self._listed_for: str | None = None
         self._menus: dict[str, Any] = {}
         self._choice = object()
         self.reading: list[threading.Thread] = []
@@ -74,8 +78,8 @@ class ModelPicker(ipywidgets.VBox):
             self._menus[source] = self._menu(source)
         menu = self._menus[source]
         if source == "Variable":
-            menu.options = list(_variables())
-            menu.value = menu.value or next(iter(menu.options), None)
+            before, menu.options = menu.value, list(_variables())
+            menu.value = before if before in menu.options else next(iter(menu.options), None)
         self._place.children = [menu]
         self._chosen()
 
@@ -94,6 +98,10 @@ class ModelPicker(ipywidgets.VBox):
         model = _variables().get(str(value)) if source == "Variable" else value
         if model is None:
             raise Error(_MISSING[source])
+        if isinstance(model, str) and is_script(model) != self.is_script:
+            raise Error(
+                "That is a script. Choose it under Script." if is_script(model) else "A script ends in .py or .sh."
+            )
         return model, Name(value) if source == "Variable" else value
 
     def options(self) -> dict[str, Any]:
@@ -102,10 +110,11 @@ class ModelPicker(ipywidgets.VBox):
         shapes = {}
         for name, (typed, own) in self._shapes.items():
             if typed.value.strip() not in ("", own):
+                sizes = typed.value.strip().strip("()[]").replace("×", ",")
                 try:
-                    shapes[name] = OPTIONS["shapes"].check(typed.value.strip().strip("()").replace("×", ","))
+                    shapes[name] = OPTIONS["shapes"].check(re.sub(r"^(\?|batch\w*|-1)", "1", sizes))
                 except ValueError:
-                    raise Error(f"Give the shape of {name} in whole numbers, such as 1, 3, 224, 224.") from None
+                    raise Error(f"Give the shape of {name} as whole numbers with commas between them.") from None
         return {"shapes": shapes} if shapes else {}
 
     def _chosen(self) -> None:
@@ -119,13 +128,15 @@ class ModelPicker(ipywidgets.VBox):
 
         def listed(inputs: list[Any]) -> None:
             if choice is self._choice:
-                self._list(inputs)
+                self._list(inputs, key)
 
-        self._shapes = {}
+        if self._listed_for is not None:
+            self._typed[self._listed_for] = {name: typed.value for name, (typed, _) in self._shapes.items()}
+        self._shapes, self._listed_for = {}, None
         try:
-            model = self.model()[0]
+            model, key = self.model()
         except Error:
-            say("None yet.", "nbp-quiet")
+            say("–", "nbp-quiet")
         else:
             say("Reading the model…", "nbp-quiet")
             if not self.is_script:
@@ -133,14 +144,16 @@ class ModelPicker(ipywidgets.VBox):
                 self.reading = [*filter(threading.Thread.is_alive, self.reading), thread]
         self._changed()
 
-    def _list(self, inputs: list[Any]) -> None:
+    def _list(self, inputs: list[Any], key: str) -> None:
         lines, shapes = [], {}
         for port in inputs:
             own = "such as 1, 3, 224, 224" if port.dims is None else ", ".join(str(dim or "?") for dim in port.dims)
             fixed = port.dims is not None and all(isinstance(dim, int) for dim in port.dims)
-            typed = parts.watched(ipywidgets.Text(own if fixed else "", placeholder=own), self._changed)
+            value = self._typed.get(key, {}).get(port.name, own if fixed else "")
+            typed = parts.watched(ipywidgets.Text(value, placeholder=own), self._changed)
             shapes[port.name] = (typed, own if fixed else "")
             remark = port.dtype if fixed else f"{port.dtype}, dynamic: type the sizes that you use"
             lines.append(parts.row(parts.text(port.name, "nbp-name"), typed, parts.text(remark, "nbp-quiet")))
-        self._shapes = shapes
+        self._shapes, self._listed_for = shapes, key
         parts.replace(self._inputs, lines)
+        self._changed()

@@ -1,7 +1,7 @@
-"""The pieces that the tabs are made of. Text is escaped here, and nowhere else."""
+"""The pieces that the tabs are made of. They escape the text that they are given."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import ipywidgets
 from markupsafe import Markup
@@ -10,7 +10,10 @@ from ...record.comparison import Comparison
 from ...record.run import Run
 from ...views.templating import with_code
 
-Show = Callable[[Run | Comparison], None]
+
+class Show(Protocol):
+    def __call__(self, result: Run | Comparison, model: Any = None, switch: bool = True) -> None:
+        """`model` is the one that was measured, for where it has no file."""
 
 
 class Pane(ipywidgets.VBox):
@@ -83,6 +86,11 @@ def code_block(code: str) -> str:
     copy = "getSelection().selectAllChildren(nextSibling); navigator.clipboard?.writeText(nextSibling.textContent)"
     block = '<div class="nbp-code"><button class="nbp-control" onclick="{}">Copy</button><pre>{}</pre></div>'
     return Markup(block).format(copy, code)
+
+
+def typed(label: str, example: str, changed: Callable[[], object]) -> Any:
+    """A short field with a label of its own."""
+    return watched(ipywidgets.Text(description=label, placeholder=example), changed)
 
 
 def confirming(label: str, question: Callable[[], str], action: Callable[[], object]) -> tuple[Any, Any]:

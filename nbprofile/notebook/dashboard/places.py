@@ -1,5 +1,6 @@
 """Ticks for the devices of each machine and node type. It draws what was last seen, and connects to nothing."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def known_devices() -> list[tuple[str, str]]:
 
 class Places(ipywidgets.VBox):
     def __init__(self, changed: Callable[[], object]) -> None:
-        self._changed, self._for_script = changed, False
+        self._changed, self._for_script, self._drawing = changed, False, threading.Lock()
         self._local = _Place("local", {"CPU": None}, "looking for more devices…")
         self._drawn: tuple[list[_Place], bool] | None = None
         # In the order of ticking, which makes the first the baseline. A script's device is None.
@@ -67,9 +68,10 @@ class Places(ipywidgets.VBox):
     def draw(self, for_script: bool) -> None:
         self._for_script = for_script
         places = [self._local, *(place for entry in registry.entries() for place in _places_of(entry))]
-        if self._drawn != (places, for_script):
-            self._drawn = (places, for_script)
-            parts.replace(self, [self._line(place) for place in places])
+        with self._drawing:
+            if self._drawn != (places, for_script):
+                self._drawn = (places, for_script)
+                parts.replace(self, [self._line(place) for place in places])
 
     def _line(self, place: _Place) -> Any:
         def box(device: str | None) -> Any:

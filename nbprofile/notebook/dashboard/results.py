@@ -1,30 +1,79 @@
 """The Results tab."""
 
+import time
+from typing import Any
+
 import ipywidgets
 
+from ... import api
 from ...record.comparison import Comparison
 from ...record.run import Run
 from ...views import code
+from ...views.progress import progress_bar
 from ...views.templating import render
 from . import parts
+from .activity import Activity
 from .scripted import Explorer
 from .sharing import exporter
+
+_ROWS = 12
+
+
+def _trial(model: Any, run: Run, advice: Any) -> Any:
+    """A piece of advice, with a button that measures it in turns with the run as it was."""
+
+    def work() -> str:
+        from ...analysis.remedies import outcome
+
+        tried = api.sweep(model, variants=[run.options, advice.options])
+        return outcome(tried._compared.rows, advice.saving_ms)
+
+    button = parts.button("Try it", lambda: activity.start(work), tooltip=code.python("profile", advice.options))
+    activity = Activity(button, outcome="nbp-lead")
+    return button, activity
+
+
+def _advice(result: Run | Comparison, messages: list[str], model: Any) -> list[Any]:
+    from ...analysis.advice import advise
+
+    runs = [result] if isinstance(result, Run) else result.runs
+    triable = {
+        each.message: (run._record.get("reference") or model, run, each)
+        for run in reversed(runs)
+        for each in advise(run._record, run._summary)
+        if each.options and (run._record.get("reference") or model is not None)
+    }
+    lines = []
+    for message in messages:
+        # In a comparison it starts with its run's label.
+        trial = next((_trial(*found) for own, found in triable.items() if message.endswith(own)), ())
+        line = parts.row(parts.text(message).add_class("nbp-grows"), *trial[:1]).add_class("nbp-advice")
+        lines.append(parts.column(line, *trial[1:]).add_class("nbp-card"))
+    return [parts.column(parts.text("Advice", "nbp-heading"), *lines)] if lines else []
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         super().__init__(parts.text("Nothing yet. Run a model under Profile, or open one under History.", "nbp-quiet"))
 
-    def show(self, result: Run | Comparison) -> None:
+    def show(self, result: Run | Comparison, model: Any) -> None:
         from ...views import explorer
         from ...views.content import page
+        from ...views.deployment import winner
 
-        content, runs = page(result, 12), [result] if isinstance(result, Run) else result.runs
+        with progress_bar() as progress:
+            progress("drawing", 1)
+            content, charts = page(result, _ROWS), explorer.content(result)
+            # The last moment at which Cancel holds.
+            progress("drawing", 1)
+        deployment = winner(result)[1] if isinstance(result, Comparison) and result._tuning else ""
         children = [
             ipywidgets.HTML(render("headline.html", page=content)),
-            exporter(result.export, f"nbprofile-{runs[0].id}"),
-            Explorer(explorer.content(result)),
-            ipywidgets.HTML(render("advice.html", page=content)),
-            ipywidgets.HTML(parts.code_block(code.opening(runs))),
+            exporter(result.export, time.strftime("nbprofile-%Y%m%d-%H%M%S")),
+            Explorer(charts),
+            *_advice(result, content.advice, model),
+            ipywidgets.HTML(
+                parts.code_block(deployment or code.opening([result] if isinstance(result, Run) else result.runs))
+            ),
         ]
         parts.replace(self, children)

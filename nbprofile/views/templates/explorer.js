@@ -1,7 +1,7 @@
 // A result's charts, its layer table, and the details of the selected layer. It needs table.js.
 // views/explorer.py makes the content.
 
-const NARROW_PX = 560, PRINT_PX = 680, OP_COLUMN = 1;
+const NARROW_PX = 560, PRINT_PX = 680, PRINT_ROWS = 300, OP_COLUMN = 1;
 
 // The page shows the title, where it can wrap. A phone also needs shorter labels, and the legend out of the way.
 function fitted(chart, width) {
@@ -9,12 +9,15 @@ function fitted(chart, width) {
   layout.title = undefined;
   layout.margin.t -= 20;
   layout.width = width;
+  if (chart.kind === "roofline") layout.legend.yanchor = "top";
+  if (width <= PRINT_PX && layout.showlegend && chart.kind !== "roofline") {
+    layout.legend = {...layout.legend, orientation: "h", x: 0, y: 1, yanchor: "bottom"};
+  }
   if (width < NARROW_PX) {
     layout.yaxis.ticktext = layout.yaxis.ticktext?.map(text => {
       const letters = text.match(/&#?\w+;|./gsu) || [];
       return letters.length > 18 ? `…${letters.slice(-17).join("")}` : text;
     });
-    layout.legend = {...layout.legend, orientation: "h", x: 0, y: 1, yanchor: "bottom"};
     if (chart.kind === "graph") layout.xaxis.range = [-0.6, 1.6];
   }
   return layout;
@@ -50,7 +53,12 @@ function explore(host, content, Plotly, {stacked = false} = {}) {
     below.after(panel);
   }
 
-  const table = dataTable(content.table, {pageRows: stacked ? 25 : 12, picked: row => select(row, table.element)});
+  const pageRows = stacked ? 25 : 12;
+  const table = dataTable(content.table, {pageRows, picked: row => select(row, table.element)});
+  if (stacked) {
+    addEventListener("beforeprint", () => table.fitTo(PRINT_PX, PRINT_ROWS));
+    addEventListener("afterprint", () => table.fitTo(0, pageRows));
+  }
 
   const sections = content.charts.map(chart => {
     const place = element("div", {className: "nbp-chart"});

@@ -16,6 +16,11 @@ function formatted(value, kind) {
   return (value < 0 ? "−" : kind === "signed" && value > 0 ? "+" : "") + digits;
 }
 
+// Long names break between their parts.
+function breakable(text) {
+  return text.length < 16 ? [text] : text.split(/(?<=[/._])(?=\D)/).flatMap(part => [part, element("wbr")]);
+}
+
 function isText(column) {
   return column.kind === "text" || column.kind === "choice";
 }
@@ -41,7 +46,7 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
       sortBy = at;
       update();
     };
-    return element("th", {className: isText(column) ? "" : "nbp-number"}, element("button", {onclick}, column.title));
+    return element("th", {className: isText(column) ? `nbp-${column.kind}` : "nbp-number"}, element("button", {onclick}, column.title));
   });
   const body = element("tbody"), status = element("span", {className: "nbp-quiet"});
   const turn = (label, step) => element("button", {onclick: () => { page += step; draw(); }}, label);
@@ -73,12 +78,14 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
   function drawRow(at) {
     const cells = columns.map((column, place) => {
       const text = formatted(rows[at][place], column.kind), quiet = bracketed[place]?.has(at) && text !== "–";
-      return element("td", {className: isText(column) ? `nbp-${column.kind}` : "nbp-number"}, quiet ? `(${text})` : text);
+      return element("td", {className: isText(column) ? `nbp-${column.kind}` : "nbp-number"}, ...breakable(quiet ? `(${text})` : text));
     });
     const checked = selected.includes(at);
     if (ticks) cells.unshift(element("td", {className: "nbp-tick"}, element("input", {type: "checkbox", checked, tabIndex: -1, ariaLabel: rows[at][0]})));
     const onkeydown = event => {
       if (event.key === "Enter" || event.key === " ") { event.preventDefault(); choose(at); }
+      const neighbour = {ArrowDown: row.nextSibling, ArrowUp: row.previousSibling}[event.key];
+      if (neighbour) { event.preventDefault(); neighbour.focus(); }
     };
     const row = element("tr", {ariaSelected: String(checked), tabIndex: 0, onclick: () => choose(at), onkeydown}, ...cells);
     row.dataset.row = at;
@@ -88,8 +95,9 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
   function draw() {
     const start = page * pageRows, visible = shown.slice(start, start + pageRows);
     body.replaceChildren(...visible.map(drawRow));
-    const range = `${formatted(start + 1, "count")} to ${formatted(start + visible.length, "count")} of ${formatted(shown.length, "count")} ${noun}.`;
-    status.textContent = visible.length ? `${range} ${data.note || ""}` : `No ${noun} match.`;
+    const range = shown.length > pageRows ? `${formatted(start + 1, "count")} to ${formatted(start + visible.length, "count")} of ` : "";
+    const total = `${range}${formatted(shown.length, "count")} ${shown.length === 1 ? noun.slice(0, -1) : noun}`;
+    status.textContent = visible.length ? `${total}${ticks ? `, ${selected.length} ticked` : ""}. ${data.note || ""}` : `No ${noun} match.`;
     back.disabled = !page;
     on.disabled = start + pageRows >= shown.length;
     back.hidden = on.hidden = shown.length <= pageRows;
@@ -101,11 +109,22 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
 
   update();
   const head = element("thead", {}, element("tr", {}, ...(ticks ? [element("th")] : []), ...headers));
+  const grid = element("table", {}, head, body);
+  const whole = element("div", {className: "nbp-table"},
+    element("div", {className: "nbp-controls"}, search, ...filters.values()),
+    element("div", {className: "nbp-scroll"}, grid),
+    element("div", {className: "nbp-pager"}, status, back, on));
+  // Keys that are meant for the table must not reach JupyterLab, where "dd" deletes the cell.
+  whole.dataset.lmSuppressShortcuts = "true";
   return {
-    element: element("div", {className: "nbp-table"},
-      element("div", {className: "nbp-controls"}, search, ...filters.values()),
-      element("div", {className: "nbp-scroll"}, element("table", {}, head, body)),
-      element("div", {className: "nbp-pager"}, status, back, on)),
+    element: whole,
+    // Paper neither scrolls nor turns pages. Without a width, it is as it was.
+    fitTo(width, rowCount) {
+      [pageRows, page] = [rowCount, 0];
+      draw();
+      grid.style.cssText = width ? `width: ${width}px` : "";
+      if (width) grid.style.zoom = Math.min(1, width / grid.scrollWidth);
+    },
     reveal(at) {
       if (!shown.includes(at)) { clear(); update(); }
       selected = [at];

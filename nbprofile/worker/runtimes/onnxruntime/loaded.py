@@ -56,7 +56,7 @@ class _Loaded(Session):
 
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = variant.get("requests", self._streams) if like is None else 1
+        self.requests = int(variant.get("requests", self._streams)) if like is None else 1
         options = self._options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         # Left alone, ONNX Runtime counts the machine's cores, and not those that this process may use.
@@ -134,7 +134,7 @@ class _Loaded(Session):
 
     def describe(self) -> Json:
         options, notes = self._options, []
-        if self._variant.get("precision", "int8") != "int8":
+        if self._variant.get("precision") in ("fp16", "bf16"):
             message = "ONNX Runtime runs a model in the precision of its file. Convert the file to change it."
             notes.append(note("ignored_option", message))
         return {

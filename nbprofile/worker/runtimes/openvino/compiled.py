@@ -144,7 +144,7 @@ class _Compiled(Session):
         graph = source.graph(self._model)
         if self._variant["format"] == "converted":
             # Such nodes are called "layer/Type".
-            for node in (node for node in graph["nodes"] if "/" in node["name"]):
+            for node in (node for node in graph["nodes"] if "/" in node["name"] and node["op"] != "FakeQuantize"):
                 node["part_of"] = node["name"].partition("/")[0]
         elif self._variant["format"] != "ir":
             converted.mark_parts(graph["nodes"], self._model, self._variant["model"])

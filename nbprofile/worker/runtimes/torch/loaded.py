@@ -41,7 +41,8 @@ class _Loaded(Session):
 
     def _count(self) -> None:
         model, scopes = self._step.model, Scopes()
-        self._scopes, self._graph = scopes, None
+        self._scopes = scopes
+        self._graph: Json | None = None
         self._laps: list[Recording | None] = []
         self._recording: Recording | None = None
         self.prepare, self.most_calls = self._record, _MOST_CALLS

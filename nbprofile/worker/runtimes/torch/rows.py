@@ -188,7 +188,11 @@ class Rows:
         own = [(key, row) for key, row in self.rows.items() if key[0] == model]
         on_device = any(row.device for _, row in own)
         for (_, name, phase), row in sorted(own, key=lambda item: _PHASES.index(item[0][2])):
-            kernel = {"name": name, "op": row.op, "kernel": max(row.parts, key=row.parts.__getitem__, default=None)}
+            kernel: Json = {
+                "name": name,
+                "op": row.op,
+                "kernel": max(row.parts, key=row.parts.__getitem__, default=None),
+            }
             if device == "CPU":
                 kernel.update(device=device, time_ms=row.host_ns / calls, host_ms=None)
             else:

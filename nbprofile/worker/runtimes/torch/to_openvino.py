@@ -83,8 +83,13 @@ def write_ir(variant: Json) -> Json:
     given = source.read(variant, place)
     feed = source.feed(given, variant)
     scopes.of_modules("", given.module)
+
+    def context_of(scope: Scope) -> Any:
+        scopes.add(scope)
+        return partial(_traced_as, scope.path)
+
     if variant["format"] == "pt2":
-        exported.mark_modules(given.module, lambda scope: scopes.add(scope) and partial(_traced_as, scope.path))
+        exported.mark_modules(given.module, context_of)
     else:
         given.module.eval()
     example = tuple(source.as_tensors(feed.values(0), given.module, place).values())
