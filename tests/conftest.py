@@ -77,3 +77,8 @@ def browser():
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    return models.digits(tmp_path_factory.mktemp("digits"))

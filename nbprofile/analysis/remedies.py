@@ -64,7 +64,8 @@ def outcome(rows: Sequence[Json], estimate_ms: float) -> str:
     if after["batch"] != before["batch"]:
         # For as many samples as the run had in a call.
         gain_ms = before["latency_ms"] - after["latency_ms"] * before["batch"] / after["batch"]
-        how = f"per {count(before['batch'], 'sample')}, at {after['throughput'] / before['throughput']:.2f}× the throughput"
+        factor = after["throughput"] / before["throughput"]
+        how = f"per {count(before['batch'], 'sample')}, at {factor:.2f}× the throughput"
     else:
         gain_ms = before["latency_ms"] - after["latency_ms"]
         ratio = f"{after['ratio']:.2f}, from {after['ratio_low']:.2f} to {after['ratio_high']:.2f}"

@@ -95,7 +95,7 @@ class _Planner:
     def _converted(self, model: Prepared, variant: Json) -> Prepared:
         """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
         target = self._scratch / f"{secrets.token_hex(4)}.xml"
-        spec = {**variant, "runtime": "torch", "target": str(target), "cut_at": None, "extensions": []}
+        spec: Json = {**variant, "runtime": "torch", "target": str(target), "cut_at": None, "extensions": []}
         errands.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for OpenVINO", 0))
         fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
         return replace(model, fields={**fields, "shapes": None, "batch": None})

@@ -52,7 +52,7 @@ def _completions(words: list[str], start: str) -> list[str]:
     return [word for word in dict.fromkeys(offered) if word.startswith(start)]
 
 
-@context_matcher(identifier="nbprofile")
+@context_matcher(identifier="nbprofile")  # type: ignore[untyped-decorator]
 def matcher(context: CompletionContext) -> SimpleMatcherResult:
     """Within the magic's line it silences Python's own names, except inside braces."""
     found = _LINE.fullmatch(context.text_until_cursor)

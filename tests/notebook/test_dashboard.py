@@ -10,6 +10,9 @@ import pytest
 
 import nbprofile
 from nbprofile.hosts import registry
+from nbprofile.record import store
+from tests.support import models
+from tests.support.records import run
 from tests.support.running import wait_for
 
 
@@ -128,3 +131,26 @@ def test_a_script_is_submitted_followed_and_cancelled(user, tmp_path):
     user.click("Cancel job")
     user.sees("cancelled")
     assert job.status == "cancelled"
+
+
+def test_a_model_is_tuned_and_its_advice_is_tried(user, tmp_path):
+    user.choose_file(models.save(models.single("Relu", [1, 4]), tmp_path / "tiny.onnx"))
+    user.one("Checkbox", description="Data, accuracy and tuning").value = True
+    for label, text in {"Batch": "1, 64", "Streams": "1", "Rounds": "1", "Seconds": "0.05", "Latency": "20"}.items():
+        user.one("Text", description=label).value = text
+    user.sees("max_latency_ms=20")
+    user.click("Tune")
+    assert wait_for(lambda: user.dashboard.result).best().summary["batch"] == 64
+    user.sees("core.compile_model")
+    user.click("Try it")
+    assert "The estimate was up to" in user.sees("Measured: it saves")
+
+
+def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
+    for _ in range(2):
+        store.save(run([1.0]))
+    user.open("History")
+    user.one("TickTable").ticked = [0]
+    user.click("Delete")
+    user.one("TickTable").ticked = [0, 1]
+    assert user.all("Button", description="Yes, delete") == []

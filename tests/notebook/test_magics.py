@@ -133,3 +133,11 @@ def test_tab_completes_commands_flags_and_values(kernel, typed, expected):
 def test_the_magic_has_help(kernel):
     (page,) = kernel[1].execute("%nbprofile?", reply=True, timeout=60)["content"]["payload"]
     assert "opens the dashboard" in page["data"]["text/plain"]
+
+
+def test_a_module_of_the_notebook_is_captured_in_a_cell(cell):
+    cell("import torch\nnet, call = torch.nn.Sequential(torch.nn.Linear(8, 8)), torch.nn.Module.__call__")
+    cell("%%nbprofile --name stepping\nfor _ in range(3):\n    net(torch.rand(2, 8)).sum().backward()")
+    layers = nbprofile.load("stepping").layers
+    assert list(zip(layers["layer"], layers["phase"], strict=True))[::3] == [("0", "forward"), ("0", "backward")]
+    assert _printed(cell("print(torch.nn.Module.__call__ is call)")) == "True\n"

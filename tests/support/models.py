@@ -74,3 +74,34 @@ def numbered(model):
 def with_external_data(model, path):
     onnx.save(model, path, save_as_external_data=True, location="weights.data", size_threshold=1024)
     return path
+
+
+def digits(folder):
+    """A classifier that is trained on scikit-learn's digits, and 597 more of them in a subfolder per class.
+
+    Returns the model's path, the folder, and the pixels and classes in it.
+    """
+    from PIL import Image
+    from sklearn.datasets import load_digits
+    from sklearn.linear_model import RidgeClassifier
+
+    data = load_digits()
+    pixels, net = (data.images * 255 / 16).round().astype(np.uint8), Network()
+    # Random filters, under a trained last layer.
+    filters = np.random.default_rng(0).normal(0, 0.5, (16, 1, 3, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(pixels / 255, (3, 3), axis=(1, 2))
+    features = np.einsum("nhwij,cij->nchw", windows, filters[:, 0]).clip(0).reshape(len(pixels), -1)
+    last = RidgeClassifier(alpha=30).fit(features[:1200], data.target[:1200])
+    x = net.layer("Conv", "conv", net.input("image", [1, 1, 8, 8]), net.constant("filters", filters, np.float32))
+    x = net.layer("Flatten", "flatten", net.layer("Relu", "relu", x))
+    weights = net.constant("weight", last.coef_, np.float32), net.constant("bias", last.intercept_, np.float32)
+    net.layer("Gemm", "classify", x, *weights, transB=1)
+    for number in range(1200, len(pixels)):
+        (folder / f"images/{data.target[number]}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[number]).save(folder / f"images/{data.target[number]}/{number}.png")
+    return (
+        save(net.finish("scores", [1, 10]), folder / "digits.onnx"),
+        folder / "images",
+        pixels[1200:],
+        data.target[1200:],
+    )

@@ -106,7 +106,7 @@ class Tab(parts.Pane):
             from ...tuning import search
 
             try:
-                result = (search if function == "tune" else getattr(api, function))(model, **options)
+                result: Any = (search if function == "tune" else getattr(api, function))(model, **options)
             except Error as error:
                 if error.result is not None:
                     self._show(error.result, model, switch=False)

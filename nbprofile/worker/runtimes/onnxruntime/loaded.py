@@ -56,7 +56,7 @@ class _Loaded(Session):
 
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = int(variant.get("requests", self._streams)) if like is None else 1
+        self.requests = (variant.get("requests") or self._streams) if like is None else 1
         options = self._options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         # Left alone, ONNX Runtime counts the machine's cores, and not those that this process may use.

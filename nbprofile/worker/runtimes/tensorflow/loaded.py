@@ -49,7 +49,7 @@ class _Loaded(Session):
         self._device = "CPU" if self._gpu is None else settings.gpu_name(self._gpu)
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = int(variant.get("requests", self._streams)) if like is None else 1
+        self.requests = (variant.get("requests") or self._streams) if like is None else 1
         threads = max(1, variant.get("threads", cores) // self._streams)
         # Streams share one pool, unless it has one thread: then each caller computes. Layers are counted on one stream.
         shared = threads * self._streams if threads > 1 and like is None else threads

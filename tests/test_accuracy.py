@@ -1,0 +1,133 @@
+"""Accuracy, INT8, limits and tuning."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import nbprofile
+from nbprofile.analysis import candidates, quality, remedies
+from tests.support.records import compared, record
+from tests.support.running import QUICK_FLAGS, command, quick, quick_sweep, refusal
+
+
+def _answered(latency_ms, batch, classes, accuracy=None):
+    answers = {"data": "same", "classes": classes, **({} if accuracy is None else {"accuracy": accuracy})}
+    return {**record([latency_ms], batch=batch), "answers": answers}
+
+
+def test_arrays_and_labels_give_the_accuracy_in_any_batch(digits):
+    model, _, pixels, classes = digits
+    data = pixels[:, None].astype("f") / 255
+    session = onnxruntime.InferenceSession(model)
+    expected = np.mean(
+        [session.run(None, {"image": x[None]})[0].argmax() == y for x, y in zip(data, classes, strict=True)]
+    )
+    ways = [{"batch": 50}, {"runtime": "onnxruntime", "precision": "int8"}, {"labels": classes + 1}, {"batch": 2**30}]
+    summary = quick_sweep(model, data=data, labels=classes, variants=ways).summary
+    assert summary["accuracy"][0] == expected
+    assert summary["accuracy"][1] == pytest.approx(expected, abs=0.02)
+    assert summary["precision"][1] == "int8"
+    assert "goes up to 10, and the model scores 10" in summary["error"][2]
+    assert summary["verdict"][3] == "failed"
+    assert "memory" in summary["error"][3]
+
+
+def test_int8_without_data_is_not_fit_to_ship_and_is_made_once(cnn, monkeypatch):
+    run = quick(cnn, precision="int8")
+    assert "not fit to ship" in run.advice.set_index("kind").loc["not_calibrated", "message"]
+    assert run.layers.set_index("layer").loc["heavy", "precision"] == "int8"
+    monkeypatch.setattr("nbprofile.dispatch.errands.run_here", None)
+    assert quick(cnn, precision="int8", batch=2).environment["quantized_model"] == run.environment["quantized_model"]
+
+
+def test_labels_need_data_and_as_many_as_it_has(cnn):
+    assert "there is none" in refusal(cnn, labels=[1])
+    assert "for 3 samples" in refusal(cnn, data=np.ones((3, 3, 32, 32)), labels=[1, 2])
+
+
+def test_without_labels_agreement_stands_in_and_is_called_that():
+    both = compared(_answered(2.0, 1, [1, 2, 3, 4, 5]), _answered(1.0, 1, [1, 2, 3, 0]))
+    assert both.summary["agreement"].tolist() == [1, 0.75]
+    assert both.summary["accuracy"].isna().all()
+    assert "agreement with the baseline's classes is 75.0%, on 4 samples" in both.summary["explanation"][1]
+    assert (both.best(min_accuracy=0.75), both.best(min_accuracy=0.8)) == tuple(both.runs[::-1])
+
+
+GRID = compared(
+    _answered(10.0, 1, [1], 0.9),
+    _answered(30.0, 8, [1], 0.9),
+    _answered(5.0, 1, [1], 0.8),
+    _answered(40.0, 4, [1], 0.95),
+)
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ((None, None), 1),
+        ((20, None), 2),
+        ((20, 0.9), 0),
+        ((4, None), "max_latency_ms=4: the lowest is 5.00 ms"),
+        ((None, 0.99), "min_accuracy=0.99: the highest accuracy is 0.95"),
+        ((20, 0.95), "both max_latency_ms=20 and min_accuracy=0.95: the accurate ones take 40.0 ms"),
+        ((None, 95), "a fraction"),
+    ],
+)
+def test_best_is_the_highest_throughput_within_the_limits_or_names_the_limit(limits, expected):
+    if isinstance(expected, int):
+        assert GRID.best(*limits) == GRID.runs[expected]
+    else:
+        with pytest.raises(nbprofile.Error, match=expected):
+            GRID.best(*limits)
+
+
+def test_the_tradeoff_marks_the_front_and_the_limit():
+    figure = GRID.plot("tradeoff", max_latency_ms=20)
+    assert (figure.data[0].name, list(figure.data[0].x)) == ("Pareto front", [5, 30])
+    assert figure.layout.shapes[0].x0 == 20
+    assert list(GRID.plot("tradeoff", min_accuracy=0.9).data[0].x) == [10, 30]
+
+
+def test_finalists_are_the_near_best_and_include_one_safely_within_the_limit():
+    rows = [
+        {"error": None, "latency_ms": ms, "throughput": rate}
+        for ms, rate in ((5, 50), (6, 100), (10, 150), (11, 160), (10.5, 170), (30, 900))
+    ]
+    assert candidates.leaders(rows, quality.Limits(10)) == [4, 3, 1]
+    assert candidates.leaders(rows, quality.Limits()) == [5]
+    assert candidates.leaders(rows, quality.Limits(1)) == [0]
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_tuning_finds_the_larger_batch_and_prints_code_that_runs_alone(digits, runtime, empty_store):
+    words = ["-r", runtime, "-b", 1, "-b", 64, "--streams", 1, "--max-latency-ms", 50, *QUICK_FLAGS]
+    done = command("tune", digits[0], *words, "--json")
+    rows = json.loads(done.stdout)["summary"]
+    assert [row["batch"] for row in rows] == [1, 64]
+    assert len(nbprofile.history()) == 2
+    code = done.stderr[done.stderr.index("# The best set-up is batch 64") :]
+    assert "nbprofile" not in code.replace(str(digits[0]), "")
+    alone = subprocess.run([sys.executable, "-c", code.replace("< 5:", "< 0.3:")], capture_output=True, text=True)
+    assert float(alone.stdout.split()[0]) > rows[0]["throughput"], alone.stderr
+
+
+def test_tuning_says_early_that_nothing_is_accurate_enough(digits):
+    given = {"data": digits[1], "labels": digits[1], "preprocess": {"scale": 255}, "precision": "fp32"}
+    with pytest.raises(nbprofile.Error, match=r"min_accuracy=0\.999: the highest accuracy is 0\.9"):
+        nbprofile.tune(digits[0], min_accuracy=0.999, **given)
+    with pytest.raises(nbprofile.Error, match="without `data`"):
+        nbprofile.tune(digits[0], min_accuracy=0.9)
+
+
+def test_advice_has_options_for_profile_and_its_gain_stands_beside_the_estimate():
+    stored = record([1.0], [{**record([0.1])["kernels"][0]}], batch=2)
+    stored["options"]["shapes"] = {"x": [2, 5], "limit": [1]}
+    (advice,) = nbprofile.Run(stored).advice.itertuples()
+    assert advice.options == {"device": "CPU", "runtime": "openvino", "shapes": {"x": [16, 5], "limit": [1]}}
+    rows = compared(stored, record([2.0], batch=16))._compared.rows
+    expected = "Measured: it saves 0.750 ms per 2 samples, at 4.00× the throughput. The estimate was up to 0.900 ms."
+    assert remedies.outcome(rows, advice.saving_ms) == expected

@@ -1,0 +1,232 @@
+import copy
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import nbprofile
+from nbprofile.models import demos, torch_files
+from nbprofile.worker import unpickling
+from nbprofile.worker.runtimes.torch.naming import Scope
+from nbprofile.worker.runtimes.torch.rows import Rows
+from nbprofile.worker.runtimes.torch.spans import MODULE, Event
+from nbprofile.worker.runtimes.torch.twin import Twin
+from tests.support.modules import SHAPE, seeded
+from tests.support.running import quick_sweep, refusal
+
+LAYERS = ["stem", "norm", "act", "block.heavy", "add", "act#2", "mean", "fc", "mul"]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    path = tmp_path_factory.mktemp("exported") / "net.pt2"
+    torch.export.save(torch.export.export(seeded().eval(), (torch.rand(SHAPE),)), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def measured(exported):
+    """One module in several ways, and its state before."""
+    module = seeded()
+    before = copy.deepcopy(module.state_dict())
+    ways = [{}, {"runtime": "openvino"}, {"model": exported}, {"precision": "bf16", "cut_at": "stem"}]
+    ways.append({"mode": "train", "device": "cpu:0,1"})
+    result = quick_sweep(module, shapes={"image": SHAPE}, variants=ways)
+    assert result.summary["error"].tolist() == [None] * len(ways)
+    return result, module, before
+
+
+def test_each_module_and_functional_op_is_one_row(measured):
+    layers = measured[0].runs[0].layers.set_index("layer")
+    assert layers.index.tolist() == LAYERS
+    assert layers["time_ms"].idxmax() == "block.heavy"
+    assert layers.loc["block.heavy", ["op", "precision", "flops"]].tolist() == [
+        "Conv2d",
+        "fp32",
+        2 * 8 * 24 * 24 * 48 * 48 * 9,
+    ]
+    assert measured[0].runs[0]._record["kernels"][LAYERS.index("add")]["reads"] == [2, 3]
+
+
+def test_the_users_module_is_left_untouched(measured):
+    _, module, before = measured
+    assert module.training
+    assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
+    assert not any(layer._forward_hooks for layer in module.modules())
+    assert all(weight.grad is None and weight.requires_grad for weight in module.parameters())
+
+
+def test_its_conversion_and_its_exported_file_align_with_it_and_agree(measured):
+    assert measured[0].runs[2].layers["layer"].tolist() == LAYERS
+    three = nbprofile.compare(measured[0].runs[:3])
+    assert three.summary["output_error"].max() < 1e-5
+    assert three.layers["matched"].all()
+    converted = measured[0].runs[1].layers.set_index("layer")
+    assert converted.loc["stem", "sources"] == ["stem", "norm", "act"]
+
+
+def test_half_precision_and_a_cut(measured):
+    run = measured[0].runs[3]
+    assert (run.summary["precision"], run.layers["layer"].tolist()) == ("bf16", ["stem"])
+
+
+def test_two_processes_train_together_and_backward_time_has_its_layer(measured):
+    run = measured[0].runs[4]
+    summary, backward = run.summary, run.layers.query("phase == 'backward'").set_index("layer")["time_ms"]
+    assert backward.index.tolist() == ["loss", *reversed(LAYERS)]
+    assert backward.idxmax() == "block.heavy"
+    assert summary[["forward_ms", "backward_ms", "optimizer_ms"]].sum() == pytest.approx(summary["layers_ms"])
+    assert (summary["mode"], summary["batch"]) == ("train", 2 * SHAPE[0])
+    assert summary["communication_ms"] > 0
+    assert 0.05 < summary["scaling_efficiency"] < 3
+    assert "Scaling efficiency" in str(run)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet", "transformer", "rated-lstm"])
+def test_a_twin_computes_what_its_onnx_form_does(name, tmp_path):
+    network = {**demos.DEMOS, **demos.RATED}[name]()
+    (tmp_path / "twin.npz").write_bytes(network.as_twin())
+    twin, model = Twin(tmp_path / "twin.npz").eval(), network.as_onnx()
+    shapes = {
+        port["name"]: [2 if isinstance(dim, str) else dim for dim in port["dims"]] for port in twin.described["ports"]
+    }
+    inputs = {
+        port["name"]: (np.random.default_rng(0).random(shapes[port["name"]]) + 0.5).astype(port["dtype"])
+        for port in twin.described["ports"]
+    }
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    (found,) = twin(**{key: torch.from_numpy(values) for key, values in inputs.items()}).values()
+    np.testing.assert_allclose(found.detach(), expected, rtol=1e-3, atol=1e-4)
+    assert {node.name for node in model.graph.node} <= set(dict(twin.named_modules()))
+
+
+def test_a_torch_run_needs_none_of_the_other_libraries(tmp_path, empty_store):
+    for name in ("openvino", "onnx", "onnxruntime", "plotly", "paramiko"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    code = "import nbprofile as n; run = n.profile('demo:transformer', runtime='torch', shapes={'input_ids': (1, 8)}, "
+    code += "rounds=1, seconds=0.05); print(run); run.advice; print(run.layers.layer[:2].tolist())"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, "PYTHONPATH": f"{tmp_path}:{os.getcwd()}"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.endswith("['embeddings.length', 'embeddings.positions']\n"), done.stderr
+
+
+class _Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_no_pickle_from_a_file_is_run(exported, tmp_path):
+    trap, sprung = io.BytesIO(), tmp_path / "sprung"
+    torch.save((_Trap(sprung),), trap)
+    (tmp_path / "m.pt").write_bytes(trap.getvalue())
+    assert "pass the module" in refusal(tmp_path / "m.pt")
+    with zipfile.ZipFile(exported) as source, zipfile.ZipFile(tmp_path / "m.pt2", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, trap.getvalue() if "sample_inputs" in name else source.read(name))
+    assert "only tensors" in refusal(tmp_path / "m.pt2")
+    with zipfile.ZipFile(tmp_path / "m.pt2", "a") as target:
+        target.writestr("net/data/constants/opaque_obj_0", pickle.dumps(_Trap(sprung)))
+    assert "never loaded from a file" in refusal(tmp_path / "m.pt2")
+    assert not sprung.exists()
+
+
+def test_a_notebooks_class_is_rebuilt_from_its_source_by_another_python(monkeypatch):
+    def made(factor):
+        class Local(dict):
+            def twice(self, values):
+                return [factor * value + len(super().keys()) for value in values]
+
+        return Local()
+
+    file = io.BytesIO()
+    torch_files.Pickler(file).dump(made(2))
+    monkeypatch.setattr(sys.implementation, "cache_tag", "cpython-399")
+    monkeypatch.setattr(unpickling.marshal, "loads", None, raising=False)
+    monkeypatch.setattr("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {})
+    code = made(2).twice.__code__
+    rebuilt = unpickling.rebuild_code(
+        "cpython-311", b"", torch_files._statement_of(code), "f", code.co_name, code.co_firstlineno
+    )
+    assert (rebuilt.co_code, rebuilt.co_freevars) == (code.co_code, code.co_freevars)
+    assert "twice" in unpickling.Unpickler(io.BytesIO(file.getvalue())).load().twice.__name__
+
+
+def test_what_cannot_work_says_what_to_do(cnn):
+    errors = quick_sweep(seeded(), variants=[{}, {"shapes": SHAPE, "device": "cuda"}, {"model": cnn}]).summary["error"]
+    assert 'shapes={"image": (1, 3, 224, 224)}' in errors[0]
+    assert "built for the CPU only" in errors[1]
+    assert "runs modules" in refusal(cnn, mode="train")
+    assert "cannot time a training step" in refusal(cnn, mode="train", runtime="openvino")
+
+
+def test_on_a_gpu_a_rows_time_is_its_kernels_and_its_span_is_host_time():
+    scopes = [Scope("", "", "Net", False), Scope("", "fc", "Linear", True)]
+    events = [
+        Event(f"{MODULE}0", 0, 100, 1, correlation=1),
+        Event(f"{MODULE}1", 10, 40, 1, correlation=2),
+        Event("aten::linear", 12, 38, 1, 7, 3),
+        Event("aten::addmm", 14, 36, 1, 7, 4),
+        Event("aten::view", 50, 52, 1, 8, 5),
+        # The backward pass has a thread of its own.
+        Event("autograd::engine::evaluate_function: AddmmBackward0", 200, 260, 2, 7, 6),
+        Event("aten::mm", 210, 250, 2, -1, 7),
+        Event("sgemm", 30, 530, 0, -1, 4, "cuda:0"),
+        Event("sgemm_nt", 530, 1530, 0, -1, 7, "cuda:0"),
+        Event("nccl:all_reduce", 255, 258, 2, -1, 8),
+        Event("ncclDevKernel_AllReduce", 1530, 1830, 0, -1, 8, "cuda:0"),
+    ]
+    rows = Rows(scopes)
+    rows.add(events)
+    found = [
+        (k["name"], k["phase"], k["kernel"], k["time_ms"] * 1e6, k["host_ms"] * 1e6)
+        for k in rows.kernels("", "cuda:0", True)
+    ]
+    expected = [
+        ("fc", "forward", "sgemm", 500, 30),
+        ("view", "forward", None, 0, 2),
+        ("fc", "backward", "sgemm_nt", 1000, 60),
+    ]
+    assert found == [pytest.approx(row) for row in expected]
+    assert rows.communication_ns == 300
+
+
+TRAINING = """
+import json, torch
+from tests.support.modules import SHAPE, seeded
+net = seeded()
+optimizer = torch.optim.Adam(net.parameters())
+for _ in range(25):
+    loss = torch.nn.CrossEntropyLoss()(net(torch.rand(SHAPE)), torch.arange(8))
+    optimizer.zero_grad(); loss.backward(); optimizer.step()
+with torch.no_grad():
+    for _ in range(3):
+        net.eval()(torch.rand(SHAPE))
+print(json.dumps(loss.item()))
+"""
+
+
+def test_a_scripts_training_is_captured_and_computes_the_same(tmp_path, capsys):
+    (tmp_path / "train.py").write_text(TRAINING)
+    run = nbprofile.profile(tmp_path / "train.py", env={"PYTHONPATH": os.getcwd()})
+    exec(TRAINING, {})
+    assert json.loads(run.environment["output"].splitlines()[-1]) == pytest.approx(json.loads(capsys.readouterr().out))
+    assert dict(zip(run.layers["model"], run.layers["calls"], strict=True)) == {"Net": 25, "Net (inference)": 3}
+    trained = run.layers.query("model == 'Net'").set_index(["phase", "layer"])["time_ms"]
+    assert trained["backward"].index.tolist() == [f"Net: {name}" for name in ("loss", *reversed(LAYERS))]
+    assert trained["backward"].idxmax() == "Net: block.heavy"
+    assert trained["optimizer"].sum() > 0
