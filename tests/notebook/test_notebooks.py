@@ -14,6 +14,7 @@ EXPECTED = {
     "3-remote-machine": "No SSH machine",
     "4-cluster": "No cluster",
     "5-dashboard": "nbprofile dashboard",
+    "6-what-to-ship": "The best set-up is",
 }
 
 

@@ -1,0 +1,113 @@
+"""PyTorch's latency against torch.utils.benchmark, the sums of its layers, and the cost of the monitor.
+
+`--device cuda` runs the first two on a GPU.
+"""
+
+import random
+import signal
+import statistics
+import subprocess
+import sys
+import time
+
+import harness
+
+DEVICE = sys.argv.pop(sys.argv.index("--device") + 1) if "--device" in sys.argv else "CPU"
+sys.argv[:] = [word for word in sys.argv if word != "--device"]
+_BATCH = 1 if DEVICE == "CPU" else 64
+_PAIRS = 15
+_PEER = """
+import sys, torch, torch.utils.benchmark as benchmark
+device = sys.argv[2].lower()
+module, x = torch.load(sys.argv[1], weights_only=False).eval().to(device), torch.rand(int(sys.argv[3]), 3, 64, 64, device=device)
+with torch.no_grad():
+    timer = benchmark.Timer("module(x)", globals=globals(), num_threads=int(sys.argv[4]))
+    timer.timeit(20)
+    print(timer.blocked_autorange(min_run_time=1).median * 1e3)
+"""
+
+
+def _module():
+    from torch import nn
+
+    blocks = [layer for _ in range(3) for layer in (nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU())]
+    return nn.Sequential(nn.Conv2d(3, 32, 3), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10))
+
+
+def latency():
+    import torch
+
+    import nbprofile
+
+    module, path = _module(), harness.WORK / "module.pt"
+    torch.save(module, path)
+
+    def ours():
+        return nbprofile.profile(module, shapes=[_BATCH, 3, 64, 64], device=DEVICE, rounds=1, seconds=1).summary
+
+    threads = ours()["threads"]
+
+    def peer():
+        command = [sys.executable, "-c", _PEER, path, DEVICE, str(_BATCH), str(threads)]
+        return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    sides, times = [lambda: ours()["latency_ms"], peer, peer], [[], [], []]
+    for _ in range(_PAIRS):
+        for side in random.sample(range(3), 3):
+            times[side].append(sides[side]())
+    ratios, floor = ([a / b for a, b in zip(times[side], times[1], strict=True)] for side in (0, 2))
+    measured = f"{harness.spread(ratios)}; the fastest runs, {min(times[0]) / min(times[1]):.3f}"
+    harness.report(
+        "latency over torch.utils.benchmark's", measured, "within 3%", abs(statistics.median(ratios) - 1) <= 0.03
+    )
+    print(
+        f"       the peer against itself: {harness.spread(floor)}; the fastest runs, {min(times[2]) / min(times[1]):.3f}"
+    )
+
+
+def layers():
+    import nbprofile
+
+    for demo in ("resnet18", "transformer"):
+        for mode in ("infer", "train"):
+            run = nbprofile.profile(
+                f"demo:{demo}", runtime="torch", mode=mode, device=DEVICE, batch=_BATCH, rounds=5, seconds=10
+            )
+            ratio = run.summary["layers_ms"] / run.summary["latency_ms"]
+            harness.report(f"layers over the step: {demo}, {mode}", f"{ratio:.2f}", "within 10%", abs(ratio - 1) <= 0.1)
+        known = run.layers.query("phase == 'backward' and layer != '(unknown layer)'")["time_ms"].sum()
+        share = known / run.summary["backward_ms"]
+        harness.report(f"backward time that has its layer: {demo}", f"{share:.1%}", "at least 90%", share >= 0.9)
+
+
+def monitor():
+    """A model that keeps every core busy, in alternating windows with and without the sampler in another process."""
+    import openvino
+
+    code = "from nbprofile.worker.monitor import Monitor; import json, time\n"
+    code += "with Monitor(lambda event, **fields: json.dumps(fields)): print(flush=True); time.sleep(999)"
+    sampler = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+    sampler.stdout.readline()
+    request = openvino.compile_model(harness.convolutions(10, 32), "CPU").create_infer_request()
+
+    def window(signal_name):
+        sampler.send_signal(getattr(signal, signal_name))
+        times, end = [], time.perf_counter() + 0.26
+        while (started := time.perf_counter()) < end:
+            request.infer(share_outputs=True)
+            times.append(time.perf_counter() - started)
+        return statistics.median(times)
+
+    try:
+        ratios = []
+        for _ in range(90):
+            times = {name: window(name) for name in random.sample(["SIGCONT", "SIGSTOP"], 2)}
+            ratios.append(times["SIGCONT"] / times["SIGSTOP"])
+    finally:
+        sampler.kill()
+    holds = abs(statistics.median(ratios) - 1) < 0.01
+    harness.report("latency with the monitor over without", harness.spread(ratios), "within 1%", holds)
+
+
+if __name__ == "__main__":
+    harness.main([latency, layers, monitor])
