@@ -19,7 +19,8 @@ _PAIRS = 15
 _PEER = """
 import sys, torch, torch.utils.benchmark as benchmark
 device = sys.argv[2].lower()
-module, x = torch.load(sys.argv[1], weights_only=False).eval().to(device), torch.rand(int(sys.argv[3]), 3, 64, 64, device=device)
+module = torch.load(sys.argv[1], weights_only=False).eval().to(device)
+x = torch.rand(int(sys.argv[3]), 3, 64, 64, device=device)
 with torch.no_grad():
     timer = benchmark.Timer("module(x)", globals=globals(), num_threads=int(sys.argv[4]))
     timer.timeit(20)
@@ -60,9 +61,7 @@ def latency():
     harness.report(
         "latency over torch.utils.benchmark's", measured, "within 3%", abs(statistics.median(ratios) - 1) <= 0.03
     )
-    print(
-        f"       the peer against itself: {harness.spread(floor)}; the fastest runs, {min(times[2]) / min(times[1]):.3f}"
-    )
+    print(f"       the peer against itself: {harness.spread(floor)}; fastest, {min(times[2]) / min(times[1]):.3f}")
 
 
 def layers():

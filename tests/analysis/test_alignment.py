@@ -130,3 +130,16 @@ def test_a_renamed_model_is_still_the_same_one():
 def test_shared_activations_and_numbers_do_not_make_models_related(widths, op):
     both = compared(_network("/{number}/{op}", [1, 2, 3]), _network("/{number}/{op}", widths, op))
     assert "unrelated_models" in both.advice["kind"].tolist()
+
+
+def test_a_depthwise_convolution_that_no_kernel_names_was_fused_into_the_one_before_it():
+    names = ["expand", "expand.bn", "depthwise", "depthwise.bn", "project", "project.bn"]
+    graph = chain(names, dict.fromkeys(names[1::2], "BatchNormalization"))
+    kernels = [
+        {"name": name, "op": "Convolution", "origins": ["Multiply_1", name], "inserted": False, "reads": reads}
+        for name, reads in (("expand.bn", []), ("project.bn", [0]))
+    ]
+    assert [(each["layer"], each["sources"]) for each in attribute(kernels, graph)] == [
+        ("expand", names[:4]),
+        ("project", names[4:]),
+    ]
