@@ -68,11 +68,11 @@ def test_show_takes_every_run_of_a_file(both_runtimes, tmp_path, cli):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["run", "-pc"], "no flag -pc"),
+        (["run", "-pfp16"], "no flag -pfp16"),
         (["run", "--devi", "CPU"], "Did you mean --device"),
         (["run", "--batch", "0"], "whole number from 1"),
         (["run", "--rounds", "1", "--rounds", "2"], "cannot make a sweep"),
-        (["run", "-o", "report.pdf"], ".html, .csv, .nbprofile"),
+        (["run", "-o", "report.pdf"], ".html, .ipynb, .csv"),
         (["run", "-o", "/no/such/folder/r.html"], "there is no folder"),
         (["run", "absent.onnx"], "does not exist"),
         (["show", "nothing"], "no run or file"),

@@ -23,7 +23,7 @@ def test_an_encoder_of_bert_bases_size_matches_its_published_count():
     # TinyBERT (Jiao et al., 2020) gives 22.5 GFLOPs for BERT-base's 12 layers at 128 tokens.
     layer = demos._transformer(depth=1, width=768, heads=12)
     shapes = {"input_ids": [1, 128], "attention_mask": [1, 128]}
-    assert 12 * 2 * _multiply_adds(layer, shapes) / 1e9 == pytest.approx(22.5, rel=0.01)
+    assert 12 * 2 * _multiply_adds(layer.as_onnx(), shapes) / 1e9 == pytest.approx(22.5, rel=0.01)
 
 
 @pytest.mark.parametrize(

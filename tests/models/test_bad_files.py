@@ -24,7 +24,7 @@ IR = b'<?xml version="1.0"?><net version="11"><layers><layer><data offset="8" si
         ({"m.xml": IR[:50]}, "truncated"),
         ({"m.xml": b"<project/>"}, "not an OpenVINO model"),
         ({"m.bin": b"weights"}, "Pass the .xml file"),
-        ({"m.pth": b"PK"}, "torch.onnx.export"),
+        ({"m.pth": b"PK"}, "torch.export.save"),
     ],
 )
 def test_a_file_that_is_no_model_is_refused_by_its_cause(tmp_path, files, expected):

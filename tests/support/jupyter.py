@@ -49,7 +49,7 @@ def watched_page(browser, **how):
         yield page
     finally:
         context.close()
-    assert trouble == []
+    assert trouble == [], trouble
 
 
 def _stays_here(url):

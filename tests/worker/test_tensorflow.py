@@ -151,7 +151,7 @@ def test_a_truncated_graph_and_an_onnx_file_are_refused(folder, tmp_path, cnn):
 def test_the_cpu_is_listed_and_peaks_are_skipped():
     runtime = runtimes.load("tensorflow")
     assert runtime.devices()[0]["device"] == "CPU"
-    assert peaks.measure_peaks(runtime, {}, {}) == {}
+    assert peaks.measure_peaks(runtime, {"probes": {}}, {}) == {}
 
 
 def test_a_version_is_found_under_any_distribution_and_asked_for_without_its_build(monkeypatch):
