@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from nbprofile.models.network import Network
 from nbprofile.worker import rounds
+from nbprofile.worker.monitor import Monitor
 from nbprofile.worker.runtimes.onnxruntime import events
 from nbprofile.worker.runtimes.openvino.counters import Counters
 from tests.support import models
@@ -98,10 +99,8 @@ def test_a_device_without_an_execution_graph_still_gives_layers(cnn):
 def test_variants_that_do_not_fit_together_are_measured_apart(cnn, tmp_path, monkeypatch):
     monkeypatch.setattr(rounds.hardware, "available_bytes", lambda: 1)
     variant = {"model": str(cnn), "label": "cnn", "format": "ir", "runtime": "openvino", "device": "CPU", "seed": 0}
-    variant.update(rounds=1, seconds=0.02, timeout=19)
-    emitted = []
-    job = rounds.Job(
-        tmp_path, {"id": "job", "variants": [variant] * 2, "known_peaks": {}}, lambda _, **e: emitted.append(e)
-    )
+    variant.update(rounds=1, seconds=0.02, timeout=19, with_layers=True)
+    emitted, request = [], {"id": "job", "variants": [variant] * 2, "known_peaks": {}}
+    job = rounds.Job(tmp_path, request, lambda _, **event: emitted.append(event), Monitor(None))
     job.run()
     assert len({event["measured"]["company"] for event in emitted if "measured" in event}) == 2
