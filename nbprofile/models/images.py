@@ -47,7 +47,11 @@ def frame_of(name: str, dims: Sequence[int | str] | None, layout: str | None) ->
     shown = f"{name}{list(dims or ())}"
     if dims is None or len(dims) not in (3, 4):
         raise Error(f"The input {shown} takes no image. Pass `shapes` such as [1, 3, 224, 224], or arrays as `data`.")
-    axes = [axis for axis, own in ((0, "nchw"), (2, "nhwc")) if len(dims) == 4 and dims[1 + axis] in _MODES and layout in (None, own)]
+    axes = [
+        axis
+        for axis, own in ((0, "nchw"), (2, "nhwc"))
+        if len(dims) == 4 and dims[1 + axis] in _MODES and layout in (None, own)
+    ]
     if len(dims) == 4 and len(axes) != 1:
         remedy = 'Pass preprocess={"layout": "nchw"} or "nhwc"' if axes else "Pass its `shapes`"
         raise Error(f"Cannot tell which axis of {shown} holds the 1, 3 or 4 channels of an image. {remedy}.")

@@ -115,7 +115,7 @@ def test_labels_are_made_of_what_differs():
 def test_best_is_the_highest_throughput_within_the_limit():
     both = compared(record([10.0], batch=1), record([40.0], batch=8))
     assert [both.best(limit).summary["batch"] for limit in (None, 20)] == [8, 1]
-    with pytest.raises(Error, match="the lowest is 10.0 ms"):
+    with pytest.raises(Error, match=r"the lowest is 10\.0 ms"):
         both.best(5)
 
 

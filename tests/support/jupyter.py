@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 from contextlib import contextmanager
@@ -41,15 +42,24 @@ def watched_page(browser, **how):
     context, trouble = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}, **how}), []
     page = context.new_page()
     page.set_default_timeout(90_000)
-    page.on("pageerror", lambda error: trouble.append(error.message))
+    page.on("pageerror", lambda error: _is_notebooks_own(error.stack) or trouble.append(error.stack))
     page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "beforeunload" else trouble.append(dialog))
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on(
+        "console",
+        lambda said: said.type != "error" or _is_notebooks_own(said.location["url"]) or trouble.append(said.text),
+    )
     page.on("request", lambda sent: _stays_here(sent.url) or trouble.append(sent.url))
     try:
         yield page
     finally:
         context.close()
     assert trouble == [], trouble
+
+
+def _is_notebooks_own(stack):
+    """Notebook 7 reports errors of its own as it starts, also on an empty notebook."""
+    places = re.findall(r"(?:blob:)?http://\S+", stack or "")
+    return bool(places) and all("/static/notebook/" in place for place in places)
 
 
 def _stays_here(url):
