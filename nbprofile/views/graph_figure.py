@@ -1,6 +1,7 @@
 """The executed graph, coloured by time.
 
-Its boxes are bars: they scale with the zoom, and Plotly hides their text when it gets too small to read.
+Its boxes are bars: they scale with the zoom, and Plotly hides their text when it gets too small to read. It lays all
+of that text out on every move, so a large graph has the labels of points instead, of which only those in view are drawn.
 """
 
 import math
@@ -25,6 +26,7 @@ _ROWS_IN_VIEW, _COLUMNS_IN_VIEW = 10, (3, 4)
 _TEXT_LENGTH = 22
 _PLACES_TO_GO = 10
 _MOST_OUTLINED = 60
+_MOST_SCALED, _MOST_LABELS = 200, 60
 # One hue from light to dark, which needs no colour vision.
 _SCALE = ["#fff4dc", "#fdc66b", "#e8832a", "#8c3a04"]
 
@@ -83,13 +85,15 @@ def _view(row: float, column: float, columns: int) -> dict[str, list[float]]:
 
 
 def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
+    texts = [f"<b>{plain(_end(box.name))}</b><br>{ms(box.time_ms)} · {plain(box.detail)}" for box, _ in placed]
+    most_ms, is_large = max((box.time_ms or 0 for box, _ in placed), default=0) or 1, len(placed) > _MOST_SCALED
     drawn.add_bar(
         base=[cell.column - _WIDTH / 2 for _, cell in placed],
         x=[_WIDTH] * len(placed),
         y=[cell.row for _, cell in placed],
         width=_HEIGHT,
         orientation="h",
-        text=[f"<b>{plain(_end(box.name))}</b><br>{ms(box.time_ms)} · {plain(box.detail)}" for box, _ in placed],
+        text=None if is_large else texts,
         textposition="inside",
         insidetextanchor="middle",
         textangle=0,
@@ -100,12 +104,25 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
             "color": [box.time_ms for box, _ in placed],
             "colorscale": _SCALE,
             "cmin": 0,
-            "cmax": max((box.time_ms or 0 for box, _ in placed), default=0) or 1,
+            "cmax": most_ms,
             "cornerradius": 4,
             "line": {"width": 0.5, "color": NEUTRAL},
             "colorbar": {"title": {"text": "ms"}, "thickness": 10, "outlinewidth": 0, "len": 0.6},
         },
     )
+    if is_large:
+        drawn.add_scatter(
+            x=[cell.column for _, cell in placed],
+            y=[cell.row for _, cell in placed],
+            text=texts,
+            mode="markers+text",
+            marker={"opacity": 0, "maxdisplayed": _MOST_LABELS},
+            textfont={
+                "size": 10,
+                "color": ["#fff" if (box.time_ms or 0) > 0.7 * most_ms else "#222" for box, _ in placed],
+            },
+            hoverinfo="skip",
+        )
 
 
 def draw(runs: Sequence[Drawn]) -> go.Figure:
@@ -151,7 +168,7 @@ def draw(runs: Sequence[Drawn]) -> go.Figure:
         {
             "label": label,
             "method": "update",
-            "args": [{"visible": [close, True], "marker.line.width": 0.5 * close}, view],
+            "args": [{"visible": [close, True, close][: len(drawn.data)], "marker.line.width": 0.5 * close}, view],
         }
         for (label, view), close in zip(places, near, strict=True)
     ]

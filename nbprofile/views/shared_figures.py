@@ -80,7 +80,7 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
             **common,
         )
     if unmeasured:
-        text = f"No peaks were measured for {short(listing(unmeasured, 2))}."
+        text = f"No peaks for {short(listing(unmeasured, 1))}"
         drawn.add_annotation(text=text, xref="paper", yref="paper", x=1, y=0.02, showarrow=False)
     return (
         drawn.update_xaxes(type="log", dtick=1)

@@ -18,7 +18,7 @@ function fitted(chart, width) {
       const letters = text.match(/&#?\w+;|./gsu) || [];
       return letters.length > 18 ? `…${letters.slice(-17).join("")}` : text;
     });
-    if (chart.kind === "graph") layout.xaxis.range = [-0.6, 1.6];
+    if (chart.kind === "graph") layout.xaxis.range = [-0.55, 1.05];
   }
   return layout;
 }
@@ -94,7 +94,7 @@ function explore(host, content, Plotly, {stacked = false} = {}) {
     sections.forEach((section, at) => section.hidden = at !== chosen);
     tabs.forEach((tab, at) => tab.ariaSelected = String(at === chosen));
   }
-  const charts = element("div", {}, ...(stacked ? [] : [element("div", {className: "nbp-tabs", role: "tablist"}, ...tabs)]), ...sections);
+  const charts = element("div", {}, ...(stacked || tabs.length < 2 ? [] : [element("div", {className: "nbp-tabs", role: "tablist"}, ...tabs)]), ...sections);
   if (!stacked) open(Math.max(0, content.charts.findIndex(chart => chart.kind === content.first)));
   const layers = content.table.rows.length ? [heading("Layers"), table.element] : [];
   if (layers.length) panel.append(element("span", {className: "nbp-quiet"}, "Click a bar or a row to see that layer's kernels."));
