@@ -32,7 +32,11 @@ def _against_the_cpu(model, runtime, device, **options):
     if not row["error"]:
         _check("its outputs agree with the CPU's", f"{row['output_error']:.1e}", row["output_error"] < 0.02)
         share = both.runs[1].layers.query("device != 'CPU'")["time_ms"].sum() / row["latency_ms"]
-        _check("its layers on the GPU make up the latency", f"{share:.2f}", 0.5 < share < 1.5)
+        _check(
+            "its layers on the GPU make up the latency",
+            f"{share:.2f}",
+            0.6 < share < (1.05 if runtime == "torch" else 1.5),
+        )
 
 
 def torch():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from .analysis import scores
+from .job import try_out
 from .record import ratings
 from .record.errors import Error
 from .record.fileformat import Record
@@ -25,18 +26,22 @@ if TYPE_CHECKING:
 _EFFORT = {"rounds": 4, "seconds": 4}
 
 
-def _workloads(common: dict[str, Any], precision: str) -> tuple[list[ratings.Workload], Record]:
-    """The suite in one precision, and the environment that it ran in."""
-    from .job import try_out
-
+def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> list[ratings.Workload]:
+    """The suite in one precision."""
     modes: dict[Literal["predict", "train"], str] = {"predict": "infer"}
     if common["runtime"] == "torch":
         modes["train"] = "train"
-    points = [(network, mode) for mode in modes for network in scores.GFLOP]
-    options = {**common, **_EFFORT, "precision": precision, "batch": scores.batch_for(common["device"])}
-    entries = try_out([make_request(f"demo:rated-{net}", {**options, "mode": modes[mode]}) for net, mode in points])
+    points, measured = [(network, mode) for mode in modes for network in scores.GFLOP], dict[Any, Record]()
+    for batch in batches:
+        left = [point for point in points if "rounds" not in measured.get(point, ())]
+        options = {**common, **_EFFORT, "precision": precision, "batch": batch}
+        requests = [make_request(f"demo:rated-{net}", {**options, "mode": modes[mode]}) for net, mode in left]
+        try:
+            measured.update(zip(left, try_out(requests) if left else [], strict=True))
+        except Error as error:
+            measured.update({point: {"error": str(error)} for point in left})
     found = []
-    for (network, mode), entry in zip(points, entries, strict=True):
+    for (network, mode), entry in measured.items():
         if "error" in entry:
             raise Error(f"There is no rating without its {network} {mode} workload in {precision}. {entry['error']}")
         per_call = entry["settings"]["batch"] * 1e3
@@ -44,7 +49,7 @@ def _workloads(common: dict[str, Any], precision: str) -> tuple[list[ratings.Wor
             [per_call / statistics.median(turn["latency_ms"]) for turn in each["turns"]] for each in entry["rounds"]
         ]
         found.append(ratings.Workload(network, mode, precision, rates))
-    return found, entries[0]["environment"]
+    return found
 
 
 def rate(
@@ -75,9 +80,12 @@ def rate(
         raise Error(f"{folder} is no folder that you may write to. Create it, or share the rating elsewhere.")
     name = name and OPTIONS["name"].check(name)
 
-    workloads, environment = _workloads(common, "fp32")
-    half = environment.get("cpu_half") if common["device"].startswith("CPU") else "fp16"
-    workloads += _workloads(common, half)[0] if half else []
+    # A glance tells what the machine has, and fails early if the device does not work.
+    (glance,) = try_out([make_request("demo:rated-lstm", {**common, "rounds": 1, "iterations": 1})])
+    environment = glance["environment"]
+    half = environment["cpu_half"] if common["device"].startswith("CPU") else "fp16"
+    batches = scores.batches_for(common["device"], environment["cpu_count"])
+    workloads = [each for precision in filter(None, ["fp32", half]) for each in _workloads(common, precision, batches)]
     rating = ratings.Rating(
         id=secrets.token_hex(4),
         created=datetime.now(UTC).isoformat(),

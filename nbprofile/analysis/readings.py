@@ -45,6 +45,9 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
     """The kind and message of each piece of advice."""
     devices = by_device(record)
     used = [f"{name}:0" if name == "cuda" else name for name in record["environment"].get("execution_devices", devices)]
+    # With such an `env`, the run's numbers for the GPUs are not the monitor's.
+    if "CUDA_VISIBLE_DEVICES" in record["options"].get("env", {}):
+        devices = {name: readings for name, readings in devices.items() if not name.startswith("cuda")}
     for device in (name for name in used if name in devices):
         causes = Counter(each["throttled_by"] for each in devices[device] if each["throttled_by"])
         share = causes.total() / len(devices[device])
@@ -63,6 +66,9 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
                 ),
             )
     gpus = {name: readings for name, readings in devices.items() if name != "CPU"}
+    if (record["settings"]["device"] or "").startswith("cuda:"):
+        named = record["settings"]["device"].removeprefix("cuda:").split(",")
+        gpus = {name: readings for name, readings in gpus.items() if name.removeprefix("cuda:") in named}
     # A laptop's built-in GPU is not given to a script unless it is named.
     given = record["settings"]["device"] or any(name.startswith("cuda") for name in gpus)
     if record.get("script") and given and given != "CPU" and gpus and all(map(_is_unused, gpus.values())):

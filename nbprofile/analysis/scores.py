@@ -21,9 +21,15 @@ _CALM_TURNS = 3
 _DRIFT = 0.08
 
 
-def batch_for(device: str) -> int:
-    """Per device. Each kind gets enough to keep it busy."""
-    return 128 if device.startswith("cuda") else 4 if device.startswith("CPU") else 16
+def batches_for(device: str, cpus: int) -> list[int]:
+    """Per device, enough to keep it busy; and smaller ones for where that does not fit."""
+    return (
+        [512, 128, 32]
+        if device.startswith("cuda")
+        else [min(256, max(4, 2 * cpus))]
+        if device.startswith("CPU")
+        else [16, 4]
+    )
 
 
 def _rate(workload: Workload, without_round: int | None = None) -> float:
@@ -41,6 +47,12 @@ def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
     error = statistics.pstdev(map(log_score, range(rounds))) * math.sqrt(rounds - 1)
     score, spread = math.exp(log_score(None)), math.exp(math.hypot(_DRIFT, t_975(rounds - 1) * error))
     return {"score": score, "score_low": score / spread, "score_high": score * spread}
+
+
+def _total(workloads: Sequence[Workload]) -> dict[str, float]:
+    """Where half precision is missing or slower, a user would run that work in FP32. So all do the same work."""
+    full = {(each.network, each.mode): each for each in workloads if each.precision == "fp32"}
+    return _scored([max(each, full[each.network, each.mode], key=_rate) for each in workloads])
 
 
 def _part(rating: Rating) -> str | None:
@@ -65,7 +77,7 @@ def rows(rating: Rating) -> list[dict[str, Any]]:
         }
         for each in rating.workloads
     ]
-    return [*found, {"workload": "total", "precision": None, "throughput": math.nan, **_scored(rating.workloads)}]
+    return [*found, {"workload": "total", "precision": None, "throughput": math.nan, **_total(rating.workloads)}]
 
 
 def board(ratings: Iterable[Rating]) -> list[dict[str, Any]]:
@@ -81,10 +93,10 @@ def board(ratings: Iterable[Rating]) -> list[dict[str, Any]]:
         row.update(suite=f"{rating.suite}: {part}", precisions=sorted({each.precision for each in rating.workloads}))
         for mode in _PASSES:
             own = [each for each in rating.workloads if each.mode == mode]
-            row[f"{mode}_score"] = _scored(own)["score"] if own else math.nan
+            row[f"{mode}_score"] = _total(own)["score"] if own else math.nan
         newest[part, rating.name, rating.device, str(rating.device_name), rating.runtime] = {
             **row,
-            **_scored(rating.workloads),
+            **_total(rating.workloads),
         }
     ranked = sorted(newest.values(), key=lambda row: (row["suite"], -row["score"]))
     return [

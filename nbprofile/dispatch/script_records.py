@@ -50,7 +50,8 @@ def _layers(events: Sequence[Json]) -> tuple[list[Json], Json]:
         prefix = f"{name}: " if len(rounds[0]) > 1 else ""
         for kernel in work.add_work(attribution.attribute(joined, graph), graph):
             sources = [prefix + source for source in kernel["sources"]]
-            kernels.append({**kernel, "model": name, "calls": model["calls"], "sources": sources, "reads": []})
+            calls = max(1, round(model["calls"] * kernel.get("frequency", 1)))
+            kernels.append({**kernel, "model": name, "calls": calls, "sources": sources, "reads": []})
             # The many operations of one Keras layer all have its name, so that they can be summed by it.
             kernels[-1]["layer"] = prefix + kernel.get("part_of", kernel["layer"])
         for node in graph["nodes"]:

@@ -41,6 +41,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, types.CodeType):
             where = (value.co_filename, value.co_name, value.co_firstlineno)
             return rebuild_code, (sys.implementation.cache_tag, marshal.dumps(value), _statement_of(value), *where)
+        # Such a module refuses to be pickled, since its class is made on the fly. That is no obstacle here.
+        if type(value).__module__ == "torch.nn.utils.parametrize" and hasattr(value, "parametrizations"):
+            return object.__new__, (type(value),), vars(value)
         return super().reducer_override(value)
 
 
@@ -58,21 +61,24 @@ def _own_packages(module: Any) -> list[types.ModuleType]:
 
 def save_module(module: Any, path: Path, travels: bool) -> dict[str, Any]:
     """Returns the worker's fields."""
+    torch = sys.modules["torch"]
+    scripted = isinstance(module, torch.jit.ScriptModule)
     registered = cloudpickle.list_registry_pickle_by_value()
     packages = [each for each in _own_packages(module) if each.__name__ not in registered] if travels else []
     try:
         for package in packages:
             cloudpickle.register_pickle_by_value(package)
         with files.writing(path), path.open("wb") as file:
-            sys.modules["torch"].save(
-                module, file, pickle_module=types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
-            )
+            if scripted:
+                torch.jit.save(module, file)
+            else:
+                torch.save(module, file, pickle_module=types.SimpleNamespace(Pickler=Pickler, __name__="pickle"))
     except Error:
         raise
     except Exception as error:
         raise Error(
             f"{type(module).__name__} cannot be copied to the measuring process ({str(error).partition(chr(10))[0]}). "
-            "Pass it without that part, or before torch.jit; or save it with torch.export.save and pass the .pt2 file."
+            "Pass it without that part, or save it with torch.export.save and pass the .pt2 file."
         ) from None
     finally:
         for package in packages:
@@ -80,6 +86,7 @@ def save_module(module: Any, path: Path, travels: bool) -> dict[str, Any]:
     return {
         "model": str(path),
         "format": "module",
+        "scripted": scripted,
         "import_from": [] if travels else list(map(os.path.abspath, sys.path)),
     }
 

@@ -193,7 +193,9 @@ def _run_page(run: Run, most: int | None) -> Page:
     summary = run._summary
     measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
     if run._record.get("script"):
-        calls = {kernel.get("model"): kernel.get("calls", 1) for kernel in run._record["kernels"]}
+        calls: dict[str | None, int] = {}
+        for kernel in run._record["kernels"]:
+            calls.setdefault(kernel.get("model"), kernel.get("calls", 1))
         measured = ", ".join(
             [count(summary["rounds"], "round"), *(f"{count(n, 'call')} of {name}" for name, n in calls.items())]
         )

@@ -146,7 +146,8 @@ class _Commands:
                 self._session.end_lap(len(self._laps[-1]))
             kept = [self._earlier_laps + number for number in measure.undisturbed(self._laps)]
             reply["kernels"] = self._session.kernels(kept)
-            reply["figures"] = self._session.figures()
+            reply["figures"] = dict(self._session.figures())
+            reply["notes"] = self._notes + reply["figures"].pop("notes", [])
             reply["graph"] = self._session.graph() if first else None
             self._earlier_laps += len(self._laps)
             self._laps, self._open_lap = [], False
@@ -179,6 +180,7 @@ def main(commands_fd: str, replies_fd: str) -> None:
             except Exception as error:
                 traceback.print_exc()
                 remedy = "Check `batch`, `shapes` and `data`; a model with sizes built in must be exported again"
+                remedy = getattr(getattr(commands, "_runtime", None), "IF_IT_FAILS", remedy)
                 reply = {"failure": runtimes.explain(error, "run the model", remedy)}
             print(json.dumps(reply), file=replies, flush=True)
     os._exit(0)

@@ -55,6 +55,8 @@ def _random(shape: list[int], dtype: np.dtype[Any], scale: int, seed: list[int])
 def _stand_in(port: Port, plan: shapes.Plan, rows: int | None, seed: list[int]) -> tuple[Array, str | None]:
     """Values for an input, and what they assume, if anything."""
     name, shape, dtype = port.name.lower(), plan.shapes[port.name], port.dtype
+    if "padding_mask" in name:
+        return np.zeros(shape, dtype), "all zeros"
     if "mask" in name:
         return np.ones(shape, dtype), "all ones"
     if dtype.kind == "f" and rows is None:

@@ -231,6 +231,9 @@ class Job:
         joules = self._monitor.energy_meter(variant.loaded["settings"]["devices"])
         if not joules or self._round or not variant.counted or (variant.budget.left_s() or math.inf) < _PEAKS_S:
             return {}
+        if "CUDA_VISIBLE_DEVICES" in variant.spec.get("env", {}):
+            # The variant's numbers are not the monitor's.
+            return {}
         started, before = time.monotonic(), joules()
         calls_per_s = variant.timed.ask("keep_busy", seconds=_ENERGY_S)["calls_per_s"]
         watts = (joules() - before) / (time.monotonic() - started)

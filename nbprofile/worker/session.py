@@ -48,7 +48,7 @@ class Session(ABC):
         return None
 
     def figures(self) -> Json:
-        """After `kernels`: what else the counters tell about one call."""
+        """After `kernels`: what else the counters tell about one call, and any `notes` on them."""
         return {}
 
     def has_room(self) -> bool:

@@ -33,7 +33,7 @@ def errand(folder: Path, function: str, variant: Json) -> Json:
 
 
 def _devices(folder: Path, runtime: str, library: str | None) -> Json:
-    if runtime in _SLOW and not nvidia.cards():
+    if runtime in _SLOW and not nvidia.driver():
         return {"devices": [hardware.cpu_device()]}
     found = _ask(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, "devices")
     # ONNX Runtime lists its provider for all of NVIDIA's GPUs, whether or not there is one.

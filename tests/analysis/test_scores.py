@@ -79,3 +79,8 @@ def test_the_leaderboards_page_keeps_names_as_text(empty_store, browser, tmp_pat
         assert page.locator(".ytick").text_content().strip() == "</script><img src=x>, CPU"
         assert page.locator("td").nth(5).text_content() == "1,000"
         assert page.locator("img").count() == 0
+
+
+def test_a_slow_half_precision_costs_no_points():
+    halves = rating("a", 10, precisions=["bf16"]).workloads
+    assert scores.rows(rating("a", workloads=[*rating("a").workloads, *halves]))[-1]["score"] == pytest.approx(1000)

@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 import zipfile
 
 import numpy as np
@@ -14,10 +15,11 @@ import torch
 
 import nbprofile
 from nbprofile.models import demos, torch_files
-from nbprofile.worker import unpickling
+from nbprofile.worker import capture, unpickling
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows
 from nbprofile.worker.runtimes.torch.spans import MODULE, Event
+from nbprofile.worker.runtimes.torch.steps import Step
 from nbprofile.worker.runtimes.torch.twin import Twin
 from tests.support.modules import SHAPE, seeded
 from tests.support.running import quick_sweep, refusal
@@ -183,8 +185,11 @@ def test_on_a_gpu_a_rows_time_is_its_kernels_and_its_span_is_host_time():
         Event("aten::addmm", 14, 36, 1, 7, 4),
         Event("aten::view", 50, 52, 1, 8, 5),
         # The backward pass has a thread of its own.
-        Event("autograd::engine::evaluate_function: AddmmBackward0", 200, 260, 2, 7, 6),
+        Event("autograd::engine::evaluate_function: AddmmBackward0", 200, 260, 2, 7, 6, maker=1),
         Event("aten::mm", 210, 250, 2, -1, 7),
+        # The profiler's own work, which has its parent's id.
+        Event("Activity Buffer Request", 20, 25, 1, -1, 4),
+        Event("triton_kernel", 530, 570, 0, -1, 1, "cuda:0"),
         Event("sgemm", 30, 530, 0, -1, 4, "cuda:0"),
         Event("sgemm_nt", 530, 1530, 0, -1, 7, "cuda:0"),
         Event("nccl:all_reduce", 255, 258, 2, -1, 8),
@@ -197,8 +202,9 @@ def test_on_a_gpu_a_rows_time_is_its_kernels_and_its_span_is_host_time():
         for k in rows.kernels("", "cuda:0", True)
     ]
     expected = [
-        ("fc", "forward", "sgemm", 500, 30),
+        ("fc", "forward", "sgemm", 500, 25),
         ("view", "forward", None, 0, 2),
+        ("own_kernels", "forward", "triton_kernel", 40, 0),
         ("fc", "backward", "sgemm_nt", 1000, 60),
     ]
     assert found == [pytest.approx(row) for row in expected]
@@ -230,3 +236,87 @@ def test_a_scripts_training_is_captured_and_computes_the_same(tmp_path, capsys):
     assert trained["backward"].index.tolist() == [f"Net: {name}" for name in ("loss", *reversed(LAYERS))]
     assert trained["backward"].idxmax() == "Net: block.heavy"
     assert trained["optimizer"].sum() > 0
+
+
+class _Slow(torch.autograd.Function):
+    """Its backward takes 5 ms."""
+
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: time.sleep(0.005) or gradient)
+
+
+class Sleepy(torch.nn.Linear):
+    def forward(self, x):
+        return _Slow.apply(super().forward(x))
+
+
+def _closure(net, optimizer, x):
+    optimizer.step(lambda: net(x).sum().backward())
+
+
+def _more_calls_than_backward_passes(net, optimizer, x):
+    for _ in range(4):
+        net(x)
+    net(x).sum().backward()
+    optimizer.step()
+
+
+def _a_step_longer_than_the_limit(net, optimizer, x):
+    for _ in range(25):
+        net(x).sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("step", [_closure, _more_calls_than_backward_passes, _a_step_longer_than_the_limit])
+def test_a_captured_backward_pass_has_its_own_time_in_any_loop(step, tmp_path):
+    net, recorder = Sleepy(2, 2), capture.Recorder(str(tmp_path))
+    optimizer = torch.optim.SGD(net.parameters(), 0.0)
+    recorder.start()
+    try:
+        for _ in range(3):
+            step(net, optimizer, torch.ones(2))
+    finally:
+        (model,) = recorder.stop()["models"]
+    kernels = {(kernel["name"], kernel["phase"]): kernel for kernel in model["kernels"]}
+    assert kernels["Slow", "backward"]["time_ms"] >= 5
+    assert kernels["optimizer", "optimizer"]["time_ms"] < kernels["Slow", "backward"]["time_ms"]
+
+
+def _step(module, tmp_path, **options):
+    variant = {**torch_files.save_module(module, tmp_path / "module", False), "label": "m", "seed": 0, **options}
+    threads = torch.get_num_threads()
+    with torch.enable_grad():
+        step = Step(variant, torch.device("cpu"), 1)
+        step.run()
+    torch.set_num_threads(threads)
+    return step
+
+
+def test_a_sequence_that_comes_first_is_not_taken_for_the_batch(tmp_path):
+    assert _step(torch.nn.LSTM(4, 4), tmp_path, shapes=[50, 2, 4], batch=3).feed.shapes == {"input": [50, 3, 4]}
+    assert _step(torch.nn.LSTM(4, 4, batch_first=True), tmp_path, shapes=[50, 2, 4]).feed.batch == 50
+
+
+def test_every_output_trains_and_inputs_and_frozen_layers_stay_as_they_were(tmp_path):
+    class Heads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head, self.norm = (
+                torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 4)),
+                torch.nn.BatchNorm1d(4).eval(),
+            )
+
+        def forward(self, x):
+            x /= 255
+            return [{"out": self.head(x)}, {"out": self.norm(x)}]
+
+    step = _step(Heads(), tmp_path, shapes=[2, 4], mode="train")
+    step.restore()
+    assert step.inputs["x"].max() > 0.1
+    assert not step.leaves_weights_unused()
+    assert (step.model.head.training, step.model.norm.training) == (True, False)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_module_runs(tmp_path):
+    assert _step(torch.jit.script(torch.nn.Linear(4, 3)), tmp_path, shapes=[2, 4]).result.shape == (2, 3)

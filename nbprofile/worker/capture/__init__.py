@@ -58,6 +58,9 @@ class Recorder:
         self._closers.append(lambda: close() if closer.detach() else None)
         return handle
 
+    def at_stop(self, undo: Callable[[], object]) -> None:
+        self._closers.append(undo)
+
     def note(self, kind: str, message: str) -> None:
         self._notes[message] = kind
 

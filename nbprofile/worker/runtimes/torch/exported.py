@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ...protocol import Failure, Json
+from ...protocol import Failure, Json, note
 from ...shapes import Port
 from .. import attempt
 from .naming import Scope, is_layer
@@ -26,7 +26,25 @@ def _lookups(graph: torch.fx.Graph) -> Json:
     return {"nodes": nodes, "tensors": tensors}
 
 
-def load(variant: Json, place: torch.device) -> tuple[Any, list[Port], Callable[..., Any], Json]:
+def _notes(graph: torch.fx.Graph, variant: Json) -> list[Json]:
+    flags = [
+        value
+        for node in graph.nodes
+        for argument, value in zip(getattr(getattr(node.target, "_schema", None), "arguments", ()), node.args)
+        if argument.name in ("train", "training")
+    ]
+    if not flags or any(flags) == ("mode" in variant):
+        return []
+    kept, needed = ("training", "eval") if any(flags) else ("inference", "train")
+    return [
+        note(
+            "ignored_option",
+            f"Its dropout and batch norms were exported for {kept}, and run so. Export it after .{needed}().",
+        )
+    ]
+
+
+def load(variant: Json, place: torch.device) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Json]]:
     # The file holds pickles. With this, they can make only tensors and plain containers.
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
@@ -55,7 +73,7 @@ def load(variant: Json, place: torch.device) -> tuple[Any, list[Port], Callable[
 
     if variant.get("cut_at"):
         raise Failure("A .pt2 file cannot be cut. Pass the module itself, or export the part that you want.")
-    return program.module(), ports, call, _lookups(program.graph)
+    return program.module(), ports, call, _lookups(program.graph), _notes(program.graph, variant)
 
 
 def mark_modules(module: torch.fx.GraphModule, context_of: Callable[[Scope], Callable[[], Any]]) -> None:

@@ -14,7 +14,7 @@ from ...session import Session, elapsed_ms
 from ...shapes import Port
 from . import exported, settings, source, tracing
 from .ranks import Ranks
-from .rows import Rows
+from .rows import Rows, remarks
 from .spans import Recording, Scopes, span
 from .steps import Step
 
@@ -36,6 +36,7 @@ class _Loaded(Session):
             self._step = Step(variant, self._places[0], 1)
             self.call = self._step.run
         self.feed, self.compile_ms = self._step.feed, elapsed_ms(started)
+        self.prepare = self._step.restore
         if counted:
             self._count()
 
@@ -53,8 +54,9 @@ class _Loaded(Session):
         torch.nn.Module.__call__ = scopes.marking(torch.nn.Module.__call__)
 
     def _record(self) -> None:
+        self._step.restore()
         if self._recording is None and len(self._laps) >= _UNRECORDED_LAPS:
-            self._recording = Recording(self._on_cuda)
+            self._recording = Recording(self._step.place if self._on_cuda else None)
 
     def bind(self, values: dict[str, Array]) -> None:
         self._step.bind(values)
@@ -81,7 +83,8 @@ class _Loaded(Session):
                 "device_name": f"{self.replicas} × " * (self.replicas > 1) + settings.device_name(self._places[0]),
                 "properties": {key: str(value) for key, value in self._step.config.items()},
             },
-            "notes": [
+            "notes": self._step.source.notes
+            + [
                 note("ignored_option", f"PyTorch runs one call at a time, so `{name}` was ignored. Raise `batch`.")
                 for name in ignored
             ],
@@ -96,13 +99,18 @@ class _Loaded(Session):
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
         rows, step = Rows(self._scopes.all), self._step
-        for recording in filter(None, map(self._laps.__getitem__, laps)):
-            rows.add(recording.events())
+        recorded = [
+            (recording.events(), recording.is_complete) for recording in filter(None, map(self._laps.__getitem__, laps))
+        ]
+        complete = [events for events, is_complete in recorded if is_complete]
+        for events in complete or [events for events, _ in recorded]:
+            rows.add(events)
         self._laps = [None] * len(self._laps)
         kernels = rows.kernels("", settings.label(step.place), step.trains)
-        self._figures = (
+        self._figures: Json = (
             {"communication_ms": rows.communication_ns / rows.calls[""] / 1e6} if step.module is not step.model else {}
         )
+        self._figures["notes"] = remarks(kernels, bool(complete))
         if self._variant["first"] and self._graph is None:
             forward = partial(step.forward, step.model)
             self._graph, precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)

@@ -32,7 +32,9 @@ def _join(step: Step, rank: int, ranks: int, meeting: str) -> None:
     torch.distributed.init_process_group(
         backend, store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=10)
     )
-    step.module = torch.nn.parallel.DistributedDataParallel(step.model)
+    step.module = torch.nn.parallel.DistributedDataParallel(
+        step.model, find_unused_parameters=step.leaves_weights_unused()
+    )
 
 
 def _watch(process: subprocess.Popen[bytes], rank: int) -> None:
@@ -83,4 +85,5 @@ def main() -> None:
     _join(step, rank, len(places), meeting)
     while os.write(done, b".") and os.read(0, 1):
         step.run()
+        step.restore()
     os._exit(0)

@@ -21,6 +21,7 @@ from .. import attempt
 from . import exported
 from .twin import Twin
 
+_MOST_GPUS = 64
 _WHOLE_NUMBERS = re.compile(r"(^|_)(ids?|tokens?|ind(ex|ices)|lengths?|labels?|positions?)$|attention_mask")
 
 
@@ -31,6 +32,7 @@ class Source(NamedTuple):
     call: Callable[[Any, Mapping[str, torch.Tensor]], Any]
     # Enough of a graph to tell which table an input indexes.
     lookups: Json | None
+    notes: list[Json]
 
 
 def _by_keyword(module: Any, inputs: Mapping[str, torch.Tensor]) -> Any:
@@ -41,19 +43,73 @@ def _by_position(module: Any, inputs: Mapping[str, torch.Tensor]) -> Any:
     return module(*inputs.values())
 
 
-def _unpickled(variant: Json) -> torch.nn.Module:
+def _unpickled(variant: Json, place: torch.device) -> torch.nn.Module:
     sys.path += [folder for folder in variant["import_from"] if folder not in sys.path]
     pickling = types.SimpleNamespace(Unpickler=Unpickler, __name__="pickle")
+    # Tensors that are plain attributes would not follow the module to its device.
+    places = {f"cuda:{index}": str(place) for index in range(_MOST_GPUS)}
     remedy = "Install what it imports on that machine, or save it with torch.export.save and pass the .pt2 file"
     with attempt(f"rebuild {variant['label']}", remedy):
-        return torch.load(variant["model"], map_location="cpu", pickle_module=pickling, weights_only=False)
+        if variant["scripted"]:
+            return torch.jit.load(variant["model"], map_location=place)
+        return torch.load(variant["model"], map_location=places, pickle_module=pickling, weights_only=False)
+
+
+def _arguments(module: torch.nn.Module) -> list[inspect.Parameter]:
+    forward = getattr(module, "_orig_mod", module).forward
+    if not hasattr(forward, "schema"):
+        return list(inspect.signature(forward).parameters.values())
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    own = forward.schema.arguments[1:]
+    return [
+        inspect.Parameter(each.name.partition(".")[0], kind, default=None if each.has_default_value() else empty)
+        for each in own
+    ]
+
+
+def _dtype(name: str, dims: list[int] | None, samples: Any, looks_up: bool) -> str:
+    """Floats, but for what may index a table or is named like it."""
+    may_index = looks_up or bool(_WHOLE_NUMBERS.search(name))
+    if samples is not None:
+        return {"b": "bool", "f": "float32"}.get(
+            samples.dtype.kind, "int64" if may_index and len(samples.shape) <= 3 else "float32"
+        )
+    return "bool" if "padding_mask" in name else "int64" if may_index and len(dims or ()) <= 2 else "float32"
+
+
+class _Seen(Exception):
+    """Carries the shape that a layer was given."""
+
+
+def _batch_axis(given: Source) -> int:
+    """Recurrent and attention layers take the sequence first by default. Whether the module does too must be tried."""
+
+    def see(layer: Any, inputs: Any, named: Any) -> None:
+        raise _Seen(list(next(iter([*inputs, *named.values()])).shape[:2]))
+
+    layers = [layer for layer in given.module.modules() if getattr(layer, "batch_first", True) is False]
+    if not layers or not all(port.dims for port in given.ports) or isinstance(given.module, torch.jit.ScriptModule):
+        return 0
+    hooks = [layer.register_forward_pre_hook(see, with_kwargs=True) for layer in layers]
+    try:
+        values = {port.name: np.zeros(port.dims, port.dtype) for port in given.ports}  # type: ignore[arg-type]
+        with torch.no_grad():
+            given.call(given.module, as_tensors(values, given.module, next(given.module.parameters()).device))
+    except _Seen as seen:
+        return int(seen.args[0] == (given.ports[0].dims or [])[:2])
+    except Exception:
+        # The first real call will tell the user.
+        return 0
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return 0
 
 
 def _of_module(module: torch.nn.Module, variant: Json) -> Source:
     """A module declares no inputs. They are the arguments of `forward` that have no default, or that the user names."""
-    shapes, data = variant.get("shapes"), load_data(variant.get("data"))
+    shapes, data, parameters = variant.get("shapes"), load_data(variant.get("data")), _arguments(module)
     data = {variant["data_for"]: data} if "data_for" in variant else data
-    parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters.values()
     plain = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     named = [name for given in (shapes, data) if isinstance(given, Mapping) for name in given]
     names = [each.name for each in plain if each.default is each.empty or each.name in named]
@@ -68,25 +124,25 @@ def _of_module(module: torch.nn.Module, variant: Json) -> Source:
     def own(given: Any, name: str) -> Any:
         return given.get(name) if isinstance(given, Mapping) else given if len(names) == 1 else None
 
-    first = next((layer for layer in module.modules() if list(layer.parameters(recurse=False))), None)
-    table = next((layer for layer in module.modules() if isinstance(layer, torch.nn.Embedding)), None)
-    ports = []
-    for name in names:
-        dims, samples = own(shapes, name), own(data, name)
-        looked_up = table is not None and first is table and name == names[0] and len(dims or ()) <= 2
-        whole = (
-            samples.dtype.kind in "iu" and table is not None and "data_for" not in variant
-            if samples is not None
-            else looked_up
-        )
-        kind = "bool" if samples is not None and samples.dtype.kind == "b" else "int64" if whole else "float32"
-        ports.append(Port(name, dims, np.dtype("int64" if _WHOLE_NUMBERS.search(name) and kind != "bool" else kind)))
+    tables = [layer for layer in module.modules() if isinstance(layer, (torch.nn.Embedding, torch.nn.EmbeddingBag))]
+    looks_up = bool(tables) and "data_for" not in variant
+    ports = [
+        Port(name, own(shapes, name), np.dtype(_dtype(name, own(shapes, name), own(data, name), looks_up)))
+        for name in names
+    ]
     lookups = None
-    if table is not None and ports[0].dtype.kind == "i":
+    # Which table an input indexes is not known, so made-up ids fit the first, and real ones are not checked.
+    if tables and ports[0].dtype.kind == "i" and own(data, names[0]) is None:
         node = {"op": "Gather", "inputs": ["\0table", ports[0].name], "outputs": []}
-        lookups = {"nodes": [node], "tensors": {"\0table": [4, [table.num_embeddings]]}}
-    by_position = any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in parameters)
-    return Source(module, ports, _by_position if by_position else _by_keyword, lookups)
+        lookups = {"nodes": [node], "tensors": {"\0table": [4, [tables[0].num_embeddings]]}}
+    by_position = variant["scripted"] or any(
+        each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in parameters
+    )
+    found = Source(module, ports, _by_position if by_position else _by_keyword, lookups, [])
+    axis = _batch_axis(found)
+    return found._replace(
+        ports=[port._replace(batch_axis=0 if "padding_mask" in port.name else axis) for port in ports]
+    )
 
 
 def read(variant: Json, place: torch.device) -> Source:
@@ -94,12 +150,12 @@ def read(variant: Json, place: torch.device) -> Source:
         with attempt(f"load the extension {os.path.basename(library)}", "Build it against this version of PyTorch"):
             torch.ops.load_library(library)
     if variant["format"] == "module":
-        return _of_module(_unpickled(variant), variant)
+        return _of_module(_unpickled(variant, place), variant)
     if variant["format"] == "pt2":
         return Source(*exported.load(variant, place))
     twin = Twin(variant["model"])
     ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in twin.described["ports"]]
-    return Source(twin, ports, _by_keyword, twin.described)
+    return Source(twin, ports, _by_keyword, twin.described, [])
 
 
 def feed(source: Source, variant: Json) -> Feed:

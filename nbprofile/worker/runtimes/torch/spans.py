@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ import torch
 from .naming import Scope, is_layer
 
 MODULE, FUNCTION = "nbprofile module ", "nbprofile function "
+_LIBRARY_CALL = re.compile(r"(cuda|cu|hip)[A-Z]")
 # The public one costs ten times as much.
 span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 
@@ -27,6 +30,8 @@ class Event(NamedTuple):
     device: str | None = None
     # A mark of the user's or of a library, and no operation.
     is_mark: bool = False
+    # Of a backward node: the thread that made it, since each thread numbers its own.
+    maker: int = 0
 
 
 class Scopes:
@@ -66,25 +71,32 @@ class Scopes:
 class Recording:
     """It begins when it is made."""
 
-    def __init__(self, on_cuda: bool) -> None:
-        # It waits for the GPU as it ends.
-        self._profile = torch.autograd.profiler.profile(use_kineto=True, use_device="cuda" if on_cuda else None)
+    def __init__(self, gpu: torch.device | None) -> None:
+        self._gpu, self.is_complete = gpu, True
+        self._profile = torch.autograd.profiler.profile(use_kineto=True, use_device="cuda" if gpu else None)
         self._profile.__enter__()
 
     def stop(self) -> Recording:
-        self._profile.__exit__(None, None, None)
+        # As it ends, the profiler waits for the current GPU.
+        with torch.cuda.device(self._gpu) if self._gpu else nullcontext():
+            self._profile.__exit__(None, None, None)
         return self
 
     def events(self) -> list[Event]:
-        found = []
+        """It also finds out whether every kernel that was launched has its event. Some versions of CUPTI drop some."""
+        found, launched, seen = [], set(), set()
         for raw in self._profile.kineto_results.events():
             times, linked = (raw.start_ns(), raw.start_ns() + raw.duration_ns()), raw.linked_correlation_id()
             if raw.device_type() != torch.autograd.DeviceType.CPU:
                 # A mark is repeated on the device, around its kernels.
                 if not raw.is_user_annotation():
+                    seen.add(raw.correlation_id())
                     found.append(Event(raw.name(), *times, 0, -1, linked, f"cuda:{raw.device_index()}"))
-            # Calls into the CUDA library lie within the operation that they are linked to.
+            elif _LIBRARY_CALL.match(raw.name()):
+                # It lies within the operation that it is linked to, and its id is of another series.
+                launched.update([raw.correlation_id()] if "LaunchKernel" in raw.name() else [])
             elif not linked:
                 about = raw.start_thread_id(), raw.sequence_nr(), raw.correlation_id()
-                found.append(Event(raw.name(), *times, *about, None, raw.is_user_annotation()))
+                found.append(Event(raw.name(), *times, *about, None, raw.is_user_annotation(), raw.fwd_thread_id()))
+        self.is_complete = launched <= seen
         return found

@@ -49,6 +49,8 @@ def _loss(result: Any) -> torch.Tensor:
 
 class Step:
     def __init__(self, variant: Json, place: torch.device, processes: int) -> None:
+        if processes > 1 and variant.get("cut_at") and "mode" in variant:
+            raise Failure("A cut model cannot train on several devices. Pass the part as a module of its own.")
         self.config = settings.configure(variant, place, processes)
         self.place, self.trains, self._wait = place, variant.get("mode") == "train", settings.waiter(place)
         self.source = source.read(variant, place)
@@ -56,11 +58,13 @@ class Step:
         self._layout = torch.channels_last if self.config["channels_last"] else None
         # `module` is called. With several processes, it is a wrapper around the model.
         self.module = self.model = self.source.module.to(place)
-        if self._layout:
-            self.model.to(memory_format=self._layout)
+        for weight in (weight for weight in self.model.parameters() if self._layout and weight.ndim == 4):
+            weight.data = weight.data.contiguous(memory_format=self._layout)
         # An exported graph stays in the mode that it was exported in.
         if variant["format"] != "pt2":
-            self.model.train(self.trains)
+            # In a module that is training, layers that the user has frozen stay so.
+            if not (self.trains and self.model.training):
+                self.model.train(self.trains)
             _end_at(self.model, variant.get("cut_at") or ())
         torch.set_grad_enabled(self.trains)
         half = settings.HALVES.get(variant.get("precision", ""))
@@ -71,13 +75,28 @@ class Step:
             if not weights:
                 raise Failure(f"{variant['label']} has no weight that requires a gradient, so it cannot train.")
             self._optimizer = _OPTIMIZERS[self.config["optimizer"]](weights, lr=_LEARNING_RATE)
-            self._scaler = torch.amp.GradScaler(place.type, init_scale=256, enabled=half is torch.float16)
+            scales = half is torch.float16 and all(weight.dtype is not half for weight in weights)
+            self._scaler = torch.amp.GradScaler(place.type, init_scale=256, enabled=scales)
 
     def bind(self, values: Json) -> None:
+        self._values = values
         self.inputs = source.as_tensors(values, self.model, self.place)
         for name, tensor in self.inputs.items():
             if self._layout and tensor.ndim == 4:
                 self.inputs[name] = tensor.contiguous(memory_format=self._layout)
+
+        self._versions = [tensor._version for tensor in self.inputs.values()]
+
+    def restore(self) -> None:
+        """A module may change its inputs in place, as x /= 255 does."""
+        if self._versions != [tensor._version for tensor in self.inputs.values()]:
+            self.bind(self._values)
+
+    def leaves_weights_unused(self) -> bool:
+        _loss(self.forward(self.model)).backward()
+        unused = any(weight.requires_grad and weight.grad is None for weight in self.model.parameters())
+        self._optimizer.zero_grad()
+        return unused
 
     def forward(self, module: Any) -> Any:
         with self._autocast():

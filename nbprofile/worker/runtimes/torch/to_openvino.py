@@ -81,6 +81,9 @@ def write_ir(variant: Json) -> Json:
     decoder_class = importlib.import_module("openvino.frontend.pytorch.ts_decoder").TorchScriptPythonDecoder
     place, scopes = torch.device("cpu"), Scopes()
     given = source.read(variant, place)
+    if any(weight.dtype is torch.float64 for weight in given.module.parameters()):
+        # OpenVINO computes in nothing wider.
+        given.module.float()
     feed = source.feed(given, variant)
     scopes.of_modules("", given.module)
 

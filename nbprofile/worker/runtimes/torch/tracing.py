@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,12 +18,15 @@ from .spans import FUNCTION, Recording, Scopes, span
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 
 
-def tensors_in(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
+def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor within a result, with a name of its own."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, (type, Mapping)):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, torch.Tensor):
-        yield path, value
+        yield path or "output", value
     elif isinstance(value, (Mapping, list, tuple)):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from tensors_in(item, key if isinstance(key, str) else f"{path} {key}")
+            yield from tensors_in(item, f"{path}.{key}" if path else str(key))
 
 
 class _Call(NamedTuple):
@@ -69,7 +73,7 @@ def trace(
 ) -> tuple[Json, dict[str, str]]:
     """The graph, and the precision of each layer's result."""
     watcher = _Watcher({**dict(module.named_parameters()), **dict(module.named_buffers()), **inputs})
-    recording, rows = Recording(on_cuda=False), Rows(scopes.all, whole)
+    recording, rows = Recording(None), Rows(scopes.all, whole)
     try:
         with watcher:
             forward()
