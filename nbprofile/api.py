@@ -30,11 +30,12 @@ def runs_in(reference: object) -> list[Run]:
 def profile(model: Any = None, **options: Any) -> Run:
     """Measure a model's latency and the time of each layer, and store the run.
 
-    `model` is a path (OpenVINO IR, ONNX, TensorFlow, TFLite, Paddle), an `openvino.Model`, "hf:owner/repo/file" or
-    "demo:NAME". The default is "demo:resnet18".
+    `model` is a path (OpenVINO IR, ONNX, TensorFlow, TFLite, Paddle, .pt2, a script), an `openvino.Model`, a
+    `torch.nn.Module`, "hf:owner/repo/file" or "demo:NAME". The default is "demo:resnet18".
 
-    Options: device, runtime, on, batch, shapes, data, cut_at, precision, hint, streams, threads, config, env,
-    extensions, files, seconds, rounds, timeout, seed, name. See `nbprofile run --help`.
+    Options: device, runtime, on, batch, shapes, data, labels, preprocess, cut_at, precision, hint, streams, requests,
+    threads, mode, config, env, extensions, files, args, seconds, iterations, rounds, timeout, seed, name. See
+    `nbprofile run --help`.
 
     >>> run = profile("model.onnx", device="GPU", batch=8)
     >>> run.layers.nlargest(5, "time_ms")

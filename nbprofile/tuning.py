@@ -10,7 +10,7 @@ from .analysis.phrases import is_known
 from .record.comparison import Comparison, Tuning
 from .record.errors import Error
 from .record.options import is_list, with_batch
-from .record.request import Request, is_script, make_request, single_request
+from .record.request import Request, is_script, is_sweep, make_request
 
 Json = dict[str, Any]
 
@@ -47,14 +47,19 @@ class _Search:
             self._lists[name] = [make_request(model, {name: value}).options[name] for value in values]
         self._final = {name: options.pop(name) for name in _FINAL if options.get(name) is not None} or _FINAL
         self._options = options
-        self._shapes = single_request(model, options).options.get("shapes")
+        if is_sweep(None, options):
+            raise Error(
+                f"`tune` takes a list only for {', '.join((*_FAMILIES, *_LOADS))}. Pass one value for the others."
+            )
+        self._shapes, self._own_batch = make_request(model, options).options.get("shapes"), None
         self.glances: list[Json] = []
         self.failures: list[Json] = []
 
     def request(self, point: Json, effort: Mapping[str, Any]) -> Request:
         options = {**self._options, **point, **effort}
         if self._shapes and "batch" in point:
-            options["shapes"] = with_batch(self._shapes, options.pop("batch"))
+            # The worker refuses the two if they disagree.
+            options["shapes"] = with_batch(self._shapes, point["batch"], self._own_batch)
         return make_request(self._model, options)
 
     def _glance(self, points: Sequence[Json], with_answers: bool) -> Comparison:
@@ -68,24 +73,28 @@ class _Search:
     def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
         """The baseline, and each device, runtime and precision that stays in, with its record."""
         fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
-        least = {name: min(self._lists[name]) for name in _LOADS if name in self._lists and name != "threads"}
-        points = [{**dict(zip(fixed, values, strict=True)), **least} for values in itertools.product(*fixed.values())]
+        if "precision" in fixed:
+            # Accuracy and agreement mean nothing without an unquantized baseline.
+            fixed["precision"] = sorted(fixed["precision"], key=lambda name: name != "fp32")
+            fixed["precision"] = [None] * (fixed["precision"][0] == "int8") + fixed["precision"]
+        picks = {"streams": min, "threads": max, **({} if self._shapes else {"batch": min})}
+        plain = {name: pick(self._lists[name]) for name, pick in picks.items() if name in self._lists}
+        points = [{**dict(zip(fixed, values, strict=True)), **plain} for values in itertools.product(*fixed.values())]
         if "precision" not in fixed:
             points = [
-                {**point, "precision": precision}
-                for point in points
-                for precision in _precisions(self.request(point, {}).options)
+                {**point, "precision": own} for point in points for own in _precisions(self.request(point, {}).options)
             ]
         found = self._glance(points, with_answers=True)
         tried = [
             each for each in zip(points, found._entries, found._compared.rows, strict=True) if not each[2]["error"]
         ]
         baseline, _, base_row = tried[0]
+        self._own_batch = base_row["batch"]
         if self.within.min_accuracy is None and is_known(quality.quality(base_row)):
             self.within = self.within._replace(min_accuracy=max(0, round(quality.quality(base_row) - _USUAL_LOSS, 6)))
-        elif self.within.min_accuracy is None and "precision" not in fixed:
+        elif self.within.min_accuracy is None and "data" in self._options:
             # The model is no classifier, and only its outputs' distance tells whether a lower precision does harm.
-            tried = [each for each in tried if not each[0]["precision"] or each[2]["output_error"] <= _USUAL_LOSS]
+            tried = [each for each in tried if not each[2]["output_error"] > _USUAL_LOSS]
         self.failures = [entry for entry in found._entries if "error" in entry]
         quality.best([row for _, _, row in tried], quality.Limits(None, self.within.min_accuracy))
         tried = [each for each in tried if quality.is_accurate(each[2], self.within)]

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,8 @@ import pytest
 
 import nbprofile
 from nbprofile.analysis import candidates, quality, remedies
+from nbprofile.record.options import with_batch
+from nbprofile.worker import accuracy
 from tests.support.records import compared, record
 from tests.support.running import QUICK_FLAGS, command, quick, quick_sweep, refusal
 
@@ -127,7 +130,51 @@ def test_advice_has_options_for_profile_and_its_gain_stands_beside_the_estimate(
     stored = record([1.0], [{**record([0.1])["kernels"][0]}], batch=2)
     stored["options"]["shapes"] = {"x": [2, 5], "limit": [1]}
     (advice,) = nbprofile.Run(stored).advice.itertuples()
-    assert advice.options == {"device": "CPU", "runtime": "openvino", "shapes": {"x": [16, 5], "limit": [1]}}
+    assert advice.options == {
+        "device": "CPU",
+        "runtime": "openvino",
+        "shapes": {"x": [16, 5], "limit": [1]},
+        "batch": 16,
+    }
     rows = compared(stored, record([2.0], batch=16))._compared.rows
     expected = "Measured: it saves 0.750 ms per 2 samples, at 4.00× the throughput. The estimate was up to 0.900 ms."
     assert remedies.outcome(rows, advice.saving_ms) == expected
+
+
+def _evaluated(outputs_for, tmp_path):
+    """40 samples of 10 classes, on a stand-in that is given each sample's class."""
+    classes, bound = np.arange(40) % 10, {"x": np.zeros(3, int)}
+    np.save(tmp_path / "labels.npy", classes)
+    feed = SimpleNamespace(per_call=3, samples=40, of_samples=lambda numbers: {"x": classes[numbers]})
+    calling = {"call": int, "prepare": None, "most_calls": 1}
+    session = SimpleNamespace(feed=feed, bind=bound.update, outputs=lambda: outputs_for(bound["x"]), **calling)
+    return accuracy.evaluate(session, {"labels": str(tmp_path / "labels.npy")})
+
+
+@pytest.mark.parametrize(
+    "outputs_for",
+    [
+        lambda x: {"features": np.ones((3, 576)), "scores": np.eye(10)[x]},
+        lambda x: {"values": np.ones((3, 5)), "indices": (x[:, None] + np.arange(5)) % 10},
+        lambda x: {"class": x},
+        lambda x: {"quantized": np.eye(10, dtype=np.uint8)[x, :, None, None]},
+    ],
+)
+def test_accuracy_is_read_from_the_output_that_holds_the_classes(outputs_for, tmp_path):
+    answers = _evaluated(outputs_for, tmp_path)
+    assert (answers["accuracy"], answers["notes"]) == (1, [])
+
+
+def test_a_background_class_is_pointed_out_and_two_likely_outputs_are_refused(tmp_path):
+    (doubt,) = _evaluated(lambda x: {"scores": np.eye(11)[x + 1]}, tmp_path)["notes"]
+    assert "With +1 on every label it would be 100.0%" in doubt["message"]
+    with pytest.raises(accuracy.Failure, match="which output"):
+        _evaluated(lambda x: dict.fromkeys("ab", np.eye(10)[x]), tmp_path)
+
+
+def test_a_constant_highest_output_is_no_agreement():
+    assert compared(_answered(2.0, 1, [3, 3]), _answered(1.0, 1, [3, 3])).summary["agreement"].isna().all()
+
+
+def test_the_batch_is_changed_on_its_own_axis():
+    assert with_batch({"x": [128, 1, 256], "table": [7, 7]}, 4, old=1) == {"x": [128, 4, 256], "table": [7, 7]}

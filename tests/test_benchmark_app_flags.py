@@ -26,6 +26,7 @@ def _options(line):
         ("-api async", "--hint throughput"),
         ("-api async -hint latency", "--hint latency"),
         ("-d gpu -nstreams CPU:4,GPU:2 -infer_precision GPU:f16", "-d GPU --streams 2 -p fp16"),
+        ("-shape a[1,3],b[?,3] -data_shape b[2,3]", "--shapes a[1,3],b[2,3]"),
         ("-shape [?,3] -data_shape x[2,3]", "--shapes x[2,3]"),
         ("--target_device CPU --number_iterations 5 --shape [1,3] -i .", "--iterations 5 --shapes [1,3] --data ."),
     ],

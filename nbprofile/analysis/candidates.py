@@ -41,6 +41,8 @@ def load_shapes(
         **given,
     }
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    # More streams than threads would only wait for each other.
+    points = [point for point in points if point["streams"] <= point.get("threads", math.inf)] or points
     if max_latency_ms is not None:
         # By Little's law, and allowing for throughput to rise: on a CPU somewhat, and on a GPU a lot.
         in_flight = max_latency_ms * summary["throughput"] / 1e3 * (2.5 if on_cpu else 32)

@@ -55,7 +55,7 @@ class Compared:
             explanation = explain(base, side, found, self.alignment)
             if answers := quality.in_words(base.record, side.record):
                 explanation += f" {answers}"
-            elif error > OUTPUT_TOLERANCE:
+            if error > OUTPUT_TOLERANCE and math.isnan(side.summary["accuracy"]):
                 explanation += f" {'But its' if found.verdict == 'faster' else 'Its'} outputs differ{_by(error)}."
         return {
             "run": side.label,

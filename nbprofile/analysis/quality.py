@@ -35,6 +35,9 @@ def agreement(base: Record, other: Record) -> tuple[float, int]:
     first, second = base.get("answers"), other.get("answers")
     if not first or not second or first["data"] != second["data"]:
         return math.nan, 0
+    # What always has the same highest output, as a regressor may, is no classifier.
+    if len(set(first["classes"])) < 2 and "accuracy" not in first:
+        return math.nan, 0
     pairs = list(zip(first["classes"], second["classes"], strict=False))
     return sum(a == b and a >= 0 for a, b in pairs) / len(pairs), len(pairs)
 

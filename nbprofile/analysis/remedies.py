@@ -37,8 +37,12 @@ def _other_kernels(record: Record, layers: Sequence[str]) -> Json | None:
 
 def _larger_batch(record: Record, layers: Sequence[str]) -> Json | None:
     options = record["options"]
-    batch = _LARGER_BATCH * options.get("batch", record["settings"]["batch"])
-    return {"shapes": with_batch(options["shapes"], batch), "batch": None} if "shapes" in options else {"batch": batch}
+    old = options.get("batch", record["settings"]["batch"])
+    # Arrays may hold whole inputs, with the batch built in.
+    if options.get("data", "").endswith((".npy", ".npz")):
+        return None
+    shapes = options.get("shapes") and with_batch(options["shapes"], _LARGER_BATCH * old, old)
+    return {"shapes": shapes, "batch": _LARGER_BATCH * old}
 
 
 _CHANGES: dict[str, Callable[[Record, Sequence[str]], Json | None]] = {

@@ -51,7 +51,7 @@ _INSTEAD = {
     **dict.fromkeys(("-mean_values", "-imean"), "Pass `--preprocess mean=R,G,B`."),
     **dict.fromkeys(("-scale_values", "-iscale"), "Pass `--preprocess scale=R,G,B`."),
     "-layout": "The layout of images is detected, or set by `--preprocess layout=nchw`.",
-    "-pin": "Pass `--config ENABLE_CPU_PINNING=YES`.",
+    **dict.fromkeys(("-pin", "--infer_threads_pinning"), "Pass `--config ENABLE_CPU_PINNING=YES`."),
     "-latency_percentile": "The summary has the median, `p90_ms` and `p99_ms`, and `samples` has every call.",
     "-pcseq": "Repeat `--shapes` to compare several.",
     "-inference_only": "Inputs are always bound before the timing starts.",
@@ -71,6 +71,8 @@ def _for_device(flag: str, value: str, device: str) -> str:
     if ":" not in value:
         return value
     pairs = {name.upper(): own for name, _, own in (part.partition(":") for part in value.split(","))}
+    if device not in pairs and len(set(pairs.values())) == 1 and ":" in device:
+        return pairs.popitem()[1]
     if device not in pairs:
         raise Error(
             f"{flag} {value} has no value for the device {device}. Pass one value, which holds for all devices."
@@ -103,12 +105,15 @@ def _hint(value: str) -> list[str]:
     return [] if value.lower() == "none" else ["--hint", "throughput" if value.lower() == "tput" else value]
 
 
-def _api(value: str, words: Sequence[str]) -> list[str]:
+def _api(value: str, words: Sequence[str], device: str) -> list[str]:
     if value not in ("sync", "async"):
         raise Error(f'-api cannot be "{value}". Pass sync or async.')
     if value == "sync":
         return ["--requests", "1"]
-    chosen = {"-hint", "--hint", "-nstreams", "--streams", "-load_config"}.intersection(words)
+    loaded = " ".join(_config(path, device)) if (path := _last(words, "-load_config")) else ""
+    chosen = {"-hint", "--hint", "-nstreams", "--streams"}.intersection(words) or re.search(
+        "PERFORMANCE_HINT=|NUM_STREAMS=", loaded
+    )
     return [] if chosen else ["--hint", "throughput"]
 
 
@@ -117,7 +122,7 @@ def _values(flag: str, value: str, words: Sequence[str]) -> list[str]:
     special: dict[str, Callable[[], list[str]]] = {
         "-m": lambda: [value],
         "-hint": lambda: _hint(value),
-        "-api": lambda: _api(value, words),
+        "-api": lambda: _api(value, words, device),
         "-load_config": lambda: _config(value, device),
     }
     if flag in special:
@@ -125,6 +130,10 @@ def _values(flag: str, value: str, words: Sequence[str]) -> list[str]:
     # -shape may leave dimensions open, which -data_shape then fills. One call at a time needs one request.
     if (flag == "-shape" and "-data_shape" in words) or (flag == "-nireq" and _last(words, "-api") == "sync"):
         return []
+    if flag == "-data_shape":
+        given = (re.findall(r"([^\[\],][^\[\]]*)(\[[^\]]*\])", text) for text in (_last(words, "-shape") or "", value))
+        fixed, filled = map(dict, given)
+        value += "".join(f",{name}{dims}" for name, dims in fixed.items() if filled and name not in filled)
     if flag in ("-shape", "-data_shape") and "][" in value:
         raise Error(f"{flag} has several shapes for one input. Repeat `--shapes` instead, to compare them.")
     return [_SAME[flag], _for_device(flag, value, device) if flag in ("-nstreams", "-infer_precision") else value]
@@ -146,6 +155,8 @@ def translate(given: Sequence[str]) -> list[str]:
             raise Error(f"{word} is benchmark_app's. {_INSTEAD[word]}")
         if word in _WITH_VALUES and not waiting:
             raise Error(f"{word} needs a value. See `nbprofile run --help`.")
+        if word == "-i" and waiting[1:] and Path(waiting[1]).suffix == Path(waiting[0]).suffix != "":
+            raise Error("-i takes one file or folder here. Put the files in a folder, and pass that.")
         if word == "-pc":
             # Layers are always timed.
             del waiting[: bool(waiting) and waiting[0].lower() in ("true", "false")]

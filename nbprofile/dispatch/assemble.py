@@ -65,7 +65,7 @@ class Collector:
             "environment": environment,
             "notes": [
                 *self._plan.get("notes", ()),
-                *(note for event in rounds for note in event["notes"]),
+                *(note for event in (*self._events.get("answers", ()), *rounds) for note in event["notes"]),
                 *({"kind": kind, "message": text} for kind, text in own),
             ],
             "rounds": [event["measured"] for event in rounds],

@@ -46,7 +46,7 @@ def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) 
     port, preprocess = _image_port(model, options), options.get("preprocess", {})
     frame = images.frame_of(port["name"], port["dims"], preprocess.get("layout"))
     normalisation = images.normalisation(frame, preprocess)
-    if normalisation and "float" not in port["dtype"]:
+    if normalisation and port["dtype"] == "uint8":
         raise Error(
             f"{port['name']} takes {port['dtype']}, so the model scales pixels itself. Leave mean and scale out."
         )

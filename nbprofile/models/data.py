@@ -85,6 +85,11 @@ def as_file(data: Any, option: str = "data") -> str:
         arrays = {str(name): np.asarray(values) for name, values in (data.items() if named else [("", data)])}
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"`{option}` is not an array of numbers ({error}). {_ACCEPTED}.") from None
+    if option == "labels" and not named and arrays[""].dtype.kind in "UO" and arrays[""].ndim == 1:
+        lines = "".join('"{}"\n'.format(str(name).replace('"', '""')) for name in ["label", *arrays[""]]).encode()
+        listed = files.folder("data") / f"{hashlib.sha256(lines).hexdigest()[:16]}.csv"
+        files.write(listed, lines)
+        return str(listed)
     _check(arrays, f"`{option}`")
     digest = hashlib.sha256(repr([(name, values.shape, values.dtype.str) for name, values in arrays.items()]).encode())
     for values in arrays.values():

@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -18,9 +18,9 @@ from .data import only_array
 Rows = list[list[str]]
 
 _MOST_BYTES = 200 << 20
-_WHOLE = re.compile(r"(\d{1,9})([.,]0*)?")
+_NUMBER = re.compile(r"[-+]?\d{1,12}([.,]\d*)?([eE][-+]?\d{1,2})?")
 _CLASS_TITLE = re.compile(
-    r"((class|label|category|target)(es|s)?[ _]?(id|index|idx|number|name)?|y|ground[ _]?truth)", re.I
+    r"(class|label|category|target)(es|s)?[ _]?(id|index|idx|number|name)?|ground[ _]?truth", re.I
 )
 
 
@@ -30,13 +30,22 @@ class Labels(NamedTuple):
     classes: list[str] | None = None
 
 
+def _whole(word: str) -> int | None:
+    """A class's number, also as a spreadsheet or numpy.savetxt writes it."""
+    value = float(word.replace(",", ".")) if _NUMBER.fullmatch(word) else -1.0
+    return int(value) if 0 <= value < 2**31 and value.is_integer() else None
+
+
+def _cell(row: Sequence[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
 def _numbered(words: Sequence[str], known: Sequence[str], where: object) -> Labels:
     """Numbers stand for themselves. Names are numbered in sorted order, as torchvision and Keras do."""
-    is_number = Counter(bool(_WHOLE.fullmatch(word)) for word in known)
-    if not is_number[False]:
-        return Labels([int(re.split("[.,]", word)[0]) for word in words])
-    odd = [word for word in known if not word or re.fullmatch(r"-?[\d.,]+", word) or is_number[True] > is_number[False]]
-    odd = [word for word in odd if not _WHOLE.fullmatch(word)]
+    names = [word for word in known if _whole(word) is None]
+    if not names:
+        return Labels([_whole(word) or 0 for word in words])
+    odd = [word for word in names if not word or _NUMBER.fullmatch(word) or 2 * len(names) < len(known)]
     if odd:
         raise Error(f'{where} has the class "{odd[0]}". Give each sample a whole number from 0, or each a name.')
     classes = {name: number for number, name in enumerate(sorted(set(known)))}
@@ -76,6 +85,7 @@ def _readings(path: Path) -> list[Rows]:
     except csv.Error as error:
         raise Error(f"{path} cannot be read as a table ({error}). Check its quotes.") from None
     # A name may hold spaces, and so may a class.
+    tables += [[line.split() for line in lines]] if len({len(line.split()) for line in lines[1:]}) == 1 else []
     tables += [[line.split(None, 1) for line in lines], [line.rsplit(None, 1) for line in lines]]
     return [[cells for row in table if any(cells := [cell.strip() for cell in row])] for table in tables]
 
@@ -96,19 +106,26 @@ def _finder(names: Sequence[str]) -> Callable[[str], str | None]:
     return find
 
 
+def _counts_up(body: Rows, column: int) -> bool:
+    """As the index that pandas writes does."""
+    numbers = [_whole(_cell(row, column)) for row in body]
+    return numbers in (list(range(len(body))), list(range(1, len(body) + 1)))
+
+
 def _class_column(above: Rows, body: Rows, taken: int | None, path: Path) -> int:
-    free = [
-        at
-        for at in range(max(map(len, body)))
-        if at != taken and any(row[at : at + 1] != [""] for row in body if len(row) > at)
-    ]
-    titles = above[-1] if above else []
-    titled = [at for at in free if at < len(titles) and _CLASS_TITLE.fullmatch(titles[at])]
-    if len(free) > 1 and not titled:
-        # pandas writes its index first.
-        free = [at for at in free if at or [row[0] for row in body] != list(map(str, range(len(body))))]
-    numeric = [at for at in titled if all(_WHOLE.fullmatch("".join(row[at : at + 1])) for row in body)]
+    free = [at for at in range(max(map(len, body))) if at != taken and any(_cell(row, at) for row in body)]
+    titled = [at for at in free if above and _CLASS_TITLE.fullmatch(_cell(above[-1], at))]
+    if len(free) > 1 and _counts_up(body, free[0]):
+        del free[0]
+    numeric = [at for at in titled or free if all(_whole(_cell(row, at)) is not None for row in body)]
     chosen = numeric or titled or free
+    # Without titles, a number beside a name is that class's only if the two go together.
+    if (
+        not titled
+        and len(free) > 1
+        and len({tuple(_cell(row, at) for at in free) for row in body}) != len({_cell(row, chosen[0]) for row in body})
+    ):
+        chosen = free
     if len(chosen) != 1:
         raise Error(f'Cannot tell which column of {path} holds the classes. Give it, and no other, the title "label".')
     return chosen[0]
@@ -116,13 +133,13 @@ def _class_column(above: Rows, body: Rows, taken: int | None, path: Path) -> int
 
 def _by_name(rows: Rows, column: int, names: Sequence[str], path: Path) -> Labels:
     find = _finder(names)
-    owners = [find("".join(row[column : column + 1])) for row in rows]
+    owners = [find(_cell(row, column)) for row in rows]
     first = next(number for number, owner in enumerate(owners) if owner)
     titles = [row for row in rows[:first] if any(map(_CLASS_TITLE.fullmatch, row))]
     at = _class_column(titles, [row for row, owner in zip(rows, owners, strict=True) if owner], column, path)
     given: dict[str, str] = {}
     for row, owner in zip(rows, owners, strict=True):
-        if owner and given.setdefault(owner, word := "".join(row[at : at + 1])) != word:
+        if owner and given.setdefault(owner, word := _cell(row, at)) != word:
             raise Error(f"{path} gives {owner} two classes, {given[owner]} and {word}. Keep one.")
     missing = [name for name in names if not given.get(name)]
     if missing:
@@ -139,30 +156,54 @@ def _in_order(readings: Sequence[Rows], count: int, path: Path) -> Labels:
 
     rows = readings[0]
     # One column of numbers such as 3,0 has a decimal comma.
-    if (
-        not all(_WHOLE.fullmatch(row[0]) and len(row) == 1 for row in rows[-count:])
-        or len({row[0][-2:] for row in rows[-count:]}) > 1
-    ):
+    if not all(len(row) == 1 and re.fullmatch(r"\d+,0+", row[0]) for row in rows[-count:]):
         rows = max(readings[:4], key=width)
-        rows = (
-            readings[-1]
-            if width(rows) < 2 and all(_WHOLE.fullmatch(row[-1]) for row in readings[-1][-count:])
-            else rows
-        )
+        spaced = width(rows) < 2 and all(_whole(row[-1]) is not None for row in readings[-1][-count:])
+        rows = readings[-1] if spaced else rows
     above, body = rows[:-count], rows[-count:]
     at = _class_column(above, body, None, path) if body else 0
-    words = ["".join(row[at : at + 1]) for row in body]
-    before = "".join(above[-1][at : at + 1]) if above else ""
-    if (
-        len(body) < count
-        or _CLASS_TITLE.fullmatch(words[0])
-        or _WHOLE.fullmatch(before)
-        or (before and before in words)
-    ):
+    words, last = [_cell(row, at) for row in body], above[-1] if above else [""]
+    # Above numbers, any text is a title; so is the 0 that pandas calls a column without a name.
+    titled = _CLASS_TITLE.fullmatch(_cell(last, at)) or not last[0]
+    titled = titled or (not _NUMBER.fullmatch(_cell(last, at)) and all(map(_NUMBER.fullmatch, words)))
+    if len(body) < count or not titled or _CLASS_TITLE.fullmatch(words[0]):
         raise Error(
-            f"{path} has {len(rows):,} rows, for {count:,} samples. Give one class per sample, by name or in order."
+            f"{path} does not have one class for each of the {count:,} samples. Check it for missing or extra rows."
         )
+    others = [
+        column for column in range(max(map(len, body))) if column != at and any(_cell(row, column) for row in body)
+    ]
+    if not all(_counts_up(body, column) for column in others):
+        raise Error(f"{path} has a column that names no image of `data`. Give the images' names, or the classes alone.")
     return _numbered(words, words, path)
+
+
+def _check_order(names: Sequence[str]) -> None:
+    """2.png comes after 10.png in one order and before it in another, and a list of classes does not say which."""
+    natural = sorted(
+        names, key=lambda name: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+    )
+    for ours, other in zip(names, natural, strict=True):
+        if ours != other:
+            raise Error(f"{ours} may come before or after {other} among the labels. Pass a file that names each image.")
+
+
+def _naming(readings: Sequence[Rows], names: Sequence[str]) -> tuple[Rows, int] | None:
+    """The reading and column that name the most images. Whole names count before stems, which an index may equal."""
+    find, suffixes = _finder(names), tuple({os.path.splitext(name)[1] for name in names} - {""})
+    best, found = (0, 0, False), None
+    for rows in readings:
+        for column in range(min(20, max(map(len, rows), default=0))):
+            body = [row for row in rows if sum(map(bool, row)) > 1 and find(_cell(row, column))]
+            cells = {row[column] for row in body}
+            merit = (
+                len({find(cell) for cell in cells}),
+                sum(cell.endswith(suffixes) for cell in cells),
+                not _counts_up(body, column),
+            )
+            if body and merit > best:
+                best, found = merit, (rows, column)
+    return found
 
 
 def _of_array(path: Path, count: int) -> Labels:
@@ -187,31 +228,14 @@ def read(given: str, data: Path, names: Sequence[str] | None, unreadable: Sequen
     elif check_content(path, "labels").startswith((b"\x93NUMPY", b"PK")):
         found = _of_array(path, count)
     else:
-        readings, find = _readings(path), _finder(names or ())
-        hits = {
-            (number, column): len(
-                {
-                    find(row[column])
-                    for row in rows
-                    if len(row) > max(1, column) and any(row[:column] + row[column + 1 :])
-                }
-                - {None}
-            )
-            for number, rows in enumerate(readings if names else ())
-            for column in range(min(20, max(map(len, rows), default=0)))
-        }
-        best = max(hits, key=hits.__getitem__, default=None)
-        if names and best and hits[best]:
-            kept = [name for name in names if name not in set(unreadable)] if unreadable else names
-            return _by_name(readings[best[0]], best[1], kept, path)
-        if names and any(
-            len(row) > 1 and re.search(r"\.[a-z]{3,4}$", cell, re.I)
-            for rows in readings
-            for row in rows[-1:]
-            for cell in row
-        ):
-            raise Error(f"{path} names none of the images, such as {names[0]}. Check that it belongs to {data}.")
+        readings = _readings(path)
+        if names and (naming := _naming(readings, names)):
+            return _by_name(*naming, sorted(set(names) - set(unreadable)), path)
+        if names and any(re.search(r"\w\.[a-z]{3,4}\b", cell, re.I) for row in readings[0][-1:] for cell in row):
+            raise Error(f"{path} names no image of {data}, such as {names[0]}. Check that it belongs to them.")
         found = _in_order(readings, count, path)
+    if names and not (given == SUBFOLDERS or path.is_dir()):
+        _check_order(names)
     if names and unreadable:
         dropped = set(unreadable)
         return found._replace(

@@ -96,11 +96,15 @@ def _shapes(value: Any) -> dict[str, list[int]] | list[int]:
     return _shape(value)
 
 
-def with_batch(shapes: Mapping[str, list[int]] | list[int], batch: int) -> Any:
-    """The shapes with another first dimension. A vector is a table or a threshold, and has no batch."""
+def with_batch(shapes: Mapping[str, list[int]] | list[int], batch: int, old: int | None = None) -> Any:
+    """The shapes with another batch: the first or second dimension that is `old`, or else the first.
+
+    A vector is a table or a threshold, and has no batch.
+    """
     if isinstance(shapes, Mapping):
-        return {name: with_batch(dims, batch) for name, dims in shapes.items()}
-    return [batch, *shapes[1:]] if len(shapes) > 1 else shapes
+        return {name: with_batch(dims, batch, old) for name, dims in shapes.items()}
+    axis = next((axis for axis, size in enumerate(shapes[:2]) if old in (None, size)), None)
+    return [batch if at == axis and len(shapes) > 1 else size for at, size in enumerate(shapes)]
 
 
 def _path(value: Any) -> str:

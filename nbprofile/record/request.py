@@ -109,6 +109,8 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
     options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
     for name in {"labels", "preprocess"}.intersection(options) if "data" not in options else ():
         raise Error(f"`{name}` describes `data`, and there is none. Pass that too.")
+    if options.get("iterations", math.inf) < options.get("rounds", 1):
+        raise Error("Each of the `rounds` needs one of the `iterations`. Pass more iterations, or fewer rounds.")
     if "labels" in options and "mode" in options:
         raise Error('Accuracy is measured in inference. Leave out `labels`, or mode="train".')
     if options.get("timeout", float("inf")) <= options.get("seconds", 0):

@@ -2,7 +2,7 @@
 
 import json
 
-from ..analysis.phrases import is_known, ms, number
+from ..analysis.phrases import count, is_known, ms, number
 from ..analysis.quality import best, quality
 from ..record.comparison import Comparison
 from ..record.errors import Error, printable
@@ -30,6 +30,7 @@ def _openvino(record: Record, path: str) -> list[str]:
     options, (shapes, inputs) = record["options"], _inputs(record)
     settings = {
         "PERFORMANCE_HINT": options.get("hint", "latency").upper(),
+        "PERFORMANCE_HINT_NUM_REQUESTS": options.get("requests"),
         "NUM_STREAMS": options.get("streams"),
         "INFERENCE_NUM_THREADS": options.get("threads"),
         "INFERENCE_PRECISION_HINT": _TYPES.get(options.get("precision", "")),
@@ -119,9 +120,14 @@ def winner(tuned: Comparison) -> tuple[str, str]:
     facts = [f"{number(row['throughput'])} samples/s" + ("" if side is base else f" ({gain:.2f}× the baseline's)")]
     facts.append(f"{ms(row['latency_ms'])} per call")
     if is_known(quality(row)):
-        facts.append(f"{'accuracy' if is_known(row['accuracy']) else 'agreement with the baseline'} {quality(row):.1%}")
+        word, samples = (
+            "accuracy" if is_known(row["accuracy"]) else "agreement with the baseline",
+            len(side.record["answers"]["classes"]),
+        )
+        facts.append(f"{word} {quality(row):.1%} on {count(samples, 'sample')}")
+    warnings = [note["message"] for note in side.record["notes"] if note["kind"] in ("not_calibrated", "low_accuracy")]
     label = "the baseline" if side is base else side.label
-    return f"The best set-up is {label}: {', '.join(facts)}.", standalone(side.record)
+    return " ".join([f"The best set-up is {label}: {', '.join(facts)}.", *warnings]), standalone(side.record)
 
 
 def announcement(tuned: Comparison) -> str:

@@ -1,7 +1,7 @@
 """The executed graph, coloured by time.
 
-Its boxes are bars: they scale with the zoom, and Plotly hides their text when it gets too small to read. It lays all
-of that text out on every move, so a large graph has the labels of points instead, of which only those in view are drawn.
+Its boxes are bars: they scale with the zoom, and Plotly hides their text when it gets too small to read. It lays
+all of that text out on every move, so a large graph is labelled by points, of which only those in view are drawn.
 """
 
 import math

@@ -4,85 +4,120 @@ from __future__ import annotations
 
 import time
 import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from . import measure
 from .arrays import pieces
 from .inputs import Array, load_data
-from .protocol import Failure, Json
+from .protocol import Failure, Json, note
 from .session import Session
 
 # Without labels nobody has asked for this, so it must not take long.
 _UNASKED_S = 4.0
 _TOP = 5
+# An accuracy below this many times that of guessing, and below this share, points to a mistake.
+_NEAR_CHANCE, _LOW = 2.5, 0.6
 
 
-def _scores(session: Session) -> Array | None:
-    """The first output that has a score per class for each sample, or else one that has a class."""
-    rows = session.feed.per_call
-    found = [
-        values
-        for values in session.outputs().values()
-        if values.shape[:1] == (rows,) or (rows == 1 and values.ndim == 1)
-    ]
-    scored = [values for values in found if values.size > rows and values.size // rows in values.shape[rows > 1 :]]
-    chosen = [values for values in scored if values.dtype.kind == "f"] or scored
-    chosen = chosen or [values for values in found if values.size == rows and values.dtype.kind in "iu"]
-    return chosen[0].reshape(rows, -1) if chosen else None
+class _Head(NamedTuple):
+    """An output that tells classes."""
+
+    name: str
+    width: int
+    # Whether it holds the best classes themselves, as after ArgMax or TopK, and not a score for each.
+    is_ranked: bool
+
+
+def _heads(outputs: Mapping[str, Array], rows: int) -> list[_Head]:
+    found = []
+    for name, values in outputs.items():
+        width, whole = values.size // rows, values.dtype.kind in "iu"
+        is_flat = (values.shape[:1] == (rows,) or rows == 1) and width in (*values.shape[rows > 1 :], 1) and width > 0
+        # Quantized scores are single bytes.
+        if is_flat and (width > 1 or whole):
+            found.append(_Head(name, width, whole and (width == 1 or values.dtype.itemsize > 1)))
+    return [head for head in found if head.is_ranked] or found
 
 
 def _labels(variant: Json) -> Array:
-    stored = load_data(variant["labels"])
-    return np.concatenate(list(pieces(stored)))
+    return np.concatenate(list(pieces(load_data(variant["labels"]))))
 
 
-def check_labels(session: Session, variant: Json) -> None:
-    """After the first call, so that nothing is timed in vain."""
-    scores, highest = _scores(session), int(_labels(variant).max())
-    if scores is None:
-        shapes = ", ".join(f"{name}{list(values.shape)}" for name, values in session.outputs().items())
+def head_for_labels(session: Session, variant: Json) -> _Head:
+    """It is also called after the first inference, so that nothing is timed in vain."""
+    heads, highest = _heads(session.outputs(), session.feed.per_call), int(_labels(variant).max())
+    named = variant.get("class_count")
+    fitting = [head for head in heads if head.is_ranked or (head.width == named if named else head.width > highest)]
+    fitting = [head for head in fitting if head.width == highest + 1] or fitting
+    if len(fitting) == 1:
+        return fitting[0]
+    shapes = ", ".join(f"{name}{list(values.shape)}" for name, values in session.outputs().items())
+    if fitting:
         raise Failure(
-            f"Accuracy needs a score per class for each sample, and the outputs are {shapes}. Leave `labels` out."
+            f"Cannot tell which output holds the classes: {shapes}. End the model at that one, with `cut_at`."
         )
-    classes = scores.shape[1]
-    if classes > 1 and (highest >= classes or (variant.get("class_count") or classes) != classes):
-        given = f"names {variant['class_count']} classes" if variant.get("class_count") else f"goes up to {highest}"
-        raise Failure(
-            f"`labels` {given}, and the model scores {classes}. Give each class as its output's number, from 0."
+    if not heads:
+        raise Failure(f"Accuracy needs a score per class, and the outputs are {shapes}. Leave `labels` out.")
+    given = f"names {named} classes" if named else f"goes up to {highest}"
+    raise Failure(
+        f"`labels` {given}, and the model scores {heads[-1].width}. Give each class as its output's number, from 0."
+    )
+
+
+def _best_classes(values: Array, head: _Head) -> Array:
+    """A row per sample. One with a score that is not a number has no class."""
+    values = values.reshape(-1, head.width)
+    if head.is_ranked:
+        return values[:, :_TOP].astype(int)
+    scores = values.astype(float)
+    return np.where(
+        np.isnan(scores).any(axis=1, keepdims=True), -1, np.argsort(-scores, axis=1, kind="stable")[:, :_TOP]
+    )
+
+
+def _doubts(classes: Array, labels: Array, head: _Head) -> list[Json]:
+    accuracy = (classes == labels).mean()
+    shifted, shift = max(((classes == labels + shift).mean(), shift) for shift in (1, -1))
+    if shifted > 2 * accuracy and shifted > _NEAR_CHANCE / len(set(labels)):
+        remedy = f"With {shift:+} on every label it would be {shifted:.1%}: the model may have a background class."
+    elif accuracy < min(_LOW, _NEAR_CHANCE / len(set(labels))):
+        remedy = (
+            f"Check `preprocess`, the numbering of the `labels`, and that the output {head.name} holds the classes."
         )
+    else:
+        return []
+    return [note("low_accuracy", f"An accuracy of {accuracy:.1%} is near that of guessing. {remedy}")]
 
 
 def evaluate(session: Session, variant: Json) -> Json:
     """Samples go in one shuffled order, so that any first part of them is fair, and the same in every run."""
-    feed, labels = session.feed, _labels(variant) if variant.get("labels") else None
-    if _scores(session) is None:
+    feed, labelled = session.feed, bool(variant.get("labels"))
+    heads = [head_for_labels(session, variant)] if labelled else _heads(session.outputs(), feed.per_call)
+    if not heads:
         return {}
+    head = min(heads, key=lambda head: head.width)
     order, deadline = np.random.RandomState(0).permutation(feed.samples), time.monotonic() + _UNASKED_S
-    classes: list[int] = []
-    right = in_top = checksum = 0
+    parts, checksum = [], 0
     for start in range(0, len(order), feed.per_call):
         picked = order[start : start + feed.per_call]
         values = feed.of_samples(np.resize(picked, feed.per_call))
         session.bind(values)
         measure.time_calls(session, 0)
-        found = _scores(session)
-        if found is None:
+        output = session.outputs()[head.name]
+        if output.size != head.width * feed.per_call:
+            # Its size varies with the input, as a detector's may.
             return {}
-        scores = found[: len(picked)].astype(float)
-        # A sample with a score that is not a number has no class.
-        own = np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0])
-        classes += own.astype(int).tolist()
+        parts.append(_best_classes(output, head)[: len(picked)])
         checksum = checksum or zlib.crc32(b"".join(array[:1].tobytes() for array in values.values() if array.ndim))
-        if labels is not None:
-            best = np.argsort(-scores, axis=1, kind="stable")[:, :_TOP]
-            right += int((own == labels[picked]).sum())
-            in_top += int(((best == labels[picked, None]).any(axis=1) & (own >= 0)).sum())
-        elif time.monotonic() > deadline:
+        if not labelled and time.monotonic() > deadline:
             break
-    answers: Json = {"data": f"{feed.samples}-{checksum:x}", "classes": classes}
-    if labels is not None:
-        answers.update(
-            accuracy=right / len(classes), accuracy_top5=in_top / len(classes) if scores.shape[1] > 1 else None
-        )
+    best = np.concatenate(parts)
+    answers: Json = {"data": f"{feed.samples}-{checksum:x}", "classes": best[:, 0].tolist(), "notes": []}
+    if labelled:
+        labels, has_top = _labels(variant)[order], not head.is_ranked or head.width >= _TOP
+        answers.update(accuracy=float((best[:, 0] == labels).mean()), notes=_doubts(best[:, 0], labels, head))
+        answers.update(accuracy_top5=float((best == labels[:, None]).any(axis=1).mean()) if has_top else None)
     return answers

@@ -59,7 +59,7 @@ class _Commands:
         # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
         results = session.outputs()
         if variant.get("labels") and variant["first"]:
-            accuracy.check_labels(session, variant)
+            accuracy.head_for_labels(session, variant)
         self._output_shapes = [values.shape for values in results.values()]
         self._notes = session.feed.notes() + outputs.problems(results)
         if self._counted:

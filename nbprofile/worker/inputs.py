@@ -122,7 +122,7 @@ class Feed:
             tables = _table_rows(graph, port.name) if graph else []
             if port.name in self._data:
                 # Only whole numbers can be out of range. Every round reads the same data.
-                if (tables or port.dtype.kind in "iu") and variant.get("first", True):
+                if (tables or port.dtype.kind in "iu") and variant.get("first", True) and not self._normalisation:
                     for piece in arrays.pieces(self._data[port.name]):
                         _check_data(port, piece, max(tables, default=None))
             else:
@@ -146,6 +146,8 @@ class Feed:
                 picked = (picked.astype(np.float32) - self._normalisation.get("mean", 0)) / self._normalisation.get(
                     "scale", 1
                 )
+                if port.dtype.kind in "iu":
+                    picked = np.rint(picked).clip(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
             values[port.name] = np.array(picked, port.dtype, order="C").reshape(self.shapes[port.name])
         return {port.name: values[port.name] for port in self._ports}
 

@@ -264,7 +264,7 @@ class Job:
             self._progress("going through the data", 1)
             started = time.monotonic()
             if answers := variant.timed.ask("evaluate", variant=variant.spec):
-                self._emit("answers", variant=variant.index, answers=answers)
+                self._emit("answers", variant=variant.index, notes=answers.pop("notes"), answers=answers)
             # It is no measuring time.
             self._started += time.monotonic() - started
         if self._round == 0 and variant.counted:

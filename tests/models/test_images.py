@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nbprofile import Error
-from nbprofile.models import images, labels
+from nbprofile.models import data, images, labels
 from nbprofile.record.options import OPTIONS
 from nbprofile.worker import arrays
 from nbprofile.worker.inputs import Feed
@@ -83,6 +83,9 @@ def _read(tmp_path, content, names=NAMES, unreadable=()):
         "My labels;\n;\nLabel;Bild\n7,0;C:\\data\\cat\\a 1.png\n0,0;b\n3,0;c,d\n3,0;é\n".encode("cp1252"),
         "\tname\tclass\n0\ta 1.png\t7\n1\tb.png\t0\n2\tc,d.png\t3\n3\té.png\t3\n".encode("utf-16"),
         'image,width,class_name,class_id\na 1.png,9,x,7\nb.png,9,y,0\n"c,d.png",9,z,3\né.png,9,z,3\n',
+        "7.000000000000000000e+00\n0.0e+00\n3.0e+00\n3e0\n",
+        ",0\n0,7\n1,0\n2,3\n3,3\n",
+        'file,x,y,class\na 1.png,1,1,7\nb.png,1,2,0\n"c,d.png",1,3,3\né.png,1,4,3\n',
         "label\n7\n0\n3\n3\n",
         "7,0\n0,0\n3,0\n3,0\n",
         ",y\n0,7.0\n1,0.0\n2,3.0\n3,3.0\n",
@@ -106,11 +109,13 @@ def test_named_classes_are_numbered_in_order_with_those_of_absent_images(tmp_pat
     [
         ("a 1.png,7\nb.png,0\n", "no class for 2 images"),
         ("b.png,1\nb.png,2\n", "two classes"),
-        ("x.png,1\ny.png,1\nz.png,1\nw.png,1\n", "names none of the images"),
+        ("x.png,1\ny.png,1\nz.png,1\nw.png,1\n", "names no image"),
         ("a 1.png;1;2\nb.png;1;2\nc,d.png;1;2\né.png;1;2\n", "which column"),
         ("a 1.png;1\nb.png;n/a\nc,d.png;1\né.png;2\n", 'the class "n/a"'),
-        ("1\n2\n3\n4\n5\n", "5 rows, for 4 samples"),
-        ("label\n1\n2\n3\n", "for 4 samples"),
+        ("1\n2\n3\n4\n5\n", "each of the 4 samples"),
+        ("label\n1\n2\n3\n", "each of the 4 samples"),
+        ("ant\nbee\ncat\ndog\neel\n", "each of the 4 samples"),
+        ("id,label\n3,1\n1,1\n2,0\n0,0\n", "names no image"),
         ("1\n-1\n2\n3\n", 'the class "-1"'),
     ],
 )
@@ -125,3 +130,16 @@ def test_any_text_gives_a_label_per_sample_or_an_error(tmp_path_factory, text):
         assert len(_read(tmp_path_factory.getbasetemp(), text).numbers) == 4
     except Error:
         return
+
+
+def test_numbered_images_are_not_labelled_by_an_index_or_by_a_doubtful_order(tmp_path):
+    names = ["0.png", "10.png", "2.png", "3.png"]
+    assert _read(tmp_path, ",file,label\n0,3.png,5\n10,2.png,6\n2,10.png,7\n3,0.png,8\n", names).numbers == [8, 7, 6, 5]
+    assert _read(tmp_path, "0.png 1 cat\n10.png 10 dog\n2.png 2 eel\n3.png 1 cat\n", names).numbers == [1, 10, 2, 1]
+    with pytest.raises(Error, match=r"10\.png may come before or after 2\.png"):
+        _read(tmp_path, "1\n2\n3\n4\n", names)
+
+
+def test_an_array_of_names_is_numbered_like_a_file_of_them(tmp_path):
+    path = data.as_file(["dog, big", "cat", "cat"], "labels")
+    assert labels.read(path, tmp_path, None, (), 3) == ([1, 0, 0], ["cat", "dog, big"])

@@ -128,6 +128,9 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
 
     config: Json = {"PERFORMANCE_HINT": hint, "PERF_COUNT": "NO" if like is None else "YES"}
     config.update({"DEVICE_PROPERTIES": per_device} if combined else per_device[device])
+    if "requests" in variant:
+        # The throughput hint then makes no more streams than can be kept busy.
+        config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(variant["requests"])
     if device.startswith("AUTO"):
         # Otherwise the first inferences run on the CPU while the chosen device compiles.
         config["ENABLE_STARTUP_FALLBACK"] = "NO"
