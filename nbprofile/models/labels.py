@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -79,7 +80,7 @@ def _text_of(path: Path) -> str:
 
 def _readings(path: Path) -> list[Rows]:
     """The file's rows under each separator that it may have."""
-    lines = [line for line in re.split(r"\r\n|\r|\n", _text_of(path)) if line.strip()]
+    lines = [line for line in re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", _text_of(path))) if line.strip()]
     try:
         tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ";\t,|"]
     except csv.Error as error:
@@ -96,7 +97,8 @@ def _finder(names: Sequence[str]) -> Callable[[str], str | None]:
     for name in names:
         for form in (name, PurePosixPath(name).name):
             for key in (form, os.path.splitext(form)[0]):
-                owners[key].add(name)
+                # macOS writes accents in file names apart from their letters.
+                owners[unicodedata.normalize("NFC", key)].add(name)
 
     def find(cell: str) -> str | None:
         parts = cell.replace("\\", "/").split("/")
@@ -143,7 +145,7 @@ def _by_name(rows: Rows, column: int, names: Sequence[str], path: Path) -> Label
             raise Error(f"{path} gives {owner} two classes, {given[owner]} and {word}. Keep one.")
     missing = [name for name in names if not given.get(name)]
     if missing:
-        raise Error(f"{path} has no class for {len(missing):,} images, such as {missing[0]}. Give each image one.")
+        raise Error(f"{path} has no class for {len(missing):,} of the images, such as {missing[0]}. Add it.")
     # Rows of images that are not here still tell which classes there are.
     suffixes = tuple({os.path.splitext(name)[1] for name in names} - {""})
     others = [row[at] for row in rows if len(row) > max(at, column) and row[column].endswith(suffixes) and row[at]]

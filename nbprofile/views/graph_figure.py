@@ -87,6 +87,7 @@ def _view(row: float, column: float, columns: int) -> dict[str, list[float]]:
 def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
     texts = [f"<b>{plain(_end(box.name))}</b><br>{ms(box.time_ms)} · {plain(box.detail)}" for box, _ in placed]
     most_ms, is_large = max((box.time_ms or 0 for box, _ in placed), default=0) or 1, len(placed) > _MOST_SCALED
+    inks = ["#fff" if (box.time_ms or 0) > 0.82 * most_ms else "#111" for box, _ in placed]
     drawn.add_bar(
         base=[cell.column - _WIDTH / 2 for _, cell in placed],
         x=[_WIDTH] * len(placed),
@@ -94,6 +95,7 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
         width=_HEIGHT,
         orientation="h",
         text=None if is_large else texts,
+        textfont={"color": inks},
         textposition="inside",
         insidetextanchor="middle",
         textangle=0,
@@ -117,10 +119,7 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
             text=texts,
             mode="markers+text",
             marker={"opacity": 0, "maxdisplayed": _MOST_LABELS},
-            textfont={
-                "size": 10,
-                "color": ["#fff" if (box.time_ms or 0) > 0.7 * most_ms else "#222" for box, _ in placed],
-            },
+            textfont={"size": 10, "color": inks},
             hoverinfo="skip",
         )
 

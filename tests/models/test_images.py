@@ -107,7 +107,7 @@ def test_named_classes_are_numbered_in_order_with_those_of_absent_images(tmp_pat
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a 1.png,7\nb.png,0\n", "no class for 2 images"),
+        ("a 1.png,7\nb.png,0\n", "no class for 2 of the images"),
         ("b.png,1\nb.png,2\n", "two classes"),
         ("x.png,1\ny.png,1\nz.png,1\nw.png,1\n", "names no image"),
         ("a 1.png;1;2\nb.png;1;2\nc,d.png;1;2\né.png;1;2\n", "which column"),
