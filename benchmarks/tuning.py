@@ -9,11 +9,13 @@ import time
 import harness
 import numpy as np
 
-_GRID = {"batch": [1, 2, 4, 8, 16, 32], "streams": [1, 2], "threads": [1, 2]}
+# Each has 24 points.
+_LARGE_BATCHES = {"batch": [1, 2, 4, 8, 16, 32], "streams": [1, 2], "threads": [1, 2]}
+_SMALL_BATCHES = {"batch": [1, 2, 4], "streams": [1, 2], "threads": [1, 2], "hint": ["latency", "throughput"]}
 _PAIRS = 5
 
 
-def _against_the_grid(demo):
+def _against_the_grid(demo, grid):
     import nbprofile
     from nbprofile.tuning import search
     from nbprofile.views.deployment import standalone
@@ -23,14 +25,14 @@ def _against_the_grid(demo):
     started = time.perf_counter()
     winner = search(model).best()
     tuned = time.perf_counter()
-    best = nbprofile.sweep(model, **_GRID).best()
+    best = nbprofile.sweep(model, **grid).best()
     share = (tuned - started) / (time.perf_counter() - tuned)
     harness.report(
         f"{demo}: tune's time over the grid's", f"{share:.2f} ({tuned - started:.0f} s)", "at most 0.25", share <= 0.25
     )
 
     # The grid's best is also its luckiest, so the two are measured afresh, in turns.
-    setups = [{key: run.options[key] for key in _GRID if key in run.options} for run in (best, winner)]
+    setups = [{key: run.options[key] for key in grid if key in run.options} for run in (best, winner)]
     rates = nbprofile.sweep(model, variants=setups, rounds=3, seconds=6).summary["throughput"]
     measured = f"{rates[1] / rates[0]:.2f} ({setups[1]} against {setups[0]})"
     harness.report(
@@ -51,15 +53,15 @@ def _against_the_grid(demo):
 
 
 def resnet18():
-    _against_the_grid("resnet18")
+    _against_the_grid("resnet18", _SMALL_BATCHES)
 
 
 def mobilenet():
-    _against_the_grid("mobilenet")
+    _against_the_grid("mobilenet", _LARGE_BATCHES)
 
 
 def transformer():
-    _against_the_grid("transformer")
+    _against_the_grid("transformer", _SMALL_BATCHES)
 
 
 _MEASURE = """

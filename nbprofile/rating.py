@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import secrets
-import statistics
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
     from .views.leaderboard import Leaderboard
 
-_EFFORT = {"rounds": 4, "seconds": 4}
+_EFFORT = {"rounds": 3, "seconds": 10}
 
 
 def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> list[ratings.Workload]:
@@ -45,9 +44,7 @@ def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> li
         if "error" in entry:
             raise Error(f"There is no rating without its {network} {mode} workload in {precision}. {entry['error']}")
         per_call = entry["settings"]["batch"] * 1e3
-        rates = [
-            [per_call / statistics.median(turn["latency_ms"]) for turn in each["turns"]] for each in entry["rounds"]
-        ]
+        rates = [[per_call / min(turn["latency_ms"]) for turn in each["turns"]] for each in entry["rounds"]]
         found.append(ratings.Workload(network, mode, precision, rates))
     return found
 

@@ -17,6 +17,7 @@ _PASSES = {"predict": 1, "train": 3}
 _REFERENCE_GFLOP = 100
 # Other work only ever takes speed away, so a workload is judged by its fastest turns.
 _CALM_TURNS = 3
+_STRETCHES = 8
 # What a machine itself changes from one hour to the next, as a log ratio.
 _DRIFT = 0.08
 
@@ -32,20 +33,20 @@ def batches_for(device: str, cpus: int) -> list[int]:
     )
 
 
-def _rate(workload: Workload, without_round: int | None = None) -> float:
-    rates = [rate for number, turns in enumerate(workload.rates) if number != without_round for rate in turns]
+def _rate(workload: Workload, without_stretch: int | None = None) -> float:
+    turns = [rate for measured in workload.rates for rate in measured]
+    rates = [rate for number, rate in enumerate(turns) if number * _STRETCHES // len(turns) != without_stretch]
     return statistics.geometric_mean(sorted(rates)[-_CALM_TURNS:])
 
 
 def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
-    def log_score(without_round: int | None) -> float:
-        done = (_rate(each, without_round) * GFLOP[each.network] * _PASSES[each.mode] for each in workloads)
+    def log_score(without_stretch: int | None) -> float:
+        done = (_rate(each, without_stretch) * GFLOP[each.network] * _PASSES[each.mode] for each in workloads)
         return math.log(1000 * statistics.geometric_mean(done) / _REFERENCE_GFLOP)
 
-    # The jackknife: how much the score depends on any one round.
-    rounds = min(len(each.rates) for each in workloads)
-    error = statistics.pstdev(map(log_score, range(rounds))) * math.sqrt(rounds - 1)
-    score, spread = math.exp(log_score(None)), math.exp(math.hypot(_DRIFT, t_975(rounds - 1) * error))
+    # The jackknife: how much the score depends on any one stretch of the time.
+    error = statistics.pstdev(map(log_score, range(_STRETCHES))) * math.sqrt(_STRETCHES - 1)
+    score, spread = math.exp(log_score(None)), math.exp(math.hypot(_DRIFT, t_975(_STRETCHES - 1) * error))
     return {"score": score, "score_low": score / spread, "score_high": score * spread}
 
 

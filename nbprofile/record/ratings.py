@@ -22,7 +22,7 @@ class Workload(msgspec.Struct, frozen=True):
     network: str
     mode: Literal["predict", "train"]
     precision: str
-    # For each round, the samples per second of each turn.
+    # For each round, the samples per second of each turn's fastest call.
     rates: Annotated[list[_Rates], msgspec.Meta(min_length=2)]
 
 

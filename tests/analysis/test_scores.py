@@ -42,10 +42,10 @@ def test_the_reference_speed_scores_a_thousand_whatever_disturbed_some_turns():
     assert 900 < total["score_low"] < 1000 < total["score_high"] < 1100
 
 
-def test_a_score_that_rests_on_one_round_has_a_wide_interval():
+def test_a_score_that_rests_on_one_moment_has_a_wide_interval():
     lucky = rating("a")
     for workload in lucky.workloads:
-        workload.rates[0] = [1.3 * rate for rate in workload.rates[0]]
+        workload.rates[0] = [2.2 * workload.rates[0][0], *workload.rates[0][1:]]
     assert scores.rows(lucky)[-1]["score_low"] < 1000
 
 
