@@ -44,7 +44,7 @@ class _Batch:
 
     id: str | None = None
     state: State | None = None
-    over_since: float | None = None
+    over: bool = False
     retry_at: float = 0.0
     retries: int = 0
 
@@ -134,7 +134,7 @@ class Cluster(Remote):
             with suppress(Silent):
                 found = list(filter(None, [self.scheduler.find(self.execute, _name(folder))]))
             self._call("note_submitted", folder=folder, printed="".join(found))
-        others = any(other.id and other.over_since is None for other in self._batches.values())
+        others = any(other.id and not other.over for other in self._batches.values())
         if answer.status == 0 and found:
             batch.id, self._query_s, self._query_at = found[-1], QUERY_S[0], time.monotonic() + QUERY_S[0]
         elif _NO_ANSWER.search(answer.complaint) or (
@@ -158,9 +158,7 @@ class Cluster(Remote):
 
     def _query(self) -> None:
         """One query for all jobs, ever more rarely while nothing changes."""
-        names = {
-            batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and batch.over_since is None
-        }
+        names = {batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and not batch.over}
         if not names or time.monotonic() < self._query_at:
             return
         self._query_s = min(QUERY_S[1], self._query_s * 1.5)
@@ -174,12 +172,12 @@ class Cluster(Remote):
                 if batch.state.phase == "stuck":
                     self.execute(self.scheduler.cancel_command(batch.id or ""))
                 if batch.state.phase in _ENDS:
-                    batch.over_since = time.monotonic()
+                    batch.over = True
         self._query_at = time.monotonic() + self._query_s
 
     def _end(self, folder: str, batch: _Batch, seen: Json) -> tuple[str, bool] | None:
         """Why the job ended without its results, and whether it was cancelled; or None while they may still come."""
-        phase = batch.state.phase if batch.state and batch.over_since is not None else None
+        phase = batch.state.phase if batch.state and batch.over else None
         said = seen["scheduler_log"]
         if phase in ("over", "gone"):
             # Slurm also tells its log, which outlasts its memory.
@@ -220,7 +218,7 @@ class Cluster(Remote):
         end = None if events else self._end(folder, batch, seen)
         if end:
             return Seen(events, end[0], cancelled=end[1])
-        if batch.over_since is not None:
+        if batch.over:
             return Seen(events, None, "it has left the queue; waiting for its files")
         if seen["started"]:
             return Seen(events, None, self._silence)
@@ -234,7 +232,7 @@ class Cluster(Remote):
         batch = self._batches.setdefault(folder, _Batch())
         if not seen["staged"]:
             super().stop(folder)
-        elif seen["exit"] is None and batch.over_since is None:
+        elif seen["exit"] is None and not batch.over:
             try:
                 job_id = next(iter(_JOB_ID.findall(seen["submitted"])), None) or self.scheduler.find(
                     self.execute, _name(folder)
@@ -244,11 +242,11 @@ class Cluster(Remote):
             answer = self.execute(self.scheduler.cancel_command(job_id)) if job_id else Answer(0, "", "")
             if answer.status and _NO_ANSWER.search(answer.complaint):
                 raise Error(f"The scheduler of {self.machine.name} does not answer: {answer.complaint}.")
-            batch.over_since = time.monotonic()
+            batch.over = True
 
     def discard(self, folder: str) -> None:
         # A worker that has sent its last result is about to end by itself.
-        if not (self._batches.get(folder, _Batch()).over_since or self._call("await_exit", folder=folder)):
+        if not (self._batches.get(folder, _Batch()).over or self._call("await_exit", folder=folder)):
             self.stop(folder)
         super().discard(folder)
         self._batches.pop(folder, None)

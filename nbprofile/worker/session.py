@@ -6,6 +6,7 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from .inputs import Array, Feed
 from .protocol import Json
@@ -74,3 +75,24 @@ class Session(ABC):
 
 def elapsed_ms(started: float) -> float:
     return (time.perf_counter() - started) * 1e3
+
+
+def overlap_on_threads(
+    call: Callable[[], object], requests: int, done: Callable[[Sequence[Sequence[float]]], bool]
+) -> list[list[float]]:
+    """`Session.overlap` for a runtime whose calls block."""
+    starts: list[list[float]] = [[] for _ in range(requests)]
+    stopped = False
+
+    def keep_busy(times: list[float]) -> None:
+        nonlocal stopped
+        try:
+            while not stopped and not done(starts):
+                times.append(time.perf_counter())
+                call()
+        finally:
+            stopped = True
+
+    with ThreadPoolExecutor(requests) as pool:
+        list(pool.map(keep_busy, starts))
+    return starts

@@ -9,7 +9,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ import onnxruntime as ort
 from ... import hardware, quantizing
 from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
-from ...session import Session, elapsed_ms
+from ...session import Session, elapsed_ms, overlap_on_threads
 from ...shapes import Port
 from .. import attempt
 from . import events, settings
@@ -163,21 +162,7 @@ class _Loaded(Session):
         return {"tensors": self._tensors}
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
-        starts: list[list[float]] = [[] for _ in range(self.requests)]
-        stopped = False
-
-        def keep_busy(times: list[float]) -> None:
-            nonlocal stopped
-            try:
-                while not stopped and not done(starts):
-                    times.append(time.perf_counter())
-                    self._run()
-            finally:
-                stopped = True
-
-        with ThreadPoolExecutor(self.requests) as pool:
-            list(pool.map(keep_busy, starts))
-        return starts
+        return overlap_on_threads(self._run, self.requests, done)
 
     def end_lap(self, calls: int) -> None:
         start = self._laps[-1].stop if self._laps else 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tensorflow.python.util import _pywrap_util_port
 from ... import hardware
 from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
-from ...session import Session, elapsed_ms
+from ...session import Session, elapsed_ms, overlap_on_threads
 from .. import attempt
 from . import settings, source, step_stats
 from .executions import Totals
@@ -138,21 +137,7 @@ class _Loaded(Session):
         return self._part.describe(self._session.graph)
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
-        starts: list[list[float]] = [[] for _ in range(self.requests)]
-        stopped = False
-
-        def keep_busy(times: list[float]) -> None:
-            nonlocal stopped
-            try:
-                while not stopped and not done(starts):
-                    times.append(time.perf_counter())
-                    self._run()
-            finally:
-                stopped = True
-
-        with ThreadPoolExecutor(self.requests) as pool:
-            list(pool.map(keep_busy, starts))
-        return starts
+        return overlap_on_threads(self._run, self.requests, done)
 
     def end_lap(self, calls: int) -> None:
         self._laps.append(Totals())
