@@ -35,6 +35,15 @@ def test_variants_get_the_same_inputs_and_take_turns(both_runtimes):
     assert len(set(first)) == 3
 
 
+def test_long_turns_are_spread_over_the_time_of_the_short_ones(cnn):
+    quick, slow = (
+        [turn["number"] for turn in run._record["rounds"][0]["turns"]]
+        for run in nbprofile.sweep(cnn, batch=[1, 128], rounds=1, seconds=0.6).runs
+    )
+    assert len(slow) < len(quick)
+    assert slow[-1] >= len(slow), "it never sat out, so the other finished alone"
+
+
 def test_stored_runs_compare_as_they_did_when_measured(both_runtimes):
     again = nbprofile.compare(*(run.id for run in both_runtimes.runs))
     assert again.summary.equals(both_runtimes.summary)

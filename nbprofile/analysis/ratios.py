@@ -35,12 +35,18 @@ def shared_rounds(base: Record, other: Record) -> list[tuple[int, int]]:
     return shared if len(shared) > 1 else []
 
 
-def _turn_medians(measured: Mapping[str, Any]) -> list[float]:
-    return [statistics.median(turn["latency_ms"]) for turn in measured["turns"]]
+def _turn_medians(measured: Mapping[str, Any]) -> dict[int, float]:
+    return {turn.get("number", at): statistics.median(turn["latency_ms"]) for at, turn in enumerate(measured["turns"])}
 
 
 def _paired_log(base: Mapping[str, Any], other: Mapping[str, Any]) -> float:
-    return statistics.median(math.log(b / a) for a, b in zip(_turn_medians(base), _turn_medians(other), strict=False))
+    """Each turn of the one that took fewer is set against the other's nearest."""
+    first, second = _turn_medians(base), _turn_medians(other)
+
+    def near(turns: dict[int, float], number: int) -> float:
+        return turns[number if number in turns else min(turns, key=lambda own: abs(own - number))]
+
+    return statistics.median(math.log(near(second, at) / near(first, at)) for at in min(first, second, key=len))
 
 
 def _welch(first: Sequence[float], second: Sequence[float]) -> float:

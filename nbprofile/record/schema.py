@@ -55,6 +55,8 @@ class Note(TypedDict):
 class Turn(TypedDict):
     latency_ms: Annotated[list[_Positive], Meta(min_length=1)]
     calls_per_s: _Positive
+    # Turns of one round with the same number were taken side by side. By default, its position.
+    number: NotRequired[int]
     # The time of a fixed loop, around this turn.
     yardstick_ms: NotRequired[_Positive]
     # With several devices: the latency of one of them by itself.

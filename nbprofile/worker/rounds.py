@@ -51,26 +51,35 @@ class _Variant:
         self.helpers: list[int] = []
         self.failed, self.first_load_s = False, 0.0
 
+    def _calls_due(self) -> int:
+        """This round's share of `iterations`."""
+        return max(1, len(range(len(self.history), self.spec["iterations"], self.fixed_rounds or 1)))
+
     def calls_left(self) -> int | None:
-        """Of this round's share of `iterations`."""
         if "iterations" not in self.spec:
             return None
-        share = max(1, len(range(len(self.history), self.spec["iterations"], self.fixed_rounds or 1)))
-        return share - sum(len(turn["latency_ms"]) for turn in self.turns)
+        return self._calls_due() - sum(len(turn["latency_ms"]) for turn in self.turns)
 
-    def wants_turn(self) -> bool:
+    def done(self) -> float:
+        """How far it is through this round, which is over at 1."""
         calls_left = self.calls_left()
-        timed_out = len(self.turns) >= _LEAST_TURNS and sum(turn["seconds"] for turn in self.turns) >= self.round_s
-        counted_out = calls_left is None or calls_left <= 0
-        return not self.failed and not (
-            counted_out and (timed_out or (calls_left is not None and "seconds" not in self.spec))
-        )
+        parts = [] if calls_left is None else [1 - calls_left / self._calls_due()]
+        if calls_left is None or "seconds" in self.spec:
+            parts += [sum(turn["seconds"] for turn in self.turns) / self.round_s, len(self.turns) / _LEAST_TURNS]
+        return min(parts)
 
     def close(self, keep_counted: bool = False) -> None:
         while len(self.children) > keep_counted:
             self.children.pop().close()
         while self.spares and not keep_counted:
             self.spares.pop().close()
+
+
+def _players(company: Sequence[_Variant]) -> list[_Variant]:
+    """Who has a turn next. One whose turns are long waits for the others, so that all cover the same time."""
+    going = [(variant, done) for variant in company if not variant.failed and (done := variant.done()) < 1]
+    reach = min((done + done / max(1, len(variant.turns)) for variant, done in going), default=0)
+    return [variant for variant, done in going if done <= reach]
 
 
 class Job:
@@ -205,15 +214,15 @@ class Job:
     def _take_turns(self, company: Sequence[_Variant], progress: Callable[[float], None]) -> None:
         number, next_report, after_ms = 0, 0.0, hardware.yardstick_ms()
         while True:
-            players = [variant for variant in company if variant.wants_turn()]
+            players = _players(company)
             if not players:
                 return
             if time.monotonic() > next_report:
-                progress(0.5 + min(1, *(sum(turn["seconds"] for turn in v.turns) / v.round_s for v in players)) / 2)
+                progress(0.5 + min(variant.done() for variant in players) / 2)
                 next_report = time.monotonic() + 2
             # Latency needs more samples than layers do, so the counted processes skip some turns.
             order = [(v, v.timed) for v in players]
-            order += [(v, v.counted) for v in players if v.counted and number % v.stride == 0]
+            order += [(v, v.counted) for v in players if v.counted and len(v.turns) % v.stride == 0]
             self._shuffle(order)
             for variant, child in order:
                 if not variant.failed:
@@ -223,7 +232,7 @@ class Job:
                         turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round, most_calls=most)
                         before_ms, after_ms = after_ms, hardware.yardstick_ms()
                         if child is variant.timed:
-                            variant.turns.append({**turn, "yardstick_ms": max(before_ms, after_ms)})
+                            variant.turns.append({**turn, "number": number, "yardstick_ms": max(before_ms, after_ms)})
             number += 1
 
     def _energy(self, variant: _Variant) -> Json:

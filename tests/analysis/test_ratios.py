@@ -59,3 +59,15 @@ def test_noise_between_processes_rarely_gives_a_verdict():
     noise = random.Random(0)
     verdicts = [_row([noise.lognormvariate(0, 0.08) for _ in range(3)])["verdict"] for _ in range(200)]
     assert verdicts.count("slower") + verdicts.count("faster") <= 10
+
+
+def test_a_run_that_sat_turns_out_is_paired_with_the_turns_beside_its_own():
+    machine = [1, 1, 1, 3, 3, 3, 3, 3, 3]
+    base, other = record([10.0] * 3, company="job"), record([20.0] * 3, company="job", device="GPU")
+    for each, latency, numbers in ((base, 10.0, range(9)), (other, 20.0, (0, 4, 8))):
+        for measured in each["rounds"]:
+            measured["turns"] = [
+                {"latency_ms": [latency * machine[at]], "calls_per_s": 1.0, "number": at} for at in numbers
+            ]
+    row = compared(base, other).summary.iloc[1]
+    assert [row["ratio_low"], row["ratio"], row["ratio_high"]] == pytest.approx([2, 2, 2])
