@@ -105,13 +105,18 @@ class _Search:
 
     def finalists(self, families: Sequence[tuple[Json, Json]]) -> list[Json]:
         given = {name: self._lists[name] for name in _LOADS if name in self._lists}
-        points = [
-            {**family, **load}
-            for family, record in families
-            for load in candidates.load_shapes(record, given, self.within.max_latency_ms)
-        ]
+        points: list[Json] = []
+        costly: list[Json] = []
+        for family, record in families:
+            for load in candidates.load_shapes(record, given, self.within.max_latency_ms):
+                later = "batch" not in given and candidates.is_costly(record, load)
+                (costly if later else points).append({**family, **load})
         try:
             rows = self._glance(points, with_answers=False)._compared.rows
+            if costly and candidates.batching_pays(rows):
+                # The leaders come along, since only what takes turns can be compared.
+                points = [*(points[at] for at in candidates.leaders(rows, self.within)), *costly]
+                rows = self._glance(points, with_answers=False)._compared.rows
         except Error:
             # The model takes no other batch, say.
             return [family for family, _ in families]

@@ -105,6 +105,21 @@ def test_finalists_are_the_near_best_and_include_one_safely_within_the_limit():
     assert candidates.leaders(rows, quality.Limits(1)) == [0]
 
 
+def test_long_batches_wait_until_batching_has_paid():
+    slow = record([100.0])
+    slow["environment"]["execution_devices"] = ["CPU"]
+    loads = candidates.load_shapes(slow, {}, None)
+    assert {load["batch"] for load in loads if candidates.is_costly(slow, load)} == {4, 8}
+    slow["environment"]["execution_devices"] = ["GPU"]
+    assert not any(candidates.is_costly(slow, load) for load in loads)
+
+    def pays(rate):
+        rows = [(1, 10, None), (2, rate, None), (4, np.nan, "out of memory")]
+        return candidates.batching_pays([dict(zip(("batch", "throughput", "error"), row, strict=True)) for row in rows])
+
+    assert [pays(10.5), pays(13)] == [False, True]
+
+
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 def test_tuning_finds_the_larger_batch_and_prints_code_that_runs_alone(digits, runtime, empty_store):
     words = ["-r", runtime, "-b", 1, "-b", 64, "--streams", 1, "--max-latency-ms", 50, *QUICK_FLAGS]

@@ -16,6 +16,9 @@ _MOST_SHAPES = 7
 _CLOSE = 1.15
 _FINALISTS = 3
 _BATCHES = {"CPU": (1, 2, 4, 8), "other": (1, 4, 16, 64)}
+# Measuring takes dozens of calls, so a load whose calls take longer than this has to be worth it.
+_LONG_CALL_S = 0.3
+_GAIN = 1.1
 
 
 def _fewer(values: Sequence[Any], most: int) -> list[Any]:
@@ -54,6 +57,21 @@ def load_shapes(
     fullest = [point for point in points if point["streams"] == most]
     others = [point for point in points if point["streams"] != most]
     return [*_fewer(others, max(3, _MOST_SHAPES - len(fullest))), *fullest]
+
+
+def is_costly(record: Record, load: Json) -> bool:
+    """Whether a load is a large batch that would keep the CPU of a run busy for long."""
+    summary = summarize(record)
+    on_cpu, call_s = record["environment"]["execution_devices"] == ["CPU"], load["batch"] / summary["throughput"]
+    return bool(on_cpu and load["batch"] > 2 * summary["batch"] and load["streams"] * call_s > _LONG_CALL_S)
+
+
+def batching_pays(rows: Sequence[Json]) -> bool:
+    """Whether the largest batch so far is clearly the fastest, so that a larger one may be faster still."""
+    rates = [(row["batch"], row["throughput"]) for row in rows if not row["error"]]
+    largest = max(batch for batch, _ in rates)
+    smaller = max((rate for batch, rate in rates if batch < largest), default=0)
+    return bool(max(rate for batch, rate in rates if batch == largest) > _GAIN * smaller)
 
 
 def leaders(rows: Sequence[Json], within: quality.Limits, most: int = _FINALISTS, close: float = _CLOSE) -> list[int]:
