@@ -34,6 +34,17 @@ def demo(name):
     return save(DEMOS[name]().as_onnx(), f"{name}.onnx")
 
 
+def chain(layers):
+    """Layers that no runtime fuses."""
+    from nbprofile.models.network import Network
+
+    net = Network()
+    x = net.input("x", [8, 8])
+    for number in range(layers):
+        x = net.layer("Softmax", f"layer{number}", x, axis=number % 2)
+    return save(net.finish("y", [8, 8]), f"chain{layers}.onnx")
+
+
 def convolutions(count, side, channels=16, planted=0):
     """A chain of equal convolutions, with some more in the middle whose names start with "planted"."""
     from nbprofile.models.network import Network

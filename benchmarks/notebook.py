@@ -42,7 +42,7 @@ def dashboard():
 def _runs():
     import nbprofile
 
-    return [nbprofile.profile(harness.convolutions(layers, 4, 8), rounds=1, seconds=0.2) for layers in (100, 10_000)]
+    return [nbprofile.profile(harness.chain(layers), rounds=1, seconds=0.2) for layers in (100, 10_000)]
 
 
 def outputs():

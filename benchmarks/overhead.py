@@ -10,7 +10,6 @@ import tracemalloc
 import harness
 
 import nbprofile
-from nbprofile.models.network import Network
 from nbprofile.record import fileformat
 
 
@@ -22,15 +21,6 @@ def _import_s(module):
 def importing():
     ratio = statistics.median(_import_s("nbprofile") / _import_s("pandas") for _ in range(7))
     harness.report("import nbprofile over import pandas", f"{ratio:.4f}", "under 0.25", ratio < 0.25)
-
-
-def _chain(layers):
-    """Layers that no runtime fuses."""
-    net = Network()
-    x = net.input("x", [8, 8])
-    for number in range(layers):
-        x = net.layer("Softmax", f"layer{number}", x, axis=number % 2)
-    return harness.save(net.finish("y", [8, 8]), f"chain{layers}.onnx")
 
 
 def _client(path):
@@ -68,9 +58,9 @@ def _cost(work):
 
 
 def scaling():
-    _client(_chain(10))
+    _client(harness.chain(10))
     costs = []
-    for path in (_chain(1_000), _chain(10_000)):
+    for path in (harness.chain(1_000), harness.chain(10_000)):
         parts = _cost(lambda path=path: _client(path)), _cost(_worker_counters(path))
         costs.append([sum(values) for values in zip(*parts, strict=True)])
     for what, small, large, scale, unit in zip(("time", "memory"), *costs, (1, 2**20), ("s", "MB"), strict=True):
@@ -94,7 +84,7 @@ def _stretched(record, copies):
 
 
 def comparing():
-    pair = nbprofile.sweep(_chain(1_000), runtime=["openvino", "onnxruntime"], rounds=3, seconds=0.2).runs
+    pair = nbprofile.sweep(harness.chain(1_000), runtime=["openvino", "onnxruntime"], rounds=3, seconds=0.2).runs
     files = {copies: [_stretched(run._record, copies) for run in pair] for copies in (10, 100)}
     loading, analysing = {10: [], 100: []}, {10: [], 100: []}
     for _ in range(5):
