@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 import threading
+from types import SimpleNamespace
 
 import ipywidgets
 import pytest
@@ -154,3 +155,19 @@ def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
     user.click("Delete")
     user.one("TickTable").ticked = [0, 1]
     assert user.all("Button", description="Yes, delete") == []
+
+
+def test_a_result_is_in_the_notebook_and_in_python_before_it_shows(user, monkeypatch):
+    kept, when_shown = [], []
+    handle = SimpleNamespace(update=lambda bundle, raw: kept.append(bundle["text/html"]))
+    monkeypatch.setattr("nbprofile.notebook.dashboard.display", lambda *_, **__: handle)
+    user.dashboard._ipython_display_()
+    store.save(run([1.0]))
+    user.open("Results")
+    user.one("Tab").observe(lambda _: when_shown.append((list(kept), user.dashboard.result)), "children")
+    user.open("History")
+    user.one("TickTable").ticked = [0]
+    user.click("Open")
+    ((outputs, result),) = wait_for(lambda: when_shown)
+    assert "This was its last result" in outputs[0]
+    assert result.id == nbprofile.history()["id"][0]

@@ -11,6 +11,7 @@ from IPython.display import display
 from ...record.comparison import Comparison
 from ...record.run import Run
 from ...views.templating import render
+from . import parts
 
 # A tab is built when it is first opened. Each has a module with a class `Tab`.
 _TABS = ("Profile", "Results", "History", "Machines", "Jobs", "Leaderboard")
@@ -45,12 +46,15 @@ class Dashboard(ipywidgets.VBox):
         return self._built[title]
 
     def _show(self, result: Run | Comparison, model: Any = None, switch: bool = True) -> None:
-        self._tab("Results").show(result, model)
-        if switch:
-            self._tabs.selected_index = _TABS.index("Results")
+        results = self._tab("Results")
+        drawn = results.draw(result, model)
+        # Whoever sees a result may save the notebook, or read `result`, at once.
         for keep in self._keepers:
             keep(self._kept(result), raw=True)
         self.result = result
+        parts.replace(results, drawn)
+        if switch:
+            self._tabs.selected_index = _TABS.index("Results")
 
     def _kept(self, result: Run | Comparison | None) -> dict[str, str]:
         if result is None:

@@ -56,7 +56,7 @@ class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         super().__init__(parts.text("Nothing yet. Run a model under Profile, or open one under History.", "nbp-quiet"))
 
-    def show(self, result: Run | Comparison, model: Any) -> None:
+    def draw(self, result: Run | Comparison, model: Any) -> list[Any]:
         from ...views import explorer
         from ...views.content import page
         from ...views.deployment import winner
@@ -67,7 +67,7 @@ class Tab(parts.Pane):
             # The last moment at which Cancel holds.
             progress("drawing", 1)
         deployment = winner(result)[1] if isinstance(result, Comparison) and result._tuning else ""
-        children = [
+        return [
             ipywidgets.HTML(render("headline.html", page=content)),
             exporter(result.export, time.strftime("nbprofile-%Y%m%d-%H%M%S")),
             Explorer(charts),
@@ -76,4 +76,3 @@ class Tab(parts.Pane):
                 parts.code_block(deployment or code.opening([result] if isinstance(result, Run) else result.runs))
             ),
         ]
-        parts.replace(self, children)
