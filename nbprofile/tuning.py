@@ -108,8 +108,7 @@ class _Search:
         points: list[Json] = []
         costly: list[Json] = []
         for family, record in families:
-            for load in candidates.load_shapes(record, given, self.within.max_latency_ms):
-                later = "batch" not in given and candidates.is_costly(record, load)
+            for load, later in candidates.load_shapes(record, given, self.within.max_latency_ms):
                 (costly if later else points).append({**family, **load})
         try:
             rows = self._glance(points, with_answers=False)._compared.rows

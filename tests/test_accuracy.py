@@ -108,10 +108,10 @@ def test_finalists_are_the_near_best_and_include_one_safely_within_the_limit():
 def test_long_batches_wait_until_batching_has_paid():
     slow = record([100.0])
     slow["environment"]["execution_devices"] = ["CPU"]
-    loads = candidates.load_shapes(slow, {}, None)
-    assert {load["batch"] for load in loads if candidates.is_costly(slow, load)} == {4, 8}
+    assert {load["batch"] for load, costly in candidates.load_shapes(slow, {}, None) if costly} == {4, 8}
+    assert not any(costly for _, costly in candidates.load_shapes(slow, {"batch": [8]}, None))
     slow["environment"]["execution_devices"] = ["GPU"]
-    assert not any(candidates.is_costly(slow, load) for load in loads)
+    assert not any(costly for _, costly in candidates.load_shapes(slow, {}, None))
 
     def pays(rate):
         rows = [(1, 10, None), (2, rate, None), (4, np.nan, "out of memory")]

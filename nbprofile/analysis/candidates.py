@@ -31,19 +31,16 @@ def _fewer(values: Sequence[Any], most: int) -> list[Any]:
     return [values[place] for place in sorted(places)]
 
 
-def load_shapes(
-    record: Record, given: Mapping[str, Sequence[Any]], max_latency_ms: float | None
-) -> list[dict[str, Any]]:
-    """Batches, streams and threads for the device of a run. `given` holds the lists that the user has fixed."""
-    summary, on_cpu = summarize(record), record["environment"]["execution_devices"] == ["CPU"]
-    cores = summary["threads"] or record["environment"]["cpu_count"]
+def _loads(
+    summary: Json, on_cpu: bool, cores: int, given: Mapping[str, Sequence[Any]], max_latency_ms: float | None
+) -> list[Json]:
     streams = sorted({1, max(1, cores // 4), max(1, cores // 2), cores} if on_cpu else {1, 2, 4})
     axes = {
         "streams": [1] if summary["runtime"] == "torch" else streams,
         "batch": [summary["batch"] * factor for factor in _BATCHES["CPU" if on_cpu else "other"]],
         **given,
     }
-    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    points: list[Json] = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     # More streams than threads would only wait for each other.
     points = [point for point in points if point["streams"] <= point.get("threads", math.inf)] or points
     if max_latency_ms is not None:
@@ -59,11 +56,21 @@ def load_shapes(
     return [*_fewer(others, max(3, _MOST_SHAPES - len(fullest))), *fullest]
 
 
-def is_costly(record: Record, load: Json) -> bool:
-    """Whether a load is a large batch that would keep the CPU of a run busy for long."""
-    summary = summarize(record)
-    on_cpu, call_s = record["environment"]["execution_devices"] == ["CPU"], load["batch"] / summary["throughput"]
-    return bool(on_cpu and load["batch"] > 2 * summary["batch"] and load["streams"] * call_s > _LONG_CALL_S)
+def load_shapes(
+    record: Record, given: Mapping[str, Sequence[Any]], max_latency_ms: float | None
+) -> list[tuple[Json, bool]]:
+    """Batches, streams and threads for the device of a run, each with whether it would keep a CPU busy for long.
+
+    `given` holds the lists that the user has fixed.
+    """
+    summary, on_cpu = summarize(record), record["environment"]["execution_devices"] == ["CPU"]
+
+    def is_costly(load: Json) -> bool:
+        call_s = load["streams"] * load["batch"] / summary["throughput"]
+        return on_cpu and "batch" not in given and load["batch"] > 2 * summary["batch"] and call_s > _LONG_CALL_S
+
+    cores = summary["threads"] or record["environment"]["cpu_count"]
+    return [(load, is_costly(load)) for load in _loads(summary, on_cpu, cores, given, max_latency_ms)]
 
 
 def batching_pays(rows: Sequence[Json]) -> bool:
