@@ -13,7 +13,7 @@ from nbprofile import Error, machines
 from nbprofile.hosts import registry, ssh, sshconfig
 from nbprofile.hosts.ssh import Connection
 from tests.support import sshd
-from tests.support.running import need, wait_for
+from tests.support.running import files_holding, need, wait_for
 
 
 def _whoami(target, key=None, jump=None, fingerprints=()):
@@ -155,10 +155,8 @@ def test_a_passphrase_is_asked_once_per_connection_and_never_stored(server, regi
     asked = typing("wrong", "open sesame")
     assert [nbprofile.devices("lab")["device"][0] for _ in range(2)] == ["CPU"] * 2
     assert asked == [f"Passphrase for {key}: ", f"That was wrong. Passphrase for {key}: "]
-    stored = subprocess.run(
-        ["grep", "-rlE", "sesame|PRIVATE KEY", os.environ["NBPROFILE_HOME"], server.home], capture_output=True
-    )
-    assert stored.stdout == b""
+    for secret in ("sesame", "PRIVATE KEY"):
+        assert not files_holding(secret, os.environ["NBPROFILE_HOME"], server.home)
 
 
 def test_a_password_is_asked_for(serve, typing):

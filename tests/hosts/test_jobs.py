@@ -14,7 +14,17 @@ import nbprofile
 from nbprofile import Error, machines
 from nbprofile.dispatch import jobs
 from nbprofile.hosts.host import Host, Seen
-from tests.support.running import COMMAND, QUICK, QUICK_FLAGS, command, is_alive, quick, wait_for, workers_of
+from tests.support.running import (
+    COMMAND,
+    QUICK,
+    QUICK_FLAGS,
+    command,
+    files_holding,
+    is_alive,
+    quick,
+    wait_for,
+    workers_of,
+)
 
 LONG = {"seconds": 300}
 
@@ -22,6 +32,12 @@ LONG = {"seconds": 300}
 def _supervisor(server):
     (path,) = wait_for(lambda: [path for path in server.home.glob(".nbprofile/jobs/*/pid") if path.read_text()])
     return psutil.Process(int(path.read_text()))
+
+
+def _wait_for_event(server, name):
+    wait_for(
+        lambda: any(f'"{name}"' in path.read_text() for path in server.home.glob(".nbprofile/jobs/*/events.jsonl"))
+    )
 
 
 def _left_on(server):
@@ -34,8 +50,9 @@ def test_a_detached_job_is_collected_by_another_process(lab, cnn):
     )
     (job,) = [job for job in nbprofile.jobs() if job.id == started.stdout.strip()]
     lab.cut()
-    wait_for(lambda: any('"end"' in path.read_text() for path in lab.home.rglob("events.jsonl")))
-    assert subprocess.run(["grep", "-rq", "hunter2", os.environ["NBPROFILE_HOME"], lab.home]).returncode == 1
+    _wait_for_event(lab, "end")
+    assert files_holding("API_TOKEN", os.environ["NBPROFILE_HOME"])
+    assert not files_holding("hunter2", os.environ["NBPROFILE_HOME"], lab.home)
 
     comparison = job.result()
     assert comparison.summary["run"].tolist() == ["lab", "local"]
@@ -99,7 +116,7 @@ def test_a_job_is_collected_with_the_machines_new_key(lab, register, cnn, tmp_pa
 
 def test_removing_a_machine_that_is_down_names_the_jobs_left_on_it(lab, cnn):
     job = nbprofile.submit(cnn, on="lab", **QUICK)
-    wait_for(lambda: any('"end"' in path.read_text() for path in lab.home.rglob("events.jsonl")))
+    _wait_for_event(lab, "end")
     lab.close()
     with pytest.warns(UserWarning, match=f"not collected: {job.id}"):
         machines.remove("lab")
@@ -108,7 +125,7 @@ def test_removing_a_machine_that_is_down_names_the_jobs_left_on_it(lab, cnn):
 
 def test_a_killed_remote_worker_loses_no_finished_run(lab, cnn):
     job = nbprofile.submit(cnn, on="lab", variants=[QUICK, {"rounds": 50}])
-    wait_for(lambda: any('"finished"' in path.read_text() for path in lab.home.rglob("events.jsonl")))
+    _wait_for_event(lab, "finished")
     _supervisor(lab).kill()
     summary = job.result().summary
     assert summary["verdict"].tolist() == ["baseline", "failed"]

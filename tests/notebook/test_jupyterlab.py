@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 import nbprofile
 from tests.support import models, sshd
 from tests.support.jupyter import NOTEBOOK, in_kernel, jupyter_command, jupyter_server, run_all_cells, watched_page
-from tests.support.running import is_alive, need, wait_for, workers_of
+from tests.support.running import files_holding, is_alive, need, wait_for, workers_of
 
 PASSPHRASE = "open sesame 4711"
 expect.set_options(timeout=90_000)
@@ -106,7 +106,7 @@ def test_a_machine_is_added_with_its_questions_and_no_secret_is_kept(page, board
     expect(board).to_contain_text("Added lab")
     expect(board.locator("input[type=password]")).to_have_count(0)
     assert PASSPHRASE not in while_typed + in_kernel(page, state)
-    assert not any(PASSPHRASE.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert not files_holding(PASSPHRASE, folder)
 
 
 def test_cpu_gpu_and_an_ssh_machine_are_compared_and_a_bar_selects_its_layer(page, board):
@@ -152,8 +152,8 @@ def test_runs_are_ticked_and_compared_in_the_history(page, board):
 
 
 def test_results_show_after_a_reload_and_in_a_dark_notebook_7(page, board, browser, address, folder):
-    jupyter_command(page, "docmanager:save")
-    assert "CPU against GPU" in (folder / NOTEBOOK).read_text()
+    # The command does nothing while an automatic save is under way.
+    wait_for(lambda: jupyter_command(page, "docmanager:save") or "CPU against GPU" in (folder / NOTEBOOK).read_text())
     page.reload()
     expect(board.locator(".nbp-chart:visible .point").first).to_be_attached()
     with watched_page(browser, color_scheme="dark") as classic:

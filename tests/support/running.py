@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -49,6 +51,16 @@ def wait_for(condition, seconds=60):
     while not (found := condition()):
         assert time.monotonic() < end, "waited in vain"
         time.sleep(0.02)
+    return found
+
+
+def files_holding(text, *folders):
+    """Files may come and go meanwhile, as a worker cleans up."""
+    found = []
+    for path in (Path(place, name) for folder in folders for place, _, names in os.walk(folder) for name in names):
+        with suppress(FileNotFoundError):
+            if path.is_file() and text.encode() in path.read_bytes():
+                found.append(path)
     return found
 
 
