@@ -21,7 +21,7 @@ _Answer = TypeVar("_Answer")
 
 def ask(host: Host, request: Json, answer: type[_Answer], timeout_s: float, waiting: Callable[[], object]) -> _Answer:
     """The worker answers with an event that is named after the task. `waiting` is called meanwhile."""
-    folder, deadline = host.job_folder(f"errand-{secrets.token_hex(4)}"), time.monotonic() + timeout_s
+    folder, deadline = host.job_folder(f"{request['task']}-{secrets.token_hex(4)}"), time.monotonic() + timeout_s
     try:
         host.start(folder, {**request, "attached": host.machine == registry.LOCAL and folder})
         while time.monotonic() < deadline:

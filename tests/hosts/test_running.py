@@ -15,7 +15,7 @@ from nbprofile import Error, machines
 from nbprofile.hosts import agent, link
 from nbprofile.hosts.remote import Remote
 from tests.support import models, sshd
-from tests.support.running import QUICK_FLAGS, command, need, need_root, quick, quick_sweep, refusal
+from tests.support.running import QUICK_FLAGS, command, need, need_root, quick, quick_sweep, refusal, wait_for
 
 OURS = ".nbprofile"
 
@@ -217,7 +217,6 @@ def test_remove_deletes_only_what_we_put_there(server, register, tmp_path):
         (server.home / folder / "mine").write_text("keep")
     _sent(register(server, dir="work"), _random_file(tmp_path / "model", 100))
     assert len(_files(server.home)) > 10
-    (server.home / "work/nbprofile-2/jobs/survey-left-over").mkdir()
     machines.remove("lab")
     assert _files(server.home) == ["work/cache/mine", "work/nbprofile/code/mine"]
     assert machines.list().empty
@@ -248,6 +247,15 @@ def test_an_address_needs_no_registering_and_other_users_are_pointed_out(server,
     assert run.summary["machine"] == server.target
     assert "other_users" in run.advice["kind"].tolist()
     assert machines.list().empty
+
+
+def test_what_an_interrupted_look_at_the_devices_left_does_not_hold_up_removal(lab, monkeypatch):
+    monkeypatch.setattr(Remote, "discard", lambda self, folder: None)
+    nbprofile.devices("lab")
+    (left,) = (lab.home / ".nbprofile/jobs").iterdir()
+    wait_for(lambda: '"end"' in (left / "events.jsonl").read_text())
+    machines.remove("lab")
+    assert not left.exists()
 
 
 def test_two_machines_that_share_a_home_keep_their_results_apart(lab, register, cnn):
