@@ -6,7 +6,9 @@ import pickle
 import subprocess
 import sys
 import time
+import weakref
 import zipfile
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -15,7 +17,8 @@ import torch
 
 import nbprofile
 from nbprofile.models import demos, torch_files
-from nbprofile.worker import capture, unpickling
+from nbprofile.worker import capture, measure, unpickling
+from nbprofile.worker.runtimes.torch import open_session
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows
 from nbprofile.worker.runtimes.torch.spans import MODULE, Event
@@ -290,6 +293,21 @@ def _step(module, tmp_path, **options):
         step.run()
     torch.set_num_threads(threads)
     return step
+
+
+def test_the_profilers_own_results_are_let_go_after_each_lap(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(torch.nn.Module, "__call__", torch.nn.Module.__call__)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    variant = torch_files.save_module(seeded(), tmp_path / "module", False)
+    variant.update(label="m", seed=0, device="CPU", shapes=SHAPE, first=False)
+    with torch.enable_grad():
+        session = open_session(variant, like={})
+        for _ in range(3):
+            calls = len(measure.time_calls(session, 0))
+            profile = session._recording and weakref.ref(session._recording._profile)
+            session.end_lap(calls)
+    assert profile() is None
+    assert [kernel["name"] for kernel in session.kernels([2])] == LAYERS
 
 
 def test_a_sequence_that_comes_first_is_not_taken_for_the_batch(tmp_path):

@@ -15,7 +15,7 @@ from ...shapes import Port
 from . import exported, settings, source, tracing
 from .ranks import Ranks
 from .rows import Rows, remarks
-from .spans import Recording, Scopes, span
+from .spans import Event, Recording, Scopes, span
 from .steps import Step
 
 # The first inference and the warm-up.
@@ -44,7 +44,8 @@ class _Loaded(Session):
         model, scopes = self._step.model, Scopes()
         self._scopes = scopes
         self._graph: Json | None = None
-        self._laps: list[Recording | None] = []
+        # Each lap's events, and whether none was lost.
+        self._laps: list[tuple[list[Event], bool] | None] = []
         self._recording: Recording | None = None
         self.prepare, self.most_calls = self._record, _MOST_CALLS
         scopes.names = scopes.of_modules("", model)
@@ -94,14 +95,13 @@ class _Loaded(Session):
         return not self._on_cuda or bool(torch.cuda.mem_get_info()[0] > 4 * torch.cuda.max_memory_reserved() + 2**31)
 
     def end_lap(self, calls: int) -> None:
-        self._laps.append(self._recording and self._recording.stop())
-        self._recording = None
+        # Kept, the profiler's results would lie where tensors were, and every later call would touch fresh memory.
+        recording, self._recording = self._recording, None
+        self._laps.append((recording.stop().events(), recording.is_complete) if recording else None)
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
         rows, step = Rows(self._scopes.all), self._step
-        recorded = [
-            (recording.events(), recording.is_complete) for recording in filter(None, map(self._laps.__getitem__, laps))
-        ]
+        recorded = list(filter(None, map(self._laps.__getitem__, laps)))
         complete = [events for events, is_complete in recorded if is_complete]
         for events in complete or [events for events, _ in recorded]:
             rows.add(events)
