@@ -131,7 +131,7 @@ def search(
     from .job import measure
 
     within = quality.limits(max_latency_ms, min_accuracy)
-    if is_script(model) or (is_list(model) and isinstance(model, list | tuple)):
+    if is_script(model) or isinstance(model, list | tuple):
         raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
     if min_accuracy is not None and options.get("data") is None:
         raise Error("`min_accuracy` cannot be checked without `data`. Pass it, with `labels`; or leave the limit out.")

@@ -106,7 +106,7 @@ def test_finalists_are_the_near_best_and_include_one_safely_within_the_limit():
 
 
 def test_long_batches_wait_until_batching_has_paid():
-    slow = record([100.0])
+    slow = record([30.0])
     slow["environment"]["execution_devices"] = ["CPU"]
     assert {load["batch"] for load, costly in candidates.load_shapes(slow, {}, None) if costly} == {4, 8}
     assert not any(costly for _, costly in candidates.load_shapes(slow, {"batch": [8]}, None))

@@ -17,7 +17,7 @@ _CLOSE = 1.15
 _FINALISTS = 3
 _BATCHES = {"CPU": (1, 2, 4, 8), "other": (1, 4, 16, 64)}
 # Measuring takes dozens of calls, so a load whose calls take longer than this has to be worth it.
-_LONG_CALL_S = 0.3
+_LONG_CALL_S = 0.1
 _GAIN = 1.1
 
 
