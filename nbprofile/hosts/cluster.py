@@ -22,6 +22,8 @@ QUERY_S = (1.0, 30.0)
 # How long after a job's end its files may still appear on NFS, and how long where the scheduler told why it ended.
 LATE_FILES_S = (90.0, 3.0)
 _NODES_KEEP_S = 30
+# A job that has just ended may still count against the limit of jobs per user.
+_GRACE = 2
 _JOB_ID = re.compile(r"^(\d+(?:\.[\w.-]+)?)(?:;\S+)?\s*$", re.MULTILINE)
 _LIMIT = re.compile(r"MaxSubmit|job submit limit|Maximum number of jobs|would exceed .*limit|max_queued", re.IGNORECASE)
 _NO_ANSWER = re.compile(
@@ -46,7 +48,8 @@ class _Batch:
     state: State | None = None
     over: bool = False
     retry_at: float = 0.0
-    retries: int = 0
+    # How many more refusals for the limit of jobs are put up with, now that no other job of ours explains them.
+    grace: int = 0
 
 
 def _name(folder: str) -> str:
@@ -134,27 +137,26 @@ class Cluster(Remote):
             with suppress(Silent):
                 found = list(filter(None, [self.scheduler.find(self.execute, _name(folder))]))
             self._call("note_submitted", folder=folder, printed="".join(found))
-        others = any(other.id and not other.over for other in self._batches.values())
         if answer.status == 0 and found:
             batch.id, self._query_s, self._query_at = found[-1], QUERY_S[0], time.monotonic() + QUERY_S[0]
-        elif _NO_ANSWER.search(answer.complaint) or (
-            _LIMIT.search(answer.complaint) and (others or batch.retries in (1, 2))
-        ):
-            why = (
-                "waiting for your other jobs, at the limit of jobs per user"
-                if _LIMIT.search(answer.complaint)
-                else None
-            )
-            batch.state = State("queued", why or f"the scheduler does not answer: {answer.complaint}; trying again")
-            # A job that has just ended may still count against the limit.
-            batch.retries = 1 if others or not why else batch.retries + 1
-            batch.retry_at = time.monotonic() + max(self._query_s, 2 * QUERY_S[0])
-        elif _LIMIT.search(answer.complaint):
-            cause = f"You are at the limit of jobs per user on {self.machine.name}: {answer.complaint}."
-            raise Fault("scheduler", cause, "Wait for your other jobs, or cancel some.")
         else:
-            cause = f"The scheduler of {self.machine.name} rejected the job: {answer.complaint}."
-            raise Fault("scheduler", cause, "Check its `--queue`, `--account`, `--walltime`, `--cores` and `--gpus`.")
+            batch.state = State("queued", self._reason_to_retry(batch, answer.complaint))
+            batch.retry_at = time.monotonic() + max(self._query_s, 2 * QUERY_S[0])
+
+    def _reason_to_retry(self, batch: _Batch, complaint: str) -> str:
+        """A refusal that will not pass is a Fault."""
+        if _LIMIT.search(complaint):
+            others = any(other.id and not other.over for other in self._batches.values())
+            batch.grace = _GRACE if others else batch.grace - 1
+            if batch.grace >= 0:
+                return "waiting for your other jobs, at the limit of jobs per user"
+            cause = f"You are at the limit of jobs per user on {self.machine.name}: {complaint}."
+            raise Fault("scheduler", cause, "Wait for your other jobs, or cancel some.")
+        if _NO_ANSWER.search(complaint):
+            batch.grace = _GRACE
+            return f"the scheduler does not answer: {complaint}; trying again"
+        cause = f"The scheduler of {self.machine.name} rejected the job: {complaint}."
+        raise Fault("scheduler", cause, "Check its `--queue`, `--account`, `--walltime`, `--cores` and `--gpus`.")
 
     def _query(self) -> None:
         """One query for all jobs, ever more rarely while nothing changes."""

@@ -1,7 +1,6 @@
 """PBS: its output as the real ones print it, and its job flow against a strict stand-in."""
 
 import os
-import time
 
 import pytest
 
@@ -123,10 +122,12 @@ def pbs(tmp_path, monkeypatch, request):
 
 @pytest.fixture
 def cloud(pbs, tmp_path):
+    """Submits a job that runs for as long as the file `busy` is in `pbs`."""
     settings = {"scheduler": (pbs / "dialect").read_text(), "dir": str(tmp_path / "a 'b' $(c)")}
     registry.save(registry.Entry(registry.make("cloud", "local", settings), "available"))
-    (tmp_path / "job.py").write_text("import sys, time\ntime.sleep(float(sys.argv[1]))")
-    return lambda seconds=0, on="cloud:xeon": nbprofile.submit(tmp_path / "job.py", on=on, args=[seconds])
+    (tmp_path / "job.sh").write_text('while [ -e "$1" ]; do sleep 0.05; done')
+    yield lambda on="cloud:xeon": nbprofile.submit(tmp_path / "job.sh", on=on, args=[pbs / "busy"])
+    (pbs / "busy").unlink(missing_ok=True)
 
 
 def _submitted(pbs):
@@ -160,10 +161,11 @@ def test_a_rejection_is_explained(pbs, cloud, tmp_path):
 
 
 def test_jobs_over_the_limit_wait_for_their_turn(pbs, cloud):
-    (pbs / "limit").write_text("1")
-    job = cloud(0.5, on=["cloud:xeon", "cloud:s1"])
+    (pbs / "limit").write_text("1"), (pbs / "busy").touch()
+    job = cloud(on=["cloud:xeon", "cloud:s1"])
+    wait_for(lambda: "limit of jobs per user" in job.log)
+    (pbs / "busy").unlink()
     assert job.result().summary["error"].tolist() == [None, None]
-    assert "limit of jobs per user" in job.log
     assert len(_submitted(pbs)) == 2
     (pbs / "limit").write_text("0")
     with pytest.raises(Error, match="at the limit of jobs per user"):
@@ -179,10 +181,12 @@ def test_a_submission_whose_answer_is_lost_is_not_repeated(pbs, cloud):
 
 
 def test_a_scheduler_that_is_silent_for_a_while_costs_no_job(pbs, cloud):
-    job = cloud(2, on=["cloud:xeon", "cloud:s1"])
+    (pbs / "busy").touch()
+    job = cloud(on=["cloud:xeon", "cloud:s1"])
     wait_for(lambda: job.status == "running" and (pbs / "queries").exists())
     (pbs / "silent").touch()
     wait_for(lambda: "does not answer" in job.log)
+    (pbs / "busy").unlink()
     assert job.result().summary["error"].tolist() == [None, None]
     assert (pbs / "queries").read_text().splitlines()[0] == "1.server.example 2.server.example"
 
@@ -212,8 +216,8 @@ def test_a_job_that_the_scheduler_ends_is_explained(pbs, cloud, faults, status, 
 
 def test_results_that_appear_after_the_job_has_left_the_queue_are_waited_for(pbs, cloud, monkeypatch):
     monkeypatch.setattr(cluster, "LATE_FILES_S", (60, 0.1))
-    (pbs / "exit").write_text("0"), (pbs / "forget").touch()
-    started = time.monotonic()
-    assert cloud(1.5).result().runs[0].summary["exit_status"] == 0
-    assert time.monotonic() - started > 1.5
-    assert (pbs / "queries").exists()
+    (pbs / "exit").write_text("0"), (pbs / "forget").touch(), (pbs / "busy").touch()
+    job = cloud()
+    wait_for(lambda: "waiting for its files" in job.log)
+    (pbs / "busy").unlink()
+    assert job.result().runs[0].summary["exit_status"] == 0

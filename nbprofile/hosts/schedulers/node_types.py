@@ -96,11 +96,8 @@ def place(nodes: Sequence[Node], name: str | None, machine: Machine) -> Placemen
         )
     usable = [node for node in found[2] if node.usable]
     if not usable:
-        raise Error(
-            f"All {name or ''} nodes of {machine.name} are down or drained. Pick another type, or try later.".replace(
-                "  ", " "
-            )
-        )
+        which = f"{name} nodes" if name else "nodes"
+        raise Error(f"All {which} of {machine.name} are down or drained. Pick another type, or try later.")
     cores = machine.cores or min((node.cores for node in usable if node.cores), default=1)
     gpus = (
         int(all(node.gpus for node in usable))
