@@ -34,6 +34,5 @@ def probes() -> dict[str, dict[str, Any]]:
         port = {"name": "mask", "dims": ["rows", _WIDTH], "dtype": "float32"}
         outline = {"ports": [port], "free_dims": {"mask": ["rows", ""]}, "nodes": [], "tensors": {}, "node_count": 1}
         files.write(graph, json.dumps(outline).encode())
-    return {
-        kind: {"model": str(path), "format": "onnx", "graph": str(graph), "label": kind} for kind, path in paths.items()
-    }
+    common = {"format": "onnx", "graph": str(graph), "width": _WIDTH}
+    return {kind: {**common, "model": str(path), "label": kind} for kind, path in paths.items()}

@@ -102,7 +102,7 @@ class Comparison:
         return plot(self, kind, self._limits(max_latency_ms, min_accuracy))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .html report, an .ipynb notebook, the layers as .csv, or the runs themselves as .nbprofile."""
+        """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or the runs as .nbprofile."""
         from ..views.export import export
 
         return export(self, path)

@@ -90,7 +90,7 @@ class Run:
         return plot(self, kind)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .html report, an .ipynb notebook, the layers as .csv, or the run itself as .nbprofile."""
+        """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or the run as .nbprofile."""
         from ..views.export import export
 
         return export(self, path)

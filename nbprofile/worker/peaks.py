@@ -13,12 +13,11 @@ _KEPT_OPTIONS = ("runtime", "device", "precision", "hint", "streams", "threads",
 _TARGET_MS = 25.0
 _FIRST_ROWS = 32
 _SECONDS = 0.15
-_WIDTH = 512
 
 
 def _best(runtime: ModuleType, spec: Json, like: Json, rows: int, seconds: float) -> tuple[float, str]:
     """The least time of the probe's one real kernel, and its precision."""
-    session = runtime.open_session({**spec, "shapes": [rows, _WIDTH], "first": False}, like)
+    session = runtime.open_session({**spec, "shapes": [rows, spec["width"]], "first": False}, like)
     session.end_lap(len(measure.time_calls(session, 0)))
     calls_ms = measure.time_calls(session, seconds, 2)
     session.end_lap(len(calls_ms))
@@ -41,12 +40,13 @@ def _grown(runtime: ModuleType, variant: Json, like: Json, probe: Json, most_row
 def measure_peaks(runtime: ModuleType, variant: Json, like: Json) -> Json:
     if not variant["probes"]:
         return dict(runtime.measure_peaks(variant)) if hasattr(runtime, "measure_peaks") else {}
+    width = variant["probes"]["compute"]["width"]
     # The largest copy moves 128 MB, which outgrows most caches.
-    most_rows = min(32768, available_bytes() // (64 * _WIDTH))
+    most_rows = min(32768, available_bytes() // (64 * width))
     rows_per_s, precision = _grown(runtime, variant, like, variant["probes"]["compute"], most_rows // 4)
     copied_per_s, copied_as = _grown(runtime, variant, like, variant["probes"]["memory"], most_rows)
     return {
-        "gflops_per_s": rows_per_s * 2 * _WIDTH**2 / 1e9,
-        "gb_per_s": copied_per_s * 2 * _WIDTH * (4 if copied_as == "fp32" else 2) / 1e9,
+        "gflops_per_s": rows_per_s * 2 * width**2 / 1e9,
+        "gb_per_s": copied_per_s * 2 * width * (4 if copied_as == "fp32" else 2) / 1e9,
         "precision": precision,
     }
