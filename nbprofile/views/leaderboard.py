@@ -70,7 +70,7 @@ def tables_html(board: pd.DataFrame) -> str:
 def content(board: pd.DataFrame) -> dict[str, Any]:
     """For explorer.js: a chart for each part of the suite, and no layers."""
     charts = [
-        {"kind": suite.partition(": ")[2], "title": f"Suite {suite}", **json.loads(_figure(part).to_json())}
+        {"kind": suite.partition(": ")[2], "title": f"Scores in suite {suite}", **json.loads(_figure(part).to_json())}
         for part in _boards(board)
         for suite in part["suite"][:1]
     ]

@@ -76,7 +76,9 @@ class _Console(Console):
 
 def _console(file: TextIO) -> Console:
     width = None if file.isatty() else shutil.get_terminal_size((_WIDTH_OF_A_FILE, 24)).columns
-    return _Console(file=file, width=width, force_jupyter=False, highlight=False, emoji=False)
+    # A kernel sets FORCE_COLOR, which would put escape codes into `str(run)` and into files.
+    plain: dict[str, Any] = {"force_jupyter": False, "highlight": False, "emoji": False}
+    return _Console(file=file, width=width, force_terminal=None if file.isatty() else False, **plain)
 
 
 def show(result: Run | Comparison, file: TextIO) -> None:

@@ -24,7 +24,9 @@ def test_a_comparisons_csv_keeps_negative_numbers(both_runtimes, tmp_path):
     assert table["delta_ms"].tolist() == pytest.approx(both_runtimes.layers["delta_ms"].tolist())
 
 
-def test_names_cannot_steer_the_terminal(hostile_run):
+def test_text_has_no_escape_codes_from_names_or_from_a_kernels_wish_for_colour(hostile_run, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm-color")
     text = str(hostile_run)
     assert "\x1b" not in text
     assert "[red]x" in text
