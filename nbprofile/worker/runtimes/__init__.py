@@ -18,6 +18,9 @@ from ..protocol import Failure
 # A runtime's name is also that of its module here and of the package that it imports.
 _NAMES = ("openvino", "onnxruntime", "torch", "tensorflow")
 
+# A SavedModel's layers go without this in their names, in TensorFlow and in OpenVINO alike.
+TENSORFLOW_CALL = re.compile(r"(?:^|(?<=/))(?:Stateful)?PartitionedCall(?:_\d+)?/")
+
 # Lines and prefixes in which runtimes say where in their own source an error passed.
 _TRAIL = re.compile(
     r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:|\[ONNXRuntimeError\] : \d+ : \w+ :"

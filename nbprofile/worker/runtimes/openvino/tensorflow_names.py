@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...protocol import Json
-from .. import message_fields
+from .. import TENSORFLOW_CALL, message_fields
 
 ONLY_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert"}
 # Where no name is found, these belong to the layer before them.
@@ -35,7 +34,6 @@ _LANDMARKS = {
     **dict.fromkeys(("MaxPool", "MaxPoolV2", "MaxPool3D"), 3),
 }
 _HANDS_ON = {*ONLY_LAYOUT, "Identity", "IdentityN", "ExpandDims", "Cast", "StopGradient"}
-_CALL = re.compile(r"(?:^|(?<=/))(?:Stateful)?PartitionedCall(?:_\d+)?/")
 
 # Each node's operation and producers, producers first.
 Flow = dict[str, tuple[str, list[str]]]
@@ -132,7 +130,7 @@ def layers_by_place(nodes: Sequence[Json], known: Mapping[str, str], path: Path)
     uses = Counter(their_places.values())
     landmark = {place: name for name, place in their_places.items() if uses[place] == 1}
     # The runtime `tensorflow` shortens names in the same way.
-    short = {name: _CALL.sub("", name) for name in theirs}
+    short = {name: TENSORFLOW_CALL.sub("", name) for name in theirs}
     uses_of_short = Counter(short.values())
     full = {own if uses_of_short[own] == 1 else name: name for name, own in short.items()}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +13,10 @@ from tensorflow.python.grappler import cluster, tf_optimizer
 from tensorflow.python.saved_model import loader_impl
 
 from ...protocol import Failure, Json, suggest
-from .. import attempt
+from .. import TENSORFLOW_CALL, attempt
 from .edges import ancestors, node_of, tensor_of
 from .settings import SIGNATURE
 
-_CALL = re.compile(r"(?:^|(?<=/))(?:Stateful)?PartitionedCall(?:_\d+)?/")
 _NO_RESULTS = {"Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Assert", "Save", "SaveV2", "PrintV2"}
 
 
@@ -86,7 +84,7 @@ def _flatten(graph_def: Any, outputs: list[str]) -> None:
     """Bring the layers out of their functions, under their own names wherever those are unique."""
     flat = _inlined(graph_def, outputs)
     old = {node.name: node for node in graph_def.node}
-    short = {node.name: _CALL.sub("", node.name) for node in flat.node if node.name not in old}
+    short = {node.name: TENSORFLOW_CALL.sub("", node.name) for node in flat.node if node.name not in old}
     uses = Counter([*short.values(), *old])
     names = {name: new for name, new in short.items() if uses[new] == 1 and not name.startswith("Func/")}
 
