@@ -77,8 +77,8 @@ class _Console(Console):
 def _console(file: TextIO) -> Console:
     width = None if file.isatty() else shutil.get_terminal_size((_WIDTH_OF_A_FILE, 24)).columns
     # A kernel sets FORCE_COLOR, which would put escape codes into `str(run)` and into files.
-    plain: dict[str, Any] = {"force_jupyter": False, "highlight": False, "emoji": False}
-    return _Console(file=file, width=width, force_terminal=None if file.isatty() else False, **plain)
+    terminal = None if file.isatty() else False
+    return _Console(file=file, width=width, force_terminal=terminal, force_jupyter=False, highlight=False, emoji=False)
 
 
 def show(result: Run | Comparison, file: TextIO) -> None:
