@@ -16,6 +16,7 @@ from .protocol import Json
 
 _FIRST_PERSON, _NOBODY = 1000, 65534
 _YARDSTICK_STEPS, _YARDSTICK_CPUS = 8000, 4
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def read_text(path: str | Path) -> str:
@@ -42,13 +43,41 @@ def usable_cpus() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
+def _cgroups(controller: str) -> Iterable[Path]:
+    """The folders of this process's control group and of those above it. Containers and batch jobs set limits there."""
+    for line in read_text(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        # Version 2 has one tree, whose line names no controller.
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (_CGROUP_ROOT / (controllers and controller) / folder for folder in (own, *own.parents))
+
+
+def cpu_quota() -> float | None:
+    """How many cores' worth of time this process may use, where a quota allows less than its CPUs could do."""
+    quotas = []
+    for folder in _cgroups("cpu"):
+        words = " ".join(
+            read_text(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        ).split()
+        if words and words[0].isdigit():
+            quotas.append(int(words[0]) / int(words[1]))
+    return min((quota for quota in quotas if quota < len(usable_cpus())), default=None)
+
+
+def cpu_limit() -> int | None:
+    """The most threads that can stay busy without being throttled, or None where no quota limits them."""
+    quota = cpu_quota()
+    return None if quota is None else max(1, int(quota))
+
+
 def physical_cores() -> int:
-    """The usable cores, counting hyper-threads of one core once."""
+    """The usable cores within the CPU quota, counting hyper-threads of one core once."""
     cpus = usable_cpus()
     siblings = {
         read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in cpus
     }
-    return len(siblings)
+    return min(len(siblings), cpu_limit() or len(siblings))
 
 
 def cpu_name() -> str:
@@ -82,6 +111,7 @@ def describe() -> Json:
         "os": platform.platform(),
         "cpu": cpu_name(),
         "cpu_count": len(usable_cpus()),
+        "cpu_quota": cpu_quota(),
         "cpu_half": cpu_half(),
         "memory_gb": memory_gb(),
         "python": platform.python_version(),
@@ -104,20 +134,12 @@ def other_users() -> list[str]:
 
 
 def _cgroup_room() -> Iterable[int]:
-    """What each memory limit over this process still allows. Containers and batch jobs have such limits."""
-    for line in read_text("/proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers == "memory":
-            root, limit_file, used_key = Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"
-        elif not controllers:
-            root, limit_file, used_key = Path("/sys/fs/cgroup"), "memory.max", "anon"
-        else:
-            continue
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            limit = read_text(root / folder / limit_file).strip()
+    """What each memory limit over this process still allows."""
+    for folder in _cgroups("memory"):
+        for limit_file, used_key in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            limit = read_text(folder / limit_file).strip()
             if limit.isdigit():
-                words = read_text(root / folder / "memory.stat").split()
+                words = read_text(folder / "memory.stat").split()
                 yield int(limit) - int(dict(zip(words[::2], words[1::2])).get(used_key, 0))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import hardware, stopping
+from . import hardware, overhead, stopping
 from .monitor import Monitor
 from .process import Budget, Child
 from .protocol import Emit, Failure, Json
@@ -253,6 +253,13 @@ class Job:
         counted: Json = {"notes": [], "kernels": [], "graph": None, "figures": {}}
         counted = variant.counted.ask("finish", first=self._round == 0) if variant.counted else counted
         variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
+        if "event_cost_ms" in counted["figures"]:
+            # Calls that are in flight together wait for each other, so their latency says nothing about one's kernels.
+            serial = variant.loaded["settings"]["requests"] == 1
+            latency_ms = statistics.median(ms for turn in variant.turns for ms in turn["latency_ms"])
+            counted["kernels"] = overhead.remove(
+                counted["kernels"], counted["figures"].pop("event_cost_ms"), latency_ms if serial else None
+            )
         measured = {
             **shared,
             **energy,

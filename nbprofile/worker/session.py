@@ -49,7 +49,10 @@ class Session(ABC):
         return None
 
     def figures(self) -> Json:
-        """After `kernels`: what else the counters tell about one call, and any `notes` on them."""
+        """After `kernels`: what else the counters tell about one call, and any `notes` on them.
+
+        Where kernels have `events`, it gives `event_cost_ms`, which overhead.py takes out of their times.
+        """
         return {}
 
     def has_room(self) -> bool:
