@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from .protocol import Json
 
 _MOST_LINKS = 18
+_EXCLUSIVE_PROCESS = 3
+_AMPERE = 8
 _THROTTLES = {"power": 0x04 | 0x80, "heat": 0x20 | 0x40, "a hardware slowdown": 0x08}
 
 
@@ -36,19 +41,51 @@ def driver() -> str | None:
     return version
 
 
-def cards() -> dict[str, Any]:
-    """The handles of those that this process may use, by the names that CUDA gives them."""
+def _visible(word: str, known: Sequence[Any]) -> Any:
+    """The card that an entry of CUDA_VISIBLE_DEVICES names: by its number, the start of its UUID, or a MIG slice's."""
+    if word.isdigit():
+        return known[int(word)] if int(word) < len(known) else None
+    if word.startswith("MIG-"):
+        return _ask("DeviceGetHandleByUUID", word)
+    found = [card for card in known if word and (_ask("DeviceGetUUID", card) or "").startswith(word)]
+    return found[0] if len(found) == 1 else None
+
+
+def cards(env: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """The handles of those that this process may use, by the names that CUDA gives them.
+
+    `env` holds the variables that a child process gets besides ours, and gives that process's view instead.
+    """
     handles = [_ask("DeviceGetHandleByIndex", index) for index in range(_ask("DeviceGetCount") or 0)]
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        known, handles = handles, []
-        for word in map(str.strip, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
-            by_id = [card for card in known if word and (_ask("DeviceGetUUID", card) or "").startswith(word)]
-            found = known[int(word) : int(word) + 1] if word.isdigit() else by_id
-            # CUDA ignores all that follows a word that it does not know.
-            if not found:
-                break
-            handles.append(found[0])
+    visible = {**os.environ, **(env or {})}.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        named = [_visible(word.strip(), handles) for word in visible.split(",")]
+        # CUDA ignores all that follows an entry that it does not know.
+        handles = list(takewhile(lambda card: card is not None, named))
     return {f"cuda:{index}": card for index, card in enumerate(handles) if card is not None}
+
+
+def _named(device: str, env: Mapping[str, str] | None = None) -> list[Any]:
+    """The handles of a device such as "cuda", "cuda:1" or "cuda:0,1". Other kinds of device have none."""
+    if not device.lower().startswith("cuda"):
+        return []
+    names = [f"cuda:{int(number)}" for number in re.findall(r"\d+", device) or ["0"]]
+    return [card for name, card in cards(env).items() if name in names]
+
+
+def is_exclusive(device: str, env: Mapping[str, str] | None = None) -> bool:
+    """Whether a GPU of `device` admits only one process at a time."""
+    return any(_ask("DeviceGetComputeMode", card) == _EXCLUSIVE_PROCESS for card in _named(device, env))
+
+
+def card_name(device: str) -> str | None:
+    return next((_ask("DeviceGetName", card) for card in _named(device)), None)
+
+
+def has_tf32(device: str) -> bool | None:
+    """Whether its tensor cores can compute FP32 products in TF32, as they can since Ampere. None if unknown."""
+    capability = next((_ask("DeviceGetCudaComputeCapability", card) for card in _named(device)), None)
+    return None if capability is None else bool(capability[0] >= _AMPERE)
 
 
 def _address(info: Any) -> Any:

@@ -1,5 +1,8 @@
-/* Stands in for NVIDIA's libnvidia-ml.so.1, under the real nvidia-ml-py: two idle, linked cards, of which the first is hot. */
+/* Stands in for NVIDIA's libnvidia-ml.so.1, under the real nvidia-ml-py: two idle, linked cards.
+   The first is a hot Turing, and the second an Ampere with the slice MIG-3. FAKE_NVML_EXCLUSIVE holds the numbers,
+   from 0, of those that are in exclusive-process mode. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char name[32]; } Pci;
@@ -19,5 +22,12 @@ int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { rates[0] = 0; re
 int nvmlDeviceGetClockInfo(long card, unsigned kind, unsigned *mhz) { *mhz = kind == 1 ? 1410 : 1; return 0; }
 int nvmlDeviceGetTemperature(long card, unsigned sensor, unsigned *celsius) { *celsius = card == 1 ? 91 : 40; return 0; }
 int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) { *milliwatts = 61500; return 0; }
-int nvmlDeviceGetTotalEnergyConsumption(long card, Large *millijoules) { *millijoules = 5000; return 0; }
+int nvmlDeviceGetTotalEnergyConsumption(long card, Large *millijoules) { *millijoules = 5000 * card; return 0; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(long card, Large *reasons) { *reasons = card == 1 ? 0x21 : 0x1; return 0; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, long *card) { *card = 3; return strcmp(uuid, "MIG-3") ? 6 : 0; }
+int nvmlDeviceGetCudaComputeCapability(long card, int *major, int *minor) { *major = card == 1 ? 7 : 8; *minor = 5; return 0; }
+int nvmlDeviceGetComputeMode(long card, unsigned *mode) {
+    const char *numbers = getenv("FAKE_NVML_EXCLUSIVE");
+    *mode = numbers && strchr(numbers, '0' + card - 1) ? 3 : 0;
+    return 0;
+}

@@ -1,25 +1,19 @@
 """Sensors and devices. NVIDIA's library and the kernel's files for a GPU are stand-ins."""
 
-import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
 import nbprofile
-from nbprofile.worker import drivers, rounds, sensors
+from nbprofile.worker import drivers, nvidia, rounds, sensors
 from nbprofile.worker.monitor import Monitor
+from tests.support import nvml
 from tests.support.records import record, run
-from tests.support.running import need
 
 
 @pytest.fixture
 def two_cards(tmp_path, monkeypatch):
-    need("cc")
-    source = Path(__file__).parents[1] / "support/fake_nvml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libnvidia-ml.so.1"], check=True)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    nvml.install(tmp_path, monkeypatch)
 
 
 def _write(root, contents):
@@ -59,6 +53,36 @@ def test_a_script_that_leaves_its_gpu_idle_is_told_so(two_cards, tmp_path, monke
         "heat",
     ]
     assert {"gpu_unused", "throttling"} <= set(result.advice["kind"])
+
+
+@pytest.mark.parametrize(
+    ("visible", "names"),
+    [
+        ("1", ["Card 2"]),
+        ("1, 0", ["Card 2", "Card 1"]),
+        ("GPU-2,GPU-1", ["Card 2", "Card 1"]),
+        ("MIG-3", ["Card 3"]),
+        ("0,7,1", ["Card 1"]),
+        ("GPU-", []),
+        ("", []),
+    ],
+)
+def test_gpus_are_numbered_as_cuda_numbers_those_that_a_scheduler_shows(two_cards, monkeypatch, visible, names):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [(card["device"], card["name"]) for card in nvidia.describe()] == [
+        (f"cuda:{number}", name) for number, name in enumerate(names)
+    ]
+
+
+def test_energy_and_exclusive_mode_are_those_of_the_card_that_a_name_stands_for(two_cards, monkeypatch):
+    monkeypatch.setenv("FAKE_NVML_EXCLUSIVE", "1")
+    assert [nvidia.is_exclusive(name) for name in ("CPU", "cuda", "cuda:1", "cuda:0,1")] == [False, False, True, True]
+    assert nvidia.is_exclusive("cuda", {"CUDA_VISIBLE_DEVICES": "1"})
+    assert Monitor(None).energy_meter(["cuda:0"])() == 5
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert nvidia.is_exclusive("cuda:0")
+    assert Monitor(None).energy_meter(["cuda:0"])() == 10
+    assert Monitor(None).energy_meter(["cuda:1"]) is None
 
 
 def test_throttling_of_a_device_that_the_run_does_not_use_is_no_advice():
