@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from ..record.console import ATTENDANT, ON_HOLD, in_notebook
+from ..record.console import ATTENDANT, ON_HOLD, check_cancelled, in_notebook
 from ..record.errors import printable
 
 Progress = Callable[[str, float], None]
@@ -74,7 +74,12 @@ def _in_log() -> Iterator[Progress]:
 def progress_bar() -> Iterator[Progress]:
     """Yields a function that takes what is being done and the fraction done. The bar goes away afterwards."""
     if attendant := ATTENDANT.get():
-        yield attendant.progress
+
+        def report(text: str, fraction: float) -> None:
+            check_cancelled()
+            attendant.progress(text, fraction)
+
+        yield report
         return
     place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
     with place() as show:
