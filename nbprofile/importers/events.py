@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from ..worker.shared.trace_text import mended
 from .profile import Profile
 from .source import Source, Unreadable, cut_short, several
 
@@ -16,6 +17,7 @@ _LONGEST_EVENT = 16 << 20
 _LIST = re.compile(r'"traceEvents"\s*:\s*\[')
 _BARE_LIST = re.compile(r"\[(?=\s*\{)")
 _BETWEEN = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|cat|name|args|ts|dur|pid|tid)")')
+_END = re.compile(r"\}\s*\n\s*\]")
 _GAP = re.compile(r"[\s,]*")
 _LAST_EVENTS = 20_000
 
@@ -48,6 +50,12 @@ class Events(Generic[Event]):
                 return [msgspec.convert(each, self._kind, strict=False) for each in found], text[position:]
             found.append(event)
 
+    def _to_the_end(self, text: str) -> tuple[list[Event], str]:
+        """Every whole event, and the text after them."""
+        events, rest = self._one_by_one(text)
+        more, rest = ([], rest) if self._closed else self._one_by_one(mended(rest))
+        return events + more, rest
+
     def __iter__(self) -> Iterator[list[Event]]:
         chunks = self._source.chunks()
         head = next(chunks)
@@ -56,7 +64,7 @@ class Events(Generic[Event]):
             raise Unreadable("lacks the start of its list of events. Copy it again, whole.")
         rest = head[start.end() :]
         for chunk in chunks:
-            events, rest = self._at_once(rest) or self._one_by_one(rest)
+            events, rest = self._at_once(rest) or self._at_once(mended(rest)) or self._to_the_end(rest)
             yield events
             rest += chunk
             if self._closed:
@@ -67,10 +75,12 @@ class Events(Generic[Event]):
                     "Copy or record it again."
                 )
         if not self._closed:
-            events, rest = self._one_by_one(rest)
+            events, rest = self._to_the_end(rest)
             yield events
+        if not self._closed and (_BETWEEN.search(rest) or _END.search(rest[-_LAST_EVENTS:])):
+            raise Unreadable(f"is damaged: the event at {rest[:60]!r} is not JSON. Copy or record it again.")
         if rest and not self._closed:
-            raise cut_short(f"it ends or breaks within an event, at {rest[:60]!r}")
+            raise cut_short(f"it ends within an event, at {rest[:60]!r}")
         if re.search(r'"ph"\s*:', rest):
             raise several("one trace after another")
 

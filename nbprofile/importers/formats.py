@@ -27,7 +27,7 @@ _BY_HEAD: tuple[tuple[str, Reader], ...] = (
 # A log may hold any amount of other text first.
 _BY_TEXT: tuple[tuple[str, Reader], ...] = (
     (table.HEADER.pattern, table.read),
-    (r"layerType: |\[Step +\d+/\d+\] (Measuring perf|Dumping stat)", console.read),
+    (rf"layerType: |\[Step +\d+/\d+\] (Measuring perf|Dumping stat)|{console.COLUMNS.pattern}", console.read),
     (r"= Run Order =|Inference timings in us|Average inference timings in us", benchmark_model.read),
     (r"(?i:Configuration setup\W*\n|total number of iterations)", statistics.read_csv),
 )

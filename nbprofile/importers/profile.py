@@ -51,14 +51,14 @@ def adds_up(rows_ms: Sequence[float], printed_ms: float) -> bool:
     return abs(math.fsum(rows_ms) - printed_ms) <= 0.0005 * len(rows_ms) + 0.005 + 1e-4 * printed_ms
 
 
-def kernel(name: str, op: str, time_ms: float, **known: Any) -> Json:
+def kernel(name: str, op: str, time_ms: float | None, **known: Any) -> Json:
     return {
         **dict.fromkeys(("kernel", "device", "precision", "host_ms")),
         "layer": name,
         "name": name,
         "op": op,
         "family": operations.family(op),
-        "time_ms": round(time_ms, 9),
+        "time_ms": time_ms and round(time_ms, 9),
         "sources": [name],
         "inserted": False,
         **known,

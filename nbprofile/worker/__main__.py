@@ -25,7 +25,7 @@ def _main() -> None:
     sys.path.append(os.path.join(here, "brought"))
     if sys.argv[1] in _ROLES:
         # The numbers of GPUs are then those of nvidia-smi and of the monitor.
-        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if sys.argv[1] in _ROLES and "OPENBLAS_NUM_THREADS" not in os.environ:
         # numpy would start a thread per core, and they would spin. Only its import reads this.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -35,7 +35,7 @@ class Row(NamedTuple):
     op: str
     kernel: str
     real_ms: float
-    cpu_ms: float
+    cpu_ms: float | None
 
 
 class Request(NamedTuple):
@@ -75,7 +75,7 @@ def _mean(requests: Sequence[Sequence[Row]]) -> list[Row]:
         rows[0]._replace(
             executed=any(row.executed for row in rows),
             real_ms=sum(row.real_ms for row in rows) / len(requests),
-            cpu_ms=sum(row.cpu_ms for row in rows) / len(requests),
+            cpu_ms=None if rows[0].cpu_ms is None else sum(row.cpu_ms or 0 for row in rows) / len(requests),
         )
         for rows in copies.values()
     ]
@@ -102,7 +102,7 @@ def _kernel(row: Row, device: str | None, layers: dict[str, Row]) -> Json:
     known: Json = {
         "kernel": None if row.kernel in ("undef", "") else row.kernel,
         "device": device,
-        "host_ms": None if device in ("CPU", None) else round(row.cpu_ms, 9),
+        "host_ms": None if device in ("CPU", None) or row.cpu_ms is None else round(row.cpu_ms, 9),
         # The GPU plugin's single underscore comes before a memory layout.
         "precision": precision(row.kernel.rpartition("_" if device == "CPU" else "__")[2]),
     }
@@ -111,11 +111,12 @@ def _kernel(row: Row, device: str | None, layers: dict[str, Row]) -> Json:
     if device == "GPU" and runs_on_host(row.op, row.kernel) and (served or row.op != "Result"):
         known["device"] = "CPU"
         # The plugin books it on the reorder or the result after it, and old versions as the host's time.
+        time_ms = row.real_ms or row.cpu_ms
         if served and not served[0].executed:
             layer = served[0]
             known.update(layer=layer.name, sources=[layer.name], inserted=False, family=family(layer.op))
-            return kernel(row.name, layer.op, row.real_ms or row.cpu_ms, **known)
-        return kernel(row.name, row.op, row.real_ms or row.cpu_ms, **known)
+            return kernel(row.name, layer.op, time_ms, **known)
+        return kernel(row.name, row.op, time_ms, **known)
     return kernel(row.name, row.op, row.real_ms, **known)
 
 
