@@ -6,6 +6,7 @@ import pytest
 
 import nbprofile
 from nbprofile.cli import main
+from nbprofile.cli.parser import parse, what_follows
 from nbprofile.record import store
 from tests.support import records
 from tests.support.records import kernel
@@ -87,6 +88,23 @@ def test_mistakes_exit_with_2_and_a_message(cli, words, expected):
     assert "Traceback" not in err
 
 
+def _commands(*words):
+    yield words
+    if words in ((), ("machine",)):
+        for word in what_follows(words)[0]:
+            yield from _commands(*words, word)
+
+
+@pytest.mark.parametrize("words", list(_commands()), ids=" ".join)
+def test_every_command_has_its_help(words, capsys):
+    with pytest.raises(SystemExit) as ended:
+        parse([*words, "--help"])
+    out = capsys.readouterr().out
+    assert ended.value.code == 0
+    assert out.startswith(" ".join(["usage: nbprofile", *words]))
+    assert "%%" not in out
+
+
 def _stored(path, *latencies_and_devices):
     runs = [
         records.record([ms, ms * 1.01, ms * 0.99], [kernel("steady", 5.0), kernel("culprit", ms - 5)], device=device)
@@ -95,17 +113,35 @@ def _stored(path, *latencies_and_devices):
     return records.compared(*runs).export(path)
 
 
-@pytest.mark.parametrize(("new_ms", "status"), [(15, 1), (11.3, 0), (10, 0), (6, 0)])
-def test_the_gate_trips_only_on_a_slowdown_that_is_shown(tmp_path, cli, new_ms, status):
+@pytest.mark.parametrize(("new_ms", "status"), [(15, 1), (12, 3), (11.3, 3), (10, 3), (6, 0)])
+def test_the_gate_passes_or_fails_stored_runs_only_on_what_is_shown(tmp_path, cli, new_ms, status):
     base, new = _stored(tmp_path / "base.nbprofile", (10, "CPU")), _stored(tmp_path / "new.nbprofile", (new_ms, "CPU"))
     found, out, err = cli("compare", base, new, "--fail-slower", "5%")
     assert found == status
     assert "new against base" in out
-    assert ("Layers: culprit (+5.00 ms)" in err) == bool(status)
+    assert ("Layers: culprit (+5.00 ms)" in err) == (status == 1)
+    assert ("nbprofile run OLD NEW" in err) == (status == 3)
 
 
 @pytest.mark.parametrize(
-    ("rounds_ms", "yardstick_ms", "status"), [([15, 30, 16], 1, 1), ([15, 30, 16], 1.5, 0), ([10, 30, 31], 1, 0)]
+    ("rounds_ms", "status", "words"),
+    [
+        ([10.1, 10.0, 10.2], 0, "Passed"),
+        ([12.1, 12.0, 12.2], 1, "FAILED"),
+        ([9.7, 10.0, 10.3], 3, "about `--rounds 8`"),
+        ([10.0, 10.5, 11.0], 3, "too near the limit"),
+    ],
+)
+def test_the_gate_sees_small_differences_between_runs_that_took_turns(tmp_path, cli, rounds_ms, status, words):
+    both = records.compared(*(records.record(ms, company="one") for ms in ([10, 10, 10], rounds_ms)))
+    found, _, err = cli("compare", both.export(tmp_path / "both.nbprofile"), "--fail-slower", "5%")
+    assert found == status
+    assert words in err
+
+
+@pytest.mark.parametrize(
+    ("rounds_ms", "yardstick_ms", "status"),
+    [([15, 30, 16], 1, 1), ([15, 30, 16], 1.5, 3), ([10, 30, 31], 1, 3), ([4, 4, 4], 1, 0), ([4, 4, 4], 0.33, 3)],
 )
 def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, rounds_ms, yardstick_ms, status):
     def stored(name, latencies, yardstick):
@@ -121,7 +157,7 @@ def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, roun
 def test_the_gate_compares_like_with_like(tmp_path, cli):
     base = _stored(tmp_path / "base.nbprofile", (10, "CPU"), (40, "GPU"))
     assert (
-        cli("compare", base, _stored(tmp_path / "same.nbprofile", (10, "CPU"), (40, "GPU")), "--fail-slower", "5")[0]
+        cli("compare", base, _stored(tmp_path / "same.nbprofile", (10, "CPU"), (40, "GPU")), "--fail-slower", "30")[0]
         == 0
     )
     assert (
@@ -130,7 +166,7 @@ def test_the_gate_compares_like_with_like(tmp_path, cli):
     )
 
 
-@pytest.mark.parametrize(("new_ms", "flags", "status"), [(10, [], 0), (20, ["--json"], 1)])
+@pytest.mark.parametrize(("new_ms", "flags", "status"), [(6, [], 0), (20, ["--json"], 1)])
 def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path, new_ms, flags, status):
     files = [_stored(tmp_path / f"{name}.nbprofile", (ms, "CPU")) for name, ms in (("base", 10), ("new", new_ms))]
     with subprocess.Popen(

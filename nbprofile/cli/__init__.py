@@ -85,8 +85,8 @@ def main(words: Sequence[str] | None = None) -> int:
         for message in outcome.messages:
             say(message)
         return outcome.status
-    except KeyboardInterrupt:
-        say("interrupted")
+    except KeyboardInterrupt as interrupt:
+        say(f"interrupted. {interrupt}" if str(interrupt) else "interrupted")
         return _INTERRUPTED
     except Error as error:
         say(f"error: {error}")

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
     from ..job import Job
 
-TRIPPED, FAILED = 1, 2
+FAILED = 2
+_GATE_STATUS = {"passed": 0, "failed": 1, "unclear": 3}
 
 
 class Outcome(NamedTuple):
@@ -90,8 +91,8 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
     baselines = 1 if len(arguments.runs) == 1 else len(api.runs_in(arguments.runs[0]))
     sides = comparison._compared.sides
     candidates = [(side.label, side.record) for side in sides[baselines:]]
-    tripped, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)
-    return Outcome(comparison, TRIPPED if tripped else 0, lines)
+    verdict, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)
+    return Outcome(comparison, _GATE_STATUS[verdict], lines)
 
 
 def _delete(arguments: argparse.Namespace) -> Outcome:

@@ -67,7 +67,9 @@ def _run_commands(commands: "_Commands") -> None:
     tune = _command(commands, "tune", "find the highest throughput within limits, and print its code", exports=True)
     tune.add_argument("models", nargs="*", metavar="MODEL", help="default: demo:resnet18")
     tune.add_argument("--max-latency-ms", type=float, metavar="MS", help="the most that a call may take")
-    tune.add_argument("--min-accuracy", type=_fraction, metavar="95%", help="default: 1 point below the baseline's")
+    tune.add_argument(
+        "--min-accuracy", type=_fraction, metavar="PERCENT", help="as in 95%%; default: 1 point below the baseline's"
+    )
     for option in OPTIONS.values():
         for own in (run, tune):
             own.add_argument(*option.flags, action="append", metavar=option.metavar, help=option.help)
@@ -75,7 +77,10 @@ def _run_commands(commands: "_Commands") -> None:
     compare = _command(commands, "compare", "compare runs with the first", exports=True)
     compare.add_argument("runs", nargs="+", metavar="RUN_OR_FILE")
     compare.add_argument(
-        "--fail-slower", type=_percentage, metavar="5%", help="exit with 1 if a run is shown to be this much slower"
+        "--fail-slower",
+        type=_percentage,
+        metavar="PERCENT",
+        help="as in 5%%: exit with 0 if no run is that much slower, 1 if one is, and 3 if the runs cannot tell",
     )
     _command(commands, "history", "list the stored runs")
     _command(commands, "delete", "delete stored runs", prints=False).add_argument("runs", nargs="+", metavar="RUN")
