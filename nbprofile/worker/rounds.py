@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import hardware, overhead, stopping
+from . import hardware, nvidia, overhead, stopping
 from .monitor import Monitor
 from .process import Budget, Child
 from .protocol import Emit, Failure, Json
@@ -50,6 +50,8 @@ class _Variant:
         self.loaded: Json = {}
         self.helpers: list[int] = []
         self.failed, self.first_load_s = False, 0.0
+        # Its GPU admits one process at a time, so the counted process loads only when the timed one has ended.
+        self.exclusive = False
 
     def _calls_due(self) -> int:
         """This round's share of `iterations`."""
@@ -68,6 +70,10 @@ class _Variant:
             parts += [sum(turn["seconds"] for turn in self.turns) / self.round_s, len(self.turns) / _LEAST_TURNS]
         return min(parts)
 
+    @property
+    def turn_s(self) -> float:
+        return min(_TURN_S, self.round_s / 4)
+
     def close(self, keep_counted: bool = False) -> None:
         while len(self.children) > keep_counted:
             self.children.pop().close()
@@ -80,6 +86,12 @@ def _players(company: Sequence[_Variant]) -> list[_Variant]:
     going = [(variant, done) for variant in company if not variant.failed and (done := variant.done()) < 1]
     reach = min((done + done / max(1, len(variant.turns)) for variant, done in going), default=0)
     return [variant for variant, done in going if done <= reach]
+
+
+def _admitted(waiting: Sequence[_Variant], company: Sequence[_Variant]) -> list[_Variant]:
+    """Those of the waiting variants that can be loaded beside the others. An exclusive GPU may be taken."""
+    taken = any(variant.exclusive and not variant.failed for variant in company)
+    return [variant for variant in waiting if not taken or variant.spec["device"].startswith("CPU")]
 
 
 class Job:
@@ -144,9 +156,10 @@ class Job:
         """Measure as many of the waiting variants together as memory allows, and take them off the list."""
         company: list[_Variant] = []
         before = total - len(waiting)
-        while waiting and (not company or self._has_room(company)):
+        while (admitted := _admitted(waiting, company)) and (not company or self._has_room(company)):
             self._progress("compiling and warming up", (before + len(company) / 2) / total)
-            company.append(waiting.pop())
+            company.append(admitted[-1])
+            waiting.remove(admitted[-1])
             with self._guard(company[-1]):
                 self._load(company[-1])
         meter = hardware.LoadMeter(
@@ -167,7 +180,7 @@ class Job:
         again = (
             variant.spec["with_layers"] and variant.loaded.get("counts_again", False) and not variant.loaded["helpers"]
         )
-        return slow and len(self._variants) == 1 and not variant.fixed_rounds and again
+        return slow and len(self._variants) == 1 and not variant.fixed_rounds and again and not variant.exclusive
 
     @staticmethod
     def _has_room(company: Sequence[_Variant]) -> bool:
@@ -183,8 +196,11 @@ class Job:
             child.send("start", runtime=variant.spec["runtime"], variant=variant.spec)
         return children
 
+    def _spec(self, variant: _Variant) -> Json:
+        return {**variant.spec, "folder": str(self._folder), "first": self._round == 0}
+
     def _load(self, variant: _Variant) -> None:
-        spec = {**variant.spec, "folder": str(self._folder), "first": self._round == 0}
+        spec = self._spec(variant)
         fresh = [variant.spares.pop()] if variant.spares else []
         started = self._start(variant, 1 + spec["with_layers"] - len(variant.children) - len(fresh))
         fresh += started
@@ -196,20 +212,34 @@ class Job:
         steady_ms = variant.loaded.get("steady_ms")
         variant.loaded = timed = variant.timed.ask("load", variant=spec, like=None, steady_ms=steady_ms)
         variant.first_load_s = variant.first_load_s or variant.budget.spent_s
-        variant.helpers, counted = timed["helpers"], timed
-        if variant.counted in fresh:
-            # The counted process's loading is not measured, so the next rounds' processes can start meanwhile.
-            if spec["first"] and self._is_pressed(variant) and self._has_room([variant]):
-                variant.spares = self._start(variant, stopping.LEAST_ROUNDS - 1)
-            counted = variant.counted.ask("load", variant=spec, like=timed["settings"], steady_ms=timed["steady_ms"])
-            variant.helpers = timed["helpers"] + counted["helpers"]
-            timed["has_room"] = counted["has_room"]
-            for child in variant.spares:
-                child.receive()
-        if spec["first"]:
-            about = {key: timed[key] for key in ("settings", "environment")}
-            about.update({key: counted[key] for key in ("input_shapes", "fingerprints")})
+        variant.helpers = timed["helpers"]
+        variant.exclusive = any(nvidia.is_exclusive(name, spec.get("env")) for name in timed["settings"]["devices"])
+        if variant.counted is None:
+            self._report_model(variant, timed)
+        elif variant.counted in fresh and not variant.exclusive:
+            self._load_counted(variant, variant.counted)
+
+    def _load_counted(self, variant: _Variant, child: Child) -> None:
+        timed = variant.loaded
+        # The counted process's loading is not measured, so the next rounds' processes can start meanwhile.
+        if self._round == 0 and self._is_pressed(variant) and self._has_room([variant]):
+            variant.spares = self._start(variant, stopping.LEAST_ROUNDS - 1)
+        counted = child.ask("load", variant=self._spec(variant), like=timed["settings"], steady_ms=timed["steady_ms"])
+        variant.helpers = timed["helpers"] + counted["helpers"]
+        timed["has_room"] = counted["has_room"]
+        for spare in variant.spares:
+            spare.receive()
+        self._report_model(variant, counted)
+
+    def _report_model(self, variant: _Variant, described: Json) -> None:
+        """`described` is the answer to "load" that has the inputs' shapes and the outputs' fingerprints."""
+        if self._round == 0:
+            about = {key: variant.loaded[key] for key in ("settings", "environment")}
+            about.update({key: described[key] for key in ("input_shapes", "fingerprints")})
             self._emit("model", variant=variant.index, **about)
+
+    def _turn(self, variant: _Variant, child: Child, number: int, most_calls: int | None) -> Json:
+        return child.ask("turn", seconds=variant.turn_s, offset=number + 101 * self._round, most_calls=most_calls)
 
     def _take_turns(self, company: Sequence[_Variant], progress: Callable[[float], None]) -> None:
         number, next_report, after_ms = 0, 0.0, hardware.yardstick_ms()
@@ -222,14 +252,13 @@ class Job:
                 next_report = time.monotonic() + 2
             # Latency needs more samples than layers do, so the counted processes skip some turns.
             order = [(v, v.timed) for v in players]
-            order += [(v, v.counted) for v in players if v.counted and len(v.turns) % v.stride == 0]
+            order += [(v, v.counted) for v in players if v.counted and not v.exclusive and len(v.turns) % v.stride == 0]
             self._shuffle(order)
             for variant, child in order:
                 if not variant.failed:
                     with self._guard(variant):
-                        seconds = min(_TURN_S, variant.round_s / 4)
                         most = None if "seconds" in variant.spec else variant.calls_left()
-                        turn = child.ask("turn", seconds=seconds, offset=number + 101 * self._round, most_calls=most)
+                        turn = self._turn(variant, child, number, most)
                         before_ms, after_ms = after_ms, hardware.yardstick_ms()
                         if child is variant.timed:
                             variant.turns.append({**turn, "number": number, "yardstick_ms": max(before_ms, after_ms)})
@@ -248,11 +277,26 @@ class Job:
         watts = (joules() - before) / (time.monotonic() - started)
         return {"energy_j": watts / calls_per_s} if watts > 0 else {}
 
-    def _report(self, variant: _Variant, shared: Json) -> None:
-        energy, timed = self._energy(variant), variant.timed.ask("finish", first=self._round == 0)
-        counted: Json = {"notes": [], "kernels": [], "graph": None, "figures": {}}
-        counted = variant.counted.ask("finish", first=self._round == 0) if variant.counted else counted
-        variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
+    def _evaluate(self, variant: _Variant) -> None:
+        spec = variant.spec
+        if self._round == 0 and spec.get("data") and spec["with_answers"] and "mode" not in spec:
+            self._progress("going through the data", 1)
+            started = time.monotonic()
+            if answers := variant.timed.ask("evaluate", variant=spec):
+                self._emit("answers", variant=variant.index, notes=answers.pop("notes"), answers=answers)
+            # It is no measuring time.
+            self._started += time.monotonic() - started
+
+    def _counted(self, variant: _Variant) -> Json:
+        """What the counted process found in this round, without its profiler's cost."""
+        if variant.counted is None:
+            return {"notes": [], "kernels": [], "graph": None, "figures": {}}
+        if variant.exclusive:
+            variant.close(keep_counted=True)
+            self._load_counted(variant, variant.counted)
+            for turn in variant.turns[:: variant.stride]:
+                self._turn(variant, variant.counted, turn["number"], None)
+        counted = variant.counted.ask("finish", first=self._round == 0)
         if "event_cost_ms" in counted["figures"]:
             # Calls that are in flight together wait for each other, so their latency says nothing about one's kernels.
             serial = variant.loaded["settings"]["requests"] == 1
@@ -260,6 +304,14 @@ class Job:
             counted["kernels"] = overhead.remove(
                 counted["kernels"], counted["figures"].pop("event_cost_ms"), latency_ms if serial else None
             )
+        return counted
+
+    def _report(self, variant: _Variant, shared: Json) -> None:
+        energy, timed = self._energy(variant), variant.timed.ask("finish", first=self._round == 0)
+        self._evaluate(variant)
+        counted = self._counted(variant)
+        peak_precision = counted["figures"].pop("peak_precision", None)
+        variant.history.append([statistics.median(turn["latency_ms"]) for turn in variant.turns])
         measured = {
             **shared,
             **energy,
@@ -271,24 +323,13 @@ class Job:
         notes = variant.loaded["notes"] + timed["notes"] + counted["notes"]
         layers = {key: counted[key] for key in ("kernels", "graph")}
         self._emit("round", variant=variant.index, measured=measured, notes=notes, **layers)
-        if (
-            self._round == 0
-            and variant.spec.get("data")
-            and variant.spec["with_answers"]
-            and "mode" not in variant.spec
-        ):
-            self._progress("going through the data", 1)
-            started = time.monotonic()
-            if answers := variant.timed.ask("evaluate", variant=variant.spec):
-                self._emit("answers", variant=variant.index, notes=answers.pop("notes"), answers=answers)
-            # It is no measuring time.
-            self._started += time.monotonic() - started
         if self._round == 0 and variant.counted:
-            self._report_peaks(variant, variant.counted, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
+            spec = {**variant.spec, "precision": peak_precision} if peak_precision else variant.spec
+            self._report_peaks(variant, spec, variant.counted, quiet=(shared["other_load_cores"] or 0) < _QUIET_CORES)
 
-    def _report_peaks(self, variant: _Variant, child: Child, quiet: bool) -> None:
+    def _report_peaks(self, variant: _Variant, spec: Json, child: Child, quiet: bool) -> None:
         """A device's peaks are a by-product. A run does without them rather than fail or pass its timeout."""
-        spec, like, environment = variant.spec, variant.loaded["settings"], variant.loaded["environment"]
+        like, environment = variant.loaded["settings"], variant.loaded["environment"]
         machine = hardware.describe()
         identity = [machine["hostname"], machine["cpu"], environment["device_name"], environment["runtime_version"]]
         settings = [

@@ -52,6 +52,7 @@ class Session(ABC):
         """After `kernels`: what else the counters tell about one call, and any `notes` on them.
 
         Where kernels have `events`, it gives `event_cost_ms`, which overhead.py takes out of their times.
+        `peak_precision` is the precision to measure the device's peaks in, where it is not the one asked for.
         """
         return {}
 
