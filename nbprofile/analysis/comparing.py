@@ -65,6 +65,7 @@ class Compared:
             "output_error": error,
             "explanation": explanation,
             "agreement": quality.agreement(base.record, side.record)[0],
+            "fit_to_ship": all(note["kind"] != "not_calibrated" for note in side.record["notes"]),
         }
 
     @cached_property

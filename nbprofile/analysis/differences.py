@@ -109,6 +109,14 @@ def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[s
     return found
 
 
+def transfers(record: Record) -> str | None:
+    """Whether a GPU run's latency covers copying inputs and outputs: "included" or "excluded". None for other runs."""
+    environment = record["environment"]
+    if record.get("script") or "imported" in record or set(environment.get("execution_devices", ())) <= {"CPU"}:
+        return None
+    return "included" if environment.get("includes_transfers", record["settings"]["runtime"] != "torch") else "excluded"
+
+
 def _circumstances(record: Record) -> dict[str, Any]:
     environment, settings = record["environment"], record["settings"]
     return {
@@ -116,6 +124,7 @@ def _circumstances(record: Record) -> dict[str, Any]:
         f"{settings['runtime']} version": environment.get("runtime_version"),
         **{key: settings[key] for key in ("batch", "streams", "threads", "precision")},
         "inputs": " ".join(environment.get("inputs", {}).values()) or None,
+        "transfers": transfers(record),
     }
 
 
@@ -132,6 +141,7 @@ def environment(base: Record, other: Record) -> list[str]:
         intended |= {"device_name"} if asked & {"device", "runtime"} else set()
         intended |= {"streams", "threads"} if asked & {"hint", "streams"} else set()
         intended |= {"batch"} if asked & {"device", "shapes"} else set()
+        intended |= {"transfers"} if "config" in asked else set()
     found = [
         f"{key.replace('_', ' ')}: {second[key]} against {first[key]}"
         for key in first

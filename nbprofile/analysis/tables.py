@@ -93,5 +93,7 @@ def node_types(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 
 
 def jobs(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows), columns=["id", "status", "created", "models", "machines", "runs"])
+    table = pd.DataFrame(
+        list(rows), columns=["id", "status", "created", "models", "machines", "runs", "failed", "problem", "files"]
+    )
     return table.assign(created=pd.to_datetime(table["created"], utc=True, format="ISO8601"))

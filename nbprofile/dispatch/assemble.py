@@ -10,6 +10,7 @@ from .. import __version__
 from ..analysis import attribution, work
 from ..analysis.phrases import count
 from ..hosts.wheels import release
+from ..record.calibration import withdraw_uncalibrated
 from ..record.fileformat import Record, validate
 from .rounds import join_rounds, main_precision
 from .script_records import script_parts
@@ -104,6 +105,7 @@ class Collector:
             "environment": environment,
             "notes": list({note["message"]: note for note in notes}.values()),
         }
+        withdraw_uncalibrated(record)
         # What a machine sends is data. It is stored only if it would load again.
         validate(record)
         json.dumps(record, allow_nan=False)

@@ -20,6 +20,7 @@ from typing import Any
 import msgspec
 
 from . import schema
+from .calibration import withdraw_uncalibrated
 from .errors import Error
 
 VERSION = 1
@@ -93,6 +94,7 @@ def _records(content: dict[str, Any], path: Path) -> list[Record]:
         raise ValueError("no runs")
     for record in records:
         validate(record)
+        withdraw_uncalibrated(record)
     return records
 
 

@@ -17,6 +17,7 @@ from .errors import did_you_mean
 SUBFOLDERS = "subfolders"
 _PRESETS: dict[str, dict[str, Any]] = {
     "imagenet": {"mean": [123.675, 116.28, 103.53], "scale": [58.395, 57.12, 57.375], "crop": 0.875},
+    "raw": {"mean": 0, "scale": 1},
 }
 _SHAPE = r"\[([^\[\]]*)\]"
 
@@ -168,13 +169,15 @@ def _numbers(value: Any) -> float | list[float]:
     except (TypeError, ValueError):
         found = []
     if not found or not all(map(math.isfinite, found)):
-        raise ValueError("Give mean and scale as a number, or one per channel.")
+        raise ValueError("Give mean, scale and pad as a number, or one per channel.")
     return found if len(found) > 1 else found[0]
 
 
 def _preprocess(value: Any) -> dict[str, Any]:
     checks: dict[str, Callable[[Any], Any]] = {"mean": _numbers, "scale": _numbers, "crop": _numbers}
     checks.update(channels=_one_of("rgb", "bgr"), layout=_one_of("nchw", "nhwc"))
+    checks.update(resize=_one_of("stretch", "crop", "letterbox", "fit"), pad=_numbers)
+    checks.update(interpolation=_one_of("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"))
     given: dict[str, Any] = {}
     for part in value if is_list(value) else [value]:
         is_preset = isinstance(part, str) and "=" not in part
@@ -212,7 +215,7 @@ class Option:
         return [*([self.short] if self.short else []), f"--{self.name.replace('_', '-')}"]
 
 
-_PRECISION = _one_of("fp32", "fp16", "bf16", "int8", f32="fp32", f16="fp16", i8="int8")
+_PRECISION = _one_of("fp32", "tf32", "fp16", "bf16", "int8", f32="fp32", f16="fp16", i8="int8")
 _RUNTIME = _one_of("openvino", "onnxruntime", "torch", "tensorflow", pytorch="torch")
 _DECLARED = (
     Option(
@@ -235,18 +238,19 @@ _DECLARED = (
     Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
     Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),
     Option(
-        "data", _data, "PATH", "real inputs: a folder of images, or a .npy or .npz file whose first axis is samples"
+        "data", _data, "PATH", "real inputs: a folder of images, or a .npy or .npz file with some or all of the inputs"
     ),
     Option("labels", _labels, "FILE", f"the data's classes, in a text, CSV or .npy file; or {SUBFOLDERS}"),
     Option(
         "preprocess",
         _preprocess,
         "KEY=VALUE",
-        "for images: mean, scale, channels, crop, layout; or imagenet",
+        "for images: imagenet, raw, or mean, scale, channels, resize, crop, pad, interpolation, layout; "
+        "default: the model's",
         adds_up=True,
     ),
     Option("cut_at", _each(_text), "LAYER", "end the model at this layer", adds_up=True),
-    Option("precision", _PRECISION, "TYPE", "fp32, fp16, bf16 or int8; default: the device's own", "-p", "list"),
+    Option("precision", _PRECISION, "TYPE", "fp32, tf32, fp16, bf16 or int8; default: the device's own", "-p", "list"),
     Option("hint", _one_of("latency", "throughput"), "HINT", "latency (default) or throughput", None, "list"),
     Option("streams", _whole(1, 4096), "N", "parallel requests", None, "list"),
     Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", None, "list"),

@@ -41,10 +41,20 @@ class Environment(TypedDict, total=False):
     cpu_count: _Count | None
     requests: _Count
     inputs: dict[str, str]
+    # The inputs that `data` gave, each with its name there. The others were made up.
+    inputs_from_data: dict[str, str]
+    # What was done to images, where that came from, and the first image's path.
+    preprocess: dict[str, Any]
+    preprocess_source: str
+    first_image: str
     peaks: Peaks
     queue_ms: _Amount
+    # On a GPU: whether the latency covers copying inputs and outputs. PyTorch's runs without this key did not.
+    includes_transfers: bool
     # The end of what a script printed.
     output: str | None
+    # Where the files are that a script wrote on another machine.
+    output_folder: str
 
 
 class Note(TypedDict):
@@ -73,6 +83,8 @@ class Round(TypedDict):
     # For one call.
     energy_j: NotRequired[_Amount]
     communication_ms: NotRequired[_Amount]
+    # The part of a call that the counted process spent outside its kernels.
+    counted_outside_ms: NotRequired[_Amount]
     compile_ms: _Amount | None
     first_inference_ms: _Amount | None
     peak_memory_mb: _Amount | None
@@ -98,6 +110,11 @@ class Kernel(TypedDict):
     # In a script: the model that it belongs to, and how often that was called.
     model: NotRequired[str]
     calls: NotRequired[_Count]
+    # In the body of a loop or branch: its executions per call of the model, and the runtime's name of that kernel.
+    repeats: NotRequired[_Amount]
+    inside: NotRequired[str]
+    # The profiler's events per call whose cost its measured time held.
+    events: NotRequired[_Amount]
     # In a training step.
     phase: NotRequired[Literal["forward", "backward", "optimizer"]]
     flops: NotRequired[_Amount | None]
@@ -117,6 +134,10 @@ class Node(TypedDict):
     aliases: NotRequired[list[str]]
     # Where a converter split a layer, that layer's name.
     part_of: NotRequired[str]
+    # The name of the Loop, Scan, If or SequenceMap whose body holds it.
+    inside: NotRequired[str]
+    # Its executions for each one of that node; None where the inputs decide.
+    repeats: NotRequired[_Amount | None]
     attributes: NotRequired[dict[str, Any]]
 
 
