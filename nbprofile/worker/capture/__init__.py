@@ -11,10 +11,11 @@ import importlib.util
 import os
 import sys
 import time
+from contextlib import ExitStack, contextmanager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 # Each has a module here with `hook(recorder)`.
@@ -30,14 +31,27 @@ class Handle:
 class Recorder:
     """Between `start` and `stop`, it is also the finder that hooks a runtime as it is imported."""
 
-    def __init__(self, scratch: str) -> None:
-        self.scratch = scratch
+    def __init__(self, scratch: str, ends_with_process: bool = False) -> None:
+        self.scratch, self.ends_with_process = scratch, ends_with_process
+        # The wall time and CPU time of our own work while the user's code ran.
+        self.own_ms = self.own_cpu_ms = 0.0
         self._models: list[dict[str, Any] | None] = []
         self._closers: list[Callable[[], object]] = []
         self._notes: dict[str, str] = {}
         self._patched: list[tuple[Any, str, Any]] = []
         self._hooks: list[Any] = []
         self._waiting = set(_RUNTIMES)
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Counts the block as our own work. Such blocks may be nested."""
+        started, cpu_started = time.perf_counter(), time.process_time()
+        before_ms, cpu_before_ms = self.own_ms, self.own_cpu_ms
+        try:
+            yield
+        finally:
+            self.own_ms = before_ms + (time.perf_counter() - started) * 1e3
+            self.own_cpu_ms = cpu_before_ms + (time.process_time() - cpu_started) * 1e3
 
     def track(self, model: Any) -> Handle:
         """What the user's objects hold. When the last of them goes, the model's counters are read and it is let go."""
@@ -48,7 +62,8 @@ class Recorder:
 
         def close() -> None:
             try:
-                self._models[position] = model.finish()
+                with self.off_the_clock():
+                    self._models[position] = model.finish()
             except Exception as error:
                 self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
 
@@ -116,13 +131,15 @@ class Recorder:
             sys.meta_path.remove(self)
         for owner, name, original in reversed(self._patched):
             delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
-        for close in self._closers:
-            close()
+        # An error or an interrupt in one must not leave the counters of the others on.
+        with ExitStack() as stack:
+            for close in reversed(self._closers):
+                stack.callback(close)
         models = list(filter(None, self._models))
         if models:
             self.note(
                 "captured",
-                "Captured times include the counters' cost. For a model's own latency, pass it to `profile`.",
+                "The wall time includes the counters' cost. For a model's own latency, pass it to `profile`.",
             )
         return {
             "models": models,
@@ -131,24 +148,17 @@ class Recorder:
 
 
 def until_exit(folder: str) -> None:
-    recorder, pid = Recorder(folder), os.getpid()
+    recorder, pid = Recorder(folder, ends_with_process=True), os.getpid()
 
     def write() -> None:
         if os.getpid() == pid:
-            started, cpu_started = time.perf_counter(), time.process_time()
-            found = recorder.stop()
+            with recorder.off_the_clock():
+                found = recorder.stop()
             if found["notes"]:
                 import json
 
                 with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
-                    json.dump(
-                        {
-                            **found,
-                            "own_ms": (time.perf_counter() - started) * 1e3,
-                            "own_cpu_ms": (time.process_time() - cpu_started) * 1e3,
-                        },
-                        file,
-                    )
+                    json.dump({**found, "own_ms": recorder.own_ms, "own_cpu_ms": recorder.own_cpu_ms}, file)
 
     recorder.start()
     atexit.register(write)
