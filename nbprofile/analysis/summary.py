@@ -92,7 +92,7 @@ def summarize(record: Record) -> dict[str, Any]:
         "cpu_time_ms": median(measured.get("cpu_time_ms") for measured in rounds),
         "queue_ms": record["environment"].get("queue_ms", math.nan),
         # A script that fails gives an error, and no run.
-        "exit_status": 0 if record["environment"].get("output") is not None else None,
+        "exit_status": 0 if "output" in record["environment"] else None,
         **_training(record),
         "energy_j": median(measured.get("energy_j") for measured in rounds),
         **{key: median([record.get("answers", {}).get(key)]) for key in ("accuracy", "accuracy_top5")},
