@@ -7,35 +7,34 @@ import base64
 import hashlib
 import hmac
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..record import console, files
+from ..record import files
 from .faults import Fault
+from .login import Ask
 from .sshconfig import Endpoint
 
+_TRIES = 3
+_WHERE_TO_FIND = "`ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints it there"
 
-class Entry(NamedTuple):
-    revoked: bool
+
+class Key(NamedTuple):
     kind: str
-    key: str
-    file: str
+    # As known_hosts has it.
+    text: str
 
-
-class NotAccepted(Fault):
-    """The key is unknown, and is none of those whose fingerprints were given."""
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(base64.b64decode(self.text)).digest()
+        return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
 def _our_file() -> Path:
     """The user's own known_hosts is only read."""
     return files.home() / "known_hosts"
-
-
-def fingerprint(key: bytes) -> str:
-    return "SHA256:" + base64.b64encode(hashlib.sha256(key).digest()).decode().rstrip("=")
 
 
 def _matches(patterns: str, name: str) -> bool:
@@ -52,7 +51,7 @@ def _matches(patterns: str, name: str) -> bool:
     return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
 
 
-def entries(endpoint: Endpoint) -> Iterator[Entry]:
+def _listed(endpoint: Endpoint, wanted_marker: str | None) -> Iterator[Key]:
     for file in (*endpoint.known_hosts, str(_our_file())):
         try:
             lines = Path(file).read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -60,34 +59,69 @@ def entries(endpoint: Endpoint) -> Iterator[Entry]:
             continue
         for words in map(str.split, lines):
             marker = words.pop(0) if words and words[0].startswith("@") else None
-            if len(words) >= 3 and marker in (None, "@revoked") and _matches(words[0], endpoint.known_as.lower()):
-                yield Entry(marker == "@revoked", words[1], words[2], file)
+            if len(words) >= 3 and marker == wanted_marker and _matches(words[0], endpoint.known_as.lower()):
+                yield Key(words[1], words[2])
 
 
-def verify(endpoint: Endpoint, kind: str, key: bytes, accepted: Sequence[str], may_ask: bool) -> None:
-    """Returns if the key is known, has one of the `accepted` fingerprints, or gets the user's yes."""
-    text, shown, known = base64.b64encode(key).decode(), fingerprint(key), list(entries(endpoint))
-    if any(entry.revoked and entry.key == text for entry in known):
-        raise Fault("host key", f"The host key of {endpoint.known_as} ({shown}) is revoked.", "Ask its administrator.")
-    known = [entry for entry in known if not entry.revoked]
-    if any(entry.key == text for entry in known):
-        return
-    if known:
-        raise Fault(
-            "host key",
-            f"The host key of {endpoint.known_as} has changed to {shown}, so someone may be posing as it.",
-            "If its administrator confirms the new key, remove the old one: "
-            f"`ssh-keygen -R {shlex.quote(endpoint.known_as)} -f {shlex.quote(known[0].file)}`.",
+def known(endpoint: Endpoint) -> list[Key]:
+    return list(_listed(endpoint, None))
+
+
+def refuse_if_revoked(endpoint: Endpoint, key: Key) -> None:
+    if any(revoked.text == key.text for revoked in _listed(endpoint, "@revoked")):
+        cause = f"The host key of {endpoint.known_as} ({key.fingerprint}) is revoked."
+        raise Fault("host key", cause, "Ask its administrator.")
+
+
+def remember(endpoint: Endpoint, key: Key) -> None:
+    """It takes the place of the keys that we accepted for this host before."""
+    if key not in known(endpoint):
+        name, path = endpoint.known_as.lower(), _our_file()
+        files.folder("machines")
+        with files.writing(path):
+            lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+        others = [line for line in lines if line.split()[:1] != [name]]
+        files.write(path, "\n".join([*others, f"{name} {key.kind} {key.text}", ""]).encode())
+
+
+def ask_about(endpoint: Endpoint, key: Key, ask: Ask) -> str | None:
+    """The fingerprint that the user vouches for, at a host that shows a key that is not known."""
+    if known(endpoint):
+        # The new fingerprint is not shown, so that the answer has to come from somewhere else than the host itself.
+        question = (
+            f"The host key of {endpoint.known_as} has changed, so someone may be posing as it. If it was reinstalled, "
+            f"get the new fingerprint from its administrator ({_WHERE_TO_FIND}).\n"
+            "Paste it to go on, or leave this empty to refuse: "
         )
-    if shown not in accepted:
-        question = f"{endpoint.known_as} is a new host. Its {kind} key is {shown}.\nType yes to trust it: "
-        if not may_ask or (console.ask(question, secret=False) or "").strip().lower() != "yes":
-            raise NotAccepted(
-                "host key",
-                f"The host key of {endpoint.known_as} is {shown}, which is "
-                f"{'not the fingerprint given' if accepted else 'unknown and was not accepted'}.",
-                f"If its administrator confirms it, add the machine with `--fingerprint {shown}`.",
-            )
-    files.folder("machines")
-    with files.writing(_our_file()), _our_file().open("a") as file:
-        print(endpoint.known_as.lower(), kind, text, file=file)
+        answers, hint = {}, "A fingerprint starts with SHA256:"
+    else:
+        question = (
+            f"{endpoint.known_as} is a new host. Its {key.kind} key is {key.fingerprint}.\nTrust it (yes or no)? "
+        )
+        answers, hint = dict.fromkeys(("y", "yes"), key.fingerprint), "Answer yes or no."
+    for number in range(_TRIES):
+        answer = (ask(f"{hint}\n{question}" if number else question, False) or "").strip()
+        # The whole line that ssh-keygen prints may be pasted.
+        if pasted := re.search(r"SHA256:[A-Za-z0-9+/]+", answer):
+            return pasted[0]
+        if answer.lower() in ("", "n", "no", *answers):
+            return answers.get(answer.lower())
+    return None
+
+
+def refusal(endpoint: Endpoint, key: Key, fingerprint_given: bool) -> Fault:
+    name, keys = endpoint.known_as, known(endpoint)
+    if keys and key not in keys:
+        wrong = ", and the new one is not the fingerprint given" if fingerprint_given else ""
+        return Fault(
+            "host key",
+            f"The host key of {name} has changed{wrong}, so someone may be posing as it.",
+            f"If it was reinstalled, get the new fingerprint from its administrator ({_WHERE_TO_FIND}), and add the "
+            "machine again with that as `--fingerprint`.",
+        )
+    why = "not the fingerprint given" if fingerprint_given else "unknown and was not accepted"
+    return Fault(
+        "host key",
+        f"The host key of {name} is {key.fingerprint}, which is {why}.",
+        f"If its administrator confirms it, add the machine with `--fingerprint {key.fingerprint}`.",
+    )

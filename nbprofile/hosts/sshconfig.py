@@ -43,7 +43,12 @@ class Endpoint:
 def split(target: str) -> tuple[str | None, str, int | None]:
     found = _TARGET.fullmatch(target) if isinstance(target, str) else None
     if not found or not 0 < int(found["port"] or 22) < 65536:
-        raise Error(f"{target!r} is not an address. Write user@host, user@host:port, or an alias of ~/.ssh/config.")
+        account, at, place = str(target).removeprefix("ssh://").rpartition("@")
+        if ":" in account:
+            raise Error("An address cannot hold a password. Write user@host; the password is asked for when needed.")
+        # What stands before the @ may still be a part of a password.
+        shown = f"…@{place}" if at else target
+        raise Error(f"{shown!r} is not an address. Write user@host, user@host:port, or an alias of ~/.ssh/config.")
     return found["user"], found["v6"] or found["host"], int(found["port"]) if found["port"] else None
 
 

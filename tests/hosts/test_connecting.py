@@ -11,13 +11,14 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import registry, ssh, sshconfig
+from nbprofile.hosts.action import user_action
 from nbprofile.hosts.ssh import Connection
 from tests.support import sshd
 from tests.support.running import files_holding, need, wait_for
 
 
 def _whoami(target, key=None, jump=None, fingerprints=()):
-    with closing(Connection(target, key and str(key), jump, fingerprints)) as connection:
+    with user_action(), closing(Connection(target, key and str(key), jump, fingerprints)) as connection:
         return connection.transport.get_username()
 
 
@@ -55,12 +56,13 @@ def test_an_unknown_host_key_is_shown_and_needs_an_explicit_yes(server, typing, 
     with pytest.raises(Error) as caught:
         _whoami(server.target, server.key)
     assert f"--fingerprint {server.fingerprint}" in str(caught.value)
-    typing("y")
-    with pytest.raises(Error, match="was not accepted"):
-        _whoami(server.target, server.key)
-    asked = typing("yes")
+    for answers in (["no"], [""], ["maybe"] * 3):
+        typing(*answers)
+        with pytest.raises(Error, match="was not accepted"):
+            _whoami(server.target, server.key)
+    asked = typing("yse", "Y")
     assert [_whoami(server.target, server.key) for _ in range(2)] == [server.user] * 2
-    assert len(asked) == 1
+    assert len(asked) == 2
     assert server.fingerprint in capsys.readouterr().err
 
 
@@ -72,11 +74,47 @@ def test_a_fingerprint_must_be_that_of_one_of_the_hosts_keys(server, typing):
     assert not asked
 
 
-def test_a_changed_host_key_is_refused_whatever_the_user_says(server, dot_ssh, typing):
-    (dot_ssh / "known_hosts").write_text(server.known_hosts_line("id"))
-    typing("yes")
-    with pytest.raises(Error, match=r"has changed.*ssh-keygen -R"):
-        _whoami(server.target, server.key, fingerprints=[server.fingerprint])
+def test_a_known_host_must_match_the_fingerprint_too(serve, dot_ssh, typing):
+    server, asked = serve(password="hunter2"), typing("hunter2")
+    (dot_ssh / "known_hosts").write_text(server.known_hosts_line())
+    with pytest.raises(Error, match="not the fingerprint given"):
+        _whoami(server.target, fingerprints=[sshd.fingerprint_of(server.key)])
+    assert not asked
+    assert _whoami(server.target, fingerprints=[sshd.fingerprint_of(server.folder / "host_ecdsa")]) == server.user
+
+
+def test_a_known_jump_host_must_match_its_fingerprint_and_needs_none(serve, dot_ssh, typing):
+    gate, inner, asked = serve(password="hunter2"), serve(), typing(*["hunter2"] * 3)
+    (dot_ssh / "known_hosts").write_text(gate.known_hosts_line() + inner.known_hosts_line())
+    wrong = sshd.fingerprint_of(inner.key)
+    with pytest.raises(Error, match=f"{gate.port} is .* not the fingerprint given"):
+        _whoami(inner.target, inner.key, gate.target, [inner.fingerprint, wrong])
+    assert not asked
+    with pytest.raises(Error, match=f"{inner.port} is .* not the fingerprint given"):
+        _whoami(inner.target, inner.key, gate.target, [wrong])
+    assert inner.logins == 0
+    for only in (inner, gate):
+        assert _whoami(inner.target, inner.key, gate.target, [only.fingerprint]) == inner.user
+
+
+def test_a_changed_host_key_needs_its_new_fingerprint(server, dot_ssh, typing, capsys):
+    (dot_ssh / "known_hosts").write_text(server.known_hosts_line())
+    old = server.fingerprint
+    server.change_host_key()
+    for answers, fingerprints in ((["yes"] * 3, []), ([old], []), ([server.fingerprint], [old])):
+        typing(*answers)
+        with pytest.raises(Error, match=r"has changed.*administrator.*--fingerprint") as caught:
+            _whoami(server.target, server.key, fingerprints=fingerprints)
+        assert server.fingerprint not in str(caught.value) + capsys.readouterr().err
+    assert server.logins == 0
+
+    asked = typing(f"256 {sshd.fingerprint_of(server.folder / 'host_ecdsa')} root@lab (ECDSA)")
+    assert [_whoami(server.target, server.key) for _ in range(2)] == [server.user] * 2
+    assert len(asked) == 1
+    replaced = server.known_hosts_line("host_ecdsa")
+    server.change_host_key()
+    assert _whoami(server.target, server.key, fingerprints=[server.fingerprint]) == _whoami(server.target, server.key)
+    assert not files_holding(replaced, os.environ["NBPROFILE_HOME"])
 
 
 def test_known_hosts_may_be_hashed_and_hold_markers_and_wildcards(server, dot_ssh):
@@ -90,7 +128,7 @@ def test_known_hosts_may_be_hashed_and_hold_markers_and_wildcards(server, dot_ss
     assert _whoami(server.target, server.key)
     known.write_text(f"[127.0.0.?]:* {key}@revoked * {key}")
     with pytest.raises(Error, match="revoked"):
-        _whoami(server.target, server.key)
+        _whoami(server.target, server.key, fingerprints=[server.fingerprint])
 
 
 def _alias(name, server, *lines):
@@ -165,7 +203,7 @@ def test_a_password_is_asked_for(serve, typing):
         _whoami(server.target, fingerprints=[server.fingerprint])
     asked = typing("wrong", "hunter2")
     assert _whoami(server.target) == sshd.ACCOUNT
-    assert asked == [f"Password for {server.target}: "] * 2
+    assert asked == [f"Password for {server.target}: ", f"That was wrong. Password for {server.target}: "]
 
 
 def test_a_notebook_is_asked_for_a_second_factor(serve):

@@ -7,6 +7,7 @@ import queue
 import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -101,6 +102,12 @@ class Server:
     def resume(self):
         self._flowing.set()
 
+    def end_grace_time(self):
+        """Ring the alarm that sshd sets for its LoginGraceTime, and wait until the client can see the end."""
+        self._newest.send_signal(signal.SIGALRM)
+        self._newest.wait()
+        time.sleep(0.3)
+
     def change_host_key(self):
         """As after a new installation."""
         for name in ("host", "host.pub", "host_ecdsa", "host_ecdsa.pub"):
@@ -149,6 +156,7 @@ class Server:
                 with theirs:
                     process = subprocess.Popen(self._command, stdin=theirs, stdout=theirs, start_new_session=True)
                 self._links += [client, ours]
+                self._newest = process
                 threading.Thread(target=process.wait, daemon=True).start()
                 for source, sink in ((client, ours), (ours, client)):
                     waiting = queue.Queue()
