@@ -13,20 +13,31 @@ _FORMATS = {
     ".pbtxt": "tensorflow",
     ".meta": "tensorflow",
     ".tflite": "tflite",
+    ".lite": "tflite",
     ".pdmodel": "paddle",
     ".pt2": "pt2",
 }
 SUFFIXES = tuple(_FORMATS)
 WEIGHTS_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
-_EXPORT_FIRST = {
-    **dict.fromkeys(
-        (".pt", ".pth", ".ckpt", ".safetensors"),
-        "It can run code as it loads. Load it yourself and pass the module, or save that with torch.export.save.",
+_LOAD_IT = "Load it yourself and pass the module, or save that with torch.export.save."
+# Why other files that hold models cannot be profiled, and what can.
+_REFUSED = {
+    (".pt", ".pth", ".ckpt"): f"It is a pickle, which can run code as it loads. {_LOAD_IT}",
+    (".safetensors",): f"It holds only weights, and not the layers that use them. {_LOAD_IT}",
+    (".bin",): (
+        "It holds only weights. Pass the .xml file beside it, if it is OpenVINO's. If it is PyTorch's, load it "
+        "yourself and pass the module."
     ),
-    **dict.fromkeys((".h5", ".keras"), "Export the model as a SavedModel with model.export()."),
-    ".bin": "Pass the .xml file beside it.",
-    ".pdiparams": "Pass the .pdmodel file beside it.",
-    ".nbprofile": "It holds runs: open it with `load` or `nbprofile show`.",
+    (".pdiparams",): "It holds only weights. Pass the .pdmodel file beside it.",
+    (".onnx_data", ".data"): "It holds only weights. Pass the model's own file, such as the .onnx file beside it.",
+    (".msgpack",): "It holds only weights. Export the model to ONNX or as a SavedModel.",
+    (".h5", ".keras"): "Load it with Keras, and export it as a SavedModel with model.export().",
+    (".pkl", ".pickle", ".joblib"): (
+        "It is a pickle, which can run code as it loads. Load it yourself and export it to ONNX, as skl2onnx does."
+    ),
+    (".gguf",): "It is llama.cpp's, which is none of the runtimes here. Pass an ONNX or OpenVINO export of the model.",
+    (".engine", ".plan", ".ort", ".blob"): "It is compiled for one runtime. Pass the model that it was made from.",
+    (".nbprofile",): "It holds runs: open it with `load` or `nbprofile show`.",
 }
 _SUPPORTED = "OpenVINO IR (.xml), ONNX, TensorFlow (.pb or a SavedModel folder), TFLite, Paddle or .pt2"
 
@@ -96,6 +107,27 @@ def _model_in(folder: Path) -> Path:
     raise Error(f"{folder} is a folder, and not a TensorFlow SavedModel. {advice}")
 
 
+def format_by_name(name: str) -> str:
+    suffix = os.path.splitext(name)[1].lower()
+    if suffix not in _FORMATS:
+        remedy = next((text for suffixes, text in _REFUSED.items() if suffix in suffixes), f"Pass {_SUPPORTED}.")
+        raise Error(f"{name} is in no format that can be profiled. {remedy}")
+    return _FORMATS[suffix]
+
+
+def check_runtime(label: str, found: str, runtime: str | None) -> None:
+    """Refuse a runtime that does not read the format that was `found`."""
+    if runtime == "torch" and found != "pt2":
+        raise Error(f'PyTorch runs modules, .pt2 files and demos, and {label} is none. Pass runtime="openvino".')
+    if runtime == "tensorflow" and (found != "tensorflow" or label.lower().endswith(".meta")):
+        raise Error(
+            f"TensorFlow runs only frozen graphs (.pb, .pbtxt) and SavedModels, and {label} is neither. "
+            'Pass one of those, or runtime="openvino".'
+        )
+    if runtime == "onnxruntime" and found != "onnx":
+        raise Error(f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".')
+
+
 def recognise(path: Path) -> tuple[Path, str]:
     """What to give to the runtime, and its format."""
     if not os.path.exists(path):
@@ -109,10 +141,7 @@ def recognise(path: Path) -> tuple[Path, str]:
         check_content(folder / "saved_model.pb")
         return folder, "tensorflow"
 
-    head, suffix = check_content(path), path.suffix.lower()
-    found = "tflite" if head[4:8] == b"TFL3" else _FORMATS.get(suffix)
-    if found is None:
-        raise Error(f"{path} is in no format that can be profiled. {_EXPORT_FIRST.get(suffix, f'Pass {_SUPPORTED}.')}")
+    found = "tflite" if check_content(path)[4:8] == b"TFL3" else format_by_name(str(path))
     if found == "ir" and (needed := _weights_needed(path)):
         check_weights(path, path.with_suffix(".bin"), needed, "weights file")
     if found == "paddle" and path.with_suffix(".pdiparams").exists():

@@ -1,21 +1,24 @@
 """Downloads "hf:owner/repo/file" from the Hugging Face Hub, with the files that belong to it."""
 
 import os
+import posixpath
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from ..record import files
 from ..record.errors import Error, did_you_mean
-from .checks import WEIGHTS_SUFFIXES
+from .checks import SUFFIXES, WEIGHTS_SUFFIXES, check_runtime, format_by_name
 
-_MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".pb", ".pdmodel", ".pt2")
+
+class _Absent(Error):
+    """The repository has no such file."""
 
 
 def _models_in(repository: str) -> list[str]:
     from huggingface_hub import list_repo_files
 
     with suppress(Exception):
-        return [name for name in list_repo_files(repository) if name.endswith(_MODEL_SUFFIXES)]
+        return [name for name in list_repo_files(repository) if name.endswith(SUFFIXES)]
     return []
 
 
@@ -41,11 +44,7 @@ def _fetch(repository: str, name: str) -> Path:
             "download the file elsewhere and pass its path."
         ) from None
     except errors.EntryNotFoundError:
-        models = _models_in(repository)
-        hint = did_you_mean(name, models) or (
-            f" Its models: {', '.join(models[:10])}." if models else " Check the name."
-        )
-        raise Error(f"{repository} has no file {name}.{hint}") from None
+        raise _Absent(f"{repository} has no file {name}.") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             with files.writing(folder):
@@ -53,14 +52,40 @@ def _fetch(repository: str, name: str) -> Path:
         raise Error(f"Cannot download {name} of {repository}: {error}. Check the name and your connection.") from None
 
 
-def download(reference: str) -> Path:
+def _split(reference: str) -> tuple[str, PurePosixPath]:
+    """The repository, and the file in it."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     parts = reference.removeprefix("hf:").lstrip("/").split("/", 2)
     if len(parts) < 3 or not all(parts) or ".." in parts:
         raise Error(
             f'"{reference}" names no file. Write hf:owner/repo/file, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.'
         )
-    repository, name = "/".join(parts[:2]), PurePosixPath(parts[2])
+    return "/".join(parts[:2]), PurePosixPath(parts[2])
+
+
+def fetch_beside(reference: str, relative: str) -> Path | None:
+    """A file that may lie beside the model, by its path from the model's folder."""
+    repository, model = _split(reference)
+    name = posixpath.normpath(model.parent / relative)
+    with suppress(_Absent):
+        return None if name.startswith("../") else _fetch(repository, name)
+    return None
+
+
+def download(reference: str, runtime: str | None) -> Path:
+    """What its name shows to be of no use is refused before anything is downloaded."""
+    repository, name = _split(reference)
+    check_runtime(reference, format_by_name(reference), runtime)
+    try:
+        return _fetch_model(repository, name)
+    except _Absent as absent:
+        models = _models_in(repository)
+        listed = f" Its models: {', '.join(models[:10])}." if models else " Check the name."
+        near = did_you_mean(str(name), models) if str(name) not in models else ""
+        raise Error(f"{absent}{near or listed}") from None
+
+
+def _fetch_model(repository: str, name: PurePosixPath) -> Path:
     path = _fetch(repository, str(name))
     if name.suffix in WEIGHTS_SUFFIXES:
         _fetch(repository, str(name.with_suffix(WEIGHTS_SUFFIXES[name.suffix])))

@@ -12,7 +12,7 @@ from ..record.errors import Error, did_you_mean
 from .checks import check_weights
 
 
-def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
             yield attribute.g
@@ -21,7 +21,7 @@ def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the outer tensors that the body of an If or a Loop uses."""
     names = list(node.input)
-    for body in _subgraphs(node):
+    for body in subgraphs(node):
         own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
         own.update(name for inner in body.node for name in inner.output)
         names += [name for inner in body.node for name in reads(inner) if name not in own]
@@ -32,7 +32,7 @@ def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.type == onnx.AttributeProto.TENSOR)
-        for body in _subgraphs(node):
+        for body in subgraphs(node):
             yield from _stored_tensors(body)
 
 
@@ -47,10 +47,19 @@ def read(path: Path) -> onnx.ModelProto:
     return model
 
 
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The graph's own nodes, and then those in the bodies of its control flow."""
+    yield from graph.node
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from _all_nodes(body)
+
+
 def name_nodes(model: onnx.ModelProto) -> bool:
-    """Give each node a name of its own, and tell whether any lacked one."""
-    taken, renamed, uses = set(), False, Counter(node.name for node in model.graph.node)
-    for node in model.graph.node:
+    """Give each node a name of its own in the whole model, and tell whether any lacked one."""
+    nodes = list(_all_nodes(model.graph))
+    taken, renamed, uses = set(), False, Counter(node.name for node in nodes)
+    for node in nodes:
         # OpenVINO, too, names such a node after its output.
         name = node.name if node.name and uses[node.name] == 1 else next(filter(None, node.output), node.op_type)
         while name in taken:
@@ -116,6 +125,19 @@ def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     # Old files list their weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in weights]
+
+
+def check_input_types(model: onnx.ModelProto) -> None:
+    """ONNX Runtime is fed numpy's arrays."""
+    for value in real_inputs(model.graph):
+        kind, element = str(value.type.WhichOneof("value")).removesuffix("_type"), value.type.tensor_type.elem_type
+        if kind != "tensor":
+            raise Error(f"The input {value.name} is of the kind {kind}. Export the model with tensors as its inputs.")
+        if element == onnx.TensorProto.UNDEFINED or onnx.helper.tensor_dtype_to_np_dtype(element).isbuiltin != 1:
+            raise Error(
+                f"The input {value.name} takes {onnx.TensorProto.DataType.Name(element).lower()}, which numpy cannot "
+                "hold for ONNX Runtime. Export the model with float32 or float16 inputs."
+            )
 
 
 def input_symbols(model: onnx.ModelProto) -> dict[str, list[str]]:

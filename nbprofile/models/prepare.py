@@ -75,7 +75,7 @@ def _locate(model: Any, runtime: str | None, scratch: Path) -> tuple[Path, str, 
     if isinstance(model, str) and model.startswith("demo:"):
         return _demo(model.removeprefix("demo:").lower(), runtime), model.lower(), model.lower()
     if isinstance(model, str) and model.startswith("hf:"):
-        return hub.download(model), model, model
+        return hub.download(model, runtime), model, model
     path = Path(os.path.abspath(os.path.expanduser(model)))
     return path, path.parent.name if path.name == "saved_model.pb" else path.name, str(path)
 
@@ -99,23 +99,13 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     if is_script(model) and path.exists():
         return Prepared(label, reference, script_fields(path, options))
     path, found = checks.recognise(path)
+    checks.check_runtime(label, found, runtime)
     fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
     if found == "pt2":
         from .torch_files import check_exported
 
         check_exported(path)
-    elif runtime == "torch":
-        raise Error(f'PyTorch runs modules, .pt2 files and demos, and {label} is none. Pass runtime="openvino".')
-    if options["runtime"] == "tensorflow" and (found != "tensorflow" or path.suffix.lower() == ".meta"):
-        raise Error(
-            f"TensorFlow runs only frozen graphs (.pb, .pbtxt) and SavedModels, and {label} is neither. "
-            'Pass one of those, or runtime="openvino".'
-        )
     if found != "onnx":
-        if options["runtime"] == "onnxruntime":
-            raise Error(
-                f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".'
-            )
         weights = path.with_suffix(checks.WEIGHTS_SUFFIXES.get(path.suffix, path.suffix))
         return Prepared(
             label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []}
@@ -133,6 +123,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     graph = scratch / f"{secrets.token_hex(4)}.json"
     described = outline.for_worker()
     if options["runtime"] == "onnxruntime":
+        onnx_file.check_input_types(content)
         # ONNX Runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
         freed = onnx_file.free_inputs(content, fixed_too=bool({"batch", "shapes"} & set(options)))
         described["free_dims"] = onnx_file.input_symbols(content)
