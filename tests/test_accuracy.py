@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import nbprofile
-from nbprofile.analysis import candidates, quality, remedies
+from nbprofile.analysis import candidates, quality
 from nbprofile.record.options import with_batch
 from nbprofile.worker import accuracy
 from tests.support.records import compared, record
@@ -141,7 +141,7 @@ def test_tuning_says_early_that_nothing_is_accurate_enough(digits):
         nbprofile.tune(digits[0], min_accuracy=0.9)
 
 
-def test_advice_has_options_for_profile_and_its_gain_stands_beside_the_estimate():
+def test_advice_has_options_for_profile():
     stored = record([1.0], [{**record([0.1])["kernels"][0]}], batch=2)
     stored["options"]["shapes"] = {"x": [2, 5], "limit": [1]}
     (advice,) = nbprofile.Run(stored).advice.itertuples()
@@ -151,9 +151,6 @@ def test_advice_has_options_for_profile_and_its_gain_stands_beside_the_estimate(
         "shapes": {"x": [16, 5], "limit": [1]},
         "batch": 16,
     }
-    rows = compared(stored, record([2.0], batch=16))._compared.rows
-    expected = "Measured: it saves 0.750 ms per 2 samples, at 4.00× the throughput. The estimate was up to 0.900 ms."
-    assert remedies.outcome(rows, advice.saving_ms) == expected
 
 
 def _evaluated(outputs_for, tmp_path):

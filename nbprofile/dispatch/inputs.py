@@ -74,6 +74,17 @@ def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) 
     return fields, sorted([*packed.names, *packed.unreadable]), packed.unreadable
 
 
+def _labels(given: str, source: Path, names: list[str] | None, unreadable: list[str]) -> labels.Labels:
+    """Only the worker can tell which arrays hold samples. It checks that the labels are as many."""
+    errors = []
+    for samples in [len(names)] if names else data.lengths(source):
+        try:
+            return labels.read(given, source, names, unreadable, samples)
+        except Error as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def input_fields(model: Prepared, options: Mapping[str, Any], progress: Progress) -> Json:
     """The worker's fields, with `notes` and `facts` for the run's record."""
     fields: Json = {"notes": [], "facts": {}}
@@ -83,9 +94,7 @@ def input_fields(model: Prepared, options: Mapping[str, Any], progress: Progress
     elif "preprocess" in options:
         raise Error("`preprocess` is for images, and `data` holds arrays. Prepare those yourself, and leave it out.")
     if "labels" in options:
-        found = labels.read(
-            options["labels"], source, names, unreadable, len(names) if names else data.sample_count(source)
-        )
+        found = _labels(options["labels"], source, names, unreadable)
         fields.update(
             labels=data.as_file(np.array(found.numbers, np.int64)), class_count=found.classes and len(found.classes)
         )

@@ -23,13 +23,35 @@ def _check(arrays: Mapping[str, Any], where: str) -> None:
         raise Error(f"{where} holds no array. {_ACCEPTED}.")
     for name, values in arrays.items():
         called = f"{name} in {where}" if name else where
-        if not isinstance(values, np.ndarray) or values.dtype.kind not in "fiub":
-            raise Error(f"{called} is not an array of numbers. {_ACCEPTED}.")
-        if values.ndim == 0 or values.size == 0:
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "fiubUS":
+            raise Error(f"{called} is not an array of numbers or of text. {_ACCEPTED}.")
+        if values.size == 0:
             raise Error(f"{called} has the shape {list(values.shape)}, so no samples. The first axis counts them.")
-    counts = {name: len(values) for name, values in arrays.items()}
-    if len(set(counts.values()) - {1}) > 1:
-        raise Error(f"The arrays in {where} have different numbers of samples: {counts}. Make their first axes equal.")
+
+
+def _as_array(given: Any, called: str) -> Any:
+    """Python objects, as pandas holds them, become numbers or text. A list would turn numbers among text into text."""
+    values = np.asarray(given)
+    if values.dtype.kind not in "OT" and (values.dtype.kind not in "US" or isinstance(given, np.ndarray)):
+        return values
+    items = np.asarray(given, object)
+    others = [item for item in items.flat if not isinstance(item, str | bytes)]
+    if 0 < len(others) < items.size:
+        raise Error(
+            f"{called} mixes text with other values, such as {others[0]!r:.40}. Fill in what is missing, and pass "
+            "columns of different types as a dict by input name."
+        )
+    return np.array(items.tolist())
+
+
+def _arrays(data: Any, option: str) -> dict[str, Any]:
+    """By name. An array that has none is under the empty one."""
+    # The columns of a DataFrame that holds both text and numbers can only be inputs of their own.
+    if hasattr(data, "columns") and len({np.asarray(data[name]).dtype.kind in "fiub" for name in data.columns}) > 1:
+        data = {name: data[name] for name in data.columns}
+    if isinstance(data, Mapping):
+        return {str(name): _as_array(values, f"{name} in `{option}`") for name, values in data.items()}
+    return {"": _as_array(data, f"`{option}`")}
 
 
 def is_images(path: Path) -> bool:
@@ -58,11 +80,12 @@ def _outlines(path: Path) -> dict[str, Any]:
             return {name.removesuffix(".npy"): _outline(archive.open(name)) for name in archive.namelist()}
     except (ValueError, OSError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
         cause = "holds Python objects" if "object" in str(error).lower() else "is truncated or damaged"
-        raise Error(f"{path} {cause}. Save it again, as arrays of numbers.") from None
+        raise Error(f"{path} {cause}. Save it again, as arrays of numbers, or of text by `astype(str)`.") from None
 
 
-def sample_count(path: Path) -> int:
-    return max(map(len, _outlines(path).values()))
+def lengths(path: Path) -> list[int]:
+    """Those of its arrays, longest first. One is the number of samples, and the others belong to whole values."""
+    return sorted({len(values) for values in _outlines(path).values() if values.ndim}, reverse=True) or [0]
 
 
 def only_array(path: Path) -> Any:
@@ -80,12 +103,13 @@ def as_file(data: Any, option: str = "data") -> str:
         if not is_images(Path(data)):
             _check(_outlines(Path(data)), data)
         return data
-    named = isinstance(data, Mapping)
     try:
-        arrays = {str(name): np.asarray(values) for name, values in (data.items() if named else [("", data)])}
+        arrays = _arrays(data, option)
+    except Error:
+        raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"`{option}` is not an array of numbers ({error}). {_ACCEPTED}.") from None
-    if option == "labels" and not named and arrays[""].dtype.kind in "UO" and arrays[""].ndim == 1:
+    if option == "labels" and "" in arrays and arrays[""].dtype.kind == "U" and arrays[""].ndim == 1:
         lines = "".join('"{}"\n'.format(str(name).replace('"', '""')) for name in ["label", *arrays[""]]).encode()
         listed = files.folder("data") / f"{hashlib.sha256(lines).hexdigest()[:16]}.csv"
         files.write(listed, lines)

@@ -215,6 +215,9 @@ def _of_array(path: Path, count: int) -> Labels:
     values = np.atleast_1d(values)
     if values.ndim != 1 or len(values) != count:
         raise Error(f"`labels` has the shape {list(values.shape)}, for {count:,} samples. Give one class per sample.")
+    if values.dtype.kind in "US":
+        names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.tolist()]
+        return _numbered(names, names, path)
     if not (values >= 0).all() or not (values % 1 == 0).all() or values.max() >= 2**31:
         raise Error("`labels` holds negative numbers or fractions. Give each class as a whole number from 0.")
     return Labels(values.astype(int).tolist())

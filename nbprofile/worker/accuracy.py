@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import measure
-from .arrays import pieces
+from .arrays import read_whole
 from .inputs import Array, load_data
 from .protocol import Failure, Json, note
 from .session import Session
@@ -37,18 +37,21 @@ def _heads(outputs: Mapping[str, Array], rows: int) -> list[_Head]:
         width, whole = values.size // rows, values.dtype.kind in "iu"
         is_flat = (values.shape[:1] == (rows,) or rows == 1) and width in (*values.shape[rows > 1 :], 1) and width > 0
         # Quantized scores are single bytes.
-        if is_flat and (width > 1 or whole):
+        if is_flat and (width > 1 or whole) and values.dtype.kind in "fiub":
             found.append(_Head(name, width, whole and (width == 1 or values.dtype.itemsize > 1)))
     return [head for head in found if head.is_ranked] or found
 
 
 def _labels(variant: Json) -> Array:
-    return np.concatenate(list(pieces(load_data(variant["labels"]))))
+    return read_whole(load_data(variant["labels"]))
 
 
 def head_for_labels(session: Session, variant: Json) -> _Head:
     """It is also called after the first inference, so that nothing is timed in vain."""
-    heads, highest = _heads(session.outputs(), session.feed.per_call), int(_labels(variant).max())
+    labels, samples = _labels(variant), session.feed.samples
+    if len(labels) != samples:
+        raise Failure(f"`labels` has {len(labels):,} classes, for {samples:,} samples. Give one class per sample.")
+    heads, highest = _heads(session.outputs(), session.feed.per_call), int(labels.max())
     named = variant.get("class_count")
     fitting = [head for head in heads if head.is_ranked or (head.width == named if named else head.width > highest)]
     fitting = [head for head in fitting if head.width == highest + 1] or fitting
@@ -96,22 +99,23 @@ def evaluate(session: Session, variant: Json) -> Json:
     """Samples go in one shuffled order, so that any first part of them is fair, and the same in every run."""
     feed, labelled = session.feed, bool(variant.get("labels"))
     heads = [head_for_labels(session, variant)] if labelled else _heads(session.outputs(), feed.per_call)
-    if not heads:
+    if not heads or not feed.samples:
         return {}
     head = min(heads, key=lambda head: head.width)
     order, deadline = np.random.RandomState(0).permutation(feed.samples), time.monotonic() + _UNASKED_S
-    parts, checksum = [], 0
+    first = feed.of_samples(np.resize(order[:1], feed.per_call)).values()
+    parts, checksum = [], zlib.crc32(b"".join(array[:1].tobytes() for array in first if array.ndim))
     for start in range(0, len(order), feed.per_call):
         picked = order[start : start + feed.per_call]
-        values = feed.of_samples(np.resize(picked, feed.per_call))
-        session.bind(values)
+        # Within a call they keep their own order, on which an input such as `offsets` depends.
+        in_order = np.sort(picked)
+        session.bind(feed.of_samples(np.resize(in_order, feed.per_call)))
         measure.time_calls(session, 0)
         output = session.outputs()[head.name]
         if output.size != head.width * feed.per_call:
             # Its size varies with the input, as a detector's may.
             return {}
-        parts.append(_best_classes(output, head)[: len(picked)])
-        checksum = checksum or zlib.crc32(b"".join(array[:1].tobytes() for array in values.values() if array.ndim))
+        parts.append(_best_classes(output, head)[np.searchsorted(in_order, picked)])
         if not labelled and time.monotonic() > deadline:
             break
     best = np.concatenate(parts)

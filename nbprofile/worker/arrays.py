@@ -37,7 +37,16 @@ class Samples:
         return np.frombuffer(raw, self.dtype).reshape(len(numbers), *self.shape[1:])
 
 
+def read_whole(samples: Samples | Array) -> Array:
+    if isinstance(samples, np.ndarray):
+        return samples
+    return samples[np.arange(len(samples) if samples.shape else 1)].reshape(samples.shape)
+
+
 def pieces(samples: Samples | Array) -> Iterator[Array]:
+    if not samples.shape:
+        yield read_whole(samples)
+        return
     step = max(1, _PIECE_BYTES // (math.prod(samples.shape[1:]) * samples.dtype.itemsize))
     for start in range(0, len(samples), step):
         yield samples[np.arange(start, min(len(samples), start + step))]

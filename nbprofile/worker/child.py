@@ -13,11 +13,14 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from . import accuracy, hardware, measure, outputs, peaks, runtimes
+from . import accuracy, alternatives, hardware, measure, outputs, peaks, runtimes
+from .inputs import Feed
 from .protocol import Failure, Json, note
 from .session import Session
 
 _PR_SET_PDEATHSIG = 1
+# The errands that call the model on the way.
+_RUN_THE_MODEL = ("convert", "quantize")
 
 
 class _Commands:
@@ -29,12 +32,17 @@ class _Commands:
         """Do what is not measured, and so may go on beside other processes."""
         self._runtime = runtimes.load(runtime)
         if variant and hasattr(self._runtime, "read_ahead"):
-            self._runtime.read_ahead(variant)
+            with alternatives.named_on_failure(variant):
+                self._runtime.read_ahead(variant)
         return {}
 
     def devices(self) -> Json:
         no_cuda = self._runtime.why_no_cuda() if hasattr(self._runtime, "why_no_cuda") else None
         return {"devices": self._runtime.devices(), "version": self._runtime.VERSION, "no_cuda": no_cuda}
+
+    def try_loading(self, runtime: str, variant: Json) -> Json:
+        alternatives.load_plainly(runtime, variant)
+        return {}
 
     def ports(self, variant: Json) -> Json:
         found = self._runtime.ports(variant)
@@ -50,11 +58,14 @@ class _Commands:
     def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None
-        session = self._session = self._runtime.open_session(variant, like)
+        with alternatives.named_on_failure(variant):
+            session = self._session = self._runtime.open_session(variant, like)
         first_inference_ms = measure.time_calls(session, 0)[0]
         reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
         reply["settings"]["batch"] = session.feed.batch * session.replicas
         reply["environment"]["inputs"] = session.feed.describe()
+        if session.feed.from_data:
+            reply["environment"]["inputs_from_data"] = session.feed.from_data
 
         # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
         results = session.outputs()
@@ -147,6 +158,9 @@ class _Commands:
             kept = [self._earlier_laps + number for number in measure.undisturbed(self._laps)]
             reply["kernels"] = self._session.kernels(kept)
             reply["figures"] = dict(self._session.figures())
+            calls = [ms for number in measure.undisturbed(self._laps) for ms in self._laps[number]]
+            inside_ms = sum(kernel["time_ms"] or 0 for kernel in reply["kernels"])
+            reply["figures"]["counted_outside_ms"] = max(0.0, statistics.fmean(calls) - inside_ms)
             reply["notes"] = self._notes + reply["figures"].pop("notes", [])
             reply["graph"] = self._session.graph() if first else None
             self._earlier_laps += len(self._laps)
@@ -155,6 +169,24 @@ class _Commands:
 
     def peaks(self, variant: Json, like: Json) -> Json:
         return peaks.measure_peaks(self._runtime, variant, like)
+
+
+def _explain(error: Exception, command: str, variant: Json) -> str:
+    """Where the model failed on inputs that were made up, those are the first thing to replace."""
+    made_up = Feed.latest.remedy() if Feed.latest else None
+    if isinstance(error, runtimes.Refusal) and made_up and command in _RUN_THE_MODEL:
+        return f"{error} {made_up}."
+    if isinstance(error, Failure):
+        return str(error)
+    sizes = [f"`{name}`" for name in ("batch", "shapes") if variant.get(name)]
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Pass a smaller `batch` or `shapes`." + f" {made_up}." * bool(made_up)
+    remedies = [made_up or "Check the values, types and shapes of `data`"]
+    if sizes:
+        # Values are seldom to blame in a model's only input.
+        at = 1 if Feed.latest and len(Feed.latest.shapes) > 1 else 0
+        remedies.insert(at, f"If the model has its sizes built in, check {' and '.join(sizes)}, or export it again")
+    return runtimes.explain(error, "run the model", ". ".join(remedies))
 
 
 def bind_to_supervisor() -> None:
@@ -167,20 +199,15 @@ def bind_to_supervisor() -> None:
 
 def main(commands_fd: str, replies_fd: str) -> None:
     bind_to_supervisor()
-    commands = _Commands()
+    commands, variant = _Commands(), Json()
     with open(int(commands_fd), encoding="utf-8") as requests, open(int(replies_fd), "w", encoding="utf-8") as replies:
         for line in requests:
             name, arguments = json.loads(line)
+            variant = arguments.get("variant") or variant
             try:
                 reply = getattr(commands, name)(**arguments)
-            except Failure as failure:
-                reply = {"failure": str(failure)}
-            except MemoryError:
-                reply = {"failure": "The machine ran out of memory. Pass a smaller `batch` or `shapes`."}
             except Exception as error:
                 traceback.print_exc()
-                remedy = "Check `batch`, `shapes` and `data`; a model with sizes built in must be exported again"
-                remedy = getattr(getattr(commands, "_runtime", None), "IF_IT_FAILS", remedy)
-                reply = {"failure": runtimes.explain(error, "run the model", remedy)}
+                reply = {"failure": _explain(error, name, variant)}
             print(json.dumps(reply), file=replies, flush=True)
     os._exit(0)

@@ -1,84 +1,50 @@
-"""The values that a model is fed: the user's data, or seeded stand-ins that are valid for it."""
+"""The values that a model is fed: the user's data, and stand-ins for the inputs that it leaves out."""
 
 from __future__ import annotations
 
-import math
-import re
-from collections import defaultdict
+import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from . import arrays, shapes
+from . import arrays, shapes, stand_ins, whole_values
 from .protocol import Failure, Json, note
 from .shapes import Port
 
 Array = np.ndarray[Any, Any]
 
-_LOOKUPS = {"Gather", "GatherBlockQuantized", "EmbeddingBagPackedSum", "EmbeddingBagPacked", "embedding"}
-_LOOKUPS |= {"GatherV2", "ResourceGather"}
-_PASS_VALUES = {"Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Slice"}
-_PASS_VALUES |= {"ExpandDims"}
-_CHUNK = 1 << 20
-
-
-def _table_rows(graph: Json, name: str) -> list[int]:
-    """The sizes of the embedding tables that the input `name`, or a part of it, indexes."""
-    readers = defaultdict(list)
-    for node in graph["nodes"]:
-        for tensor in node["inputs"]:
-            readers[tensor].append(node)
-    sizes: list[int] = []
-    waiting = [name]
-    while waiting:
-        tensor = waiting.pop()
-        for node in readers.pop(tensor, ()):
-            if node["op"] in _LOOKUPS and node["inputs"][1] == tensor:
-                dims = graph["tensors"].get(node["inputs"][0], (None, None))[1]
-                axis = node.get("attributes", {}).get("axis", 0)
-                sizes += [dims[axis]] if dims and -len(dims) <= axis < len(dims) else []
-            elif node["op"] in _PASS_VALUES and node["inputs"][0] == tensor:
-                waiting += node["outputs"]
-    return sizes
-
-
-def _random(shape: list[int], dtype: np.dtype[Any], scale: int, seed: list[int]) -> Array:
-    # RandomState gives the same values in every numpy version, and a larger batch starts with those of a smaller one.
-    generator, values = np.random.RandomState(seed), np.empty(math.prod(shape), dtype)
-    for start in range(0, values.size, _CHUNK):
-        part = values[start : start + _CHUNK]
-        part[:] = generator.random_sample(part.size) * scale
-    return values.reshape(shape)
-
-
-def _stand_in(port: Port, plan: shapes.Plan, rows: int | None, seed: list[int]) -> tuple[Array, str | None]:
-    """Values for an input, and what they assume, if anything."""
-    name, shape, dtype = port.name.lower(), plan.shapes[port.name], port.dtype
-    if "padding_mask" in name:
-        return np.zeros(shape, dtype), "all zeros"
-    if "mask" in name:
-        return np.ones(shape, dtype), "all ones"
-    if dtype.kind == "f" and rows is None:
-        return _random(shape, dtype, 1, seed), None
-    if re.search(r"type|segment|beam", name) or dtype.kind == "b":
-        return np.zeros(shape, dtype), "all zeros"
-    if "position" in name and shape:
-        return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1]), shape).astype(dtype, order="C"), "0, 1, 2, …"
-    if re.search(r"len(gth)?s?(\b|_)", name) and plan.sequence and rows is None:
-        return np.full(shape, plan.sequence, dtype), f"equal to {plan.sequence}"
-    if rows is None and dtype.itemsize == 1:
-        return _random(shape, dtype, np.iinfo(dtype).max + 1, seed), None
-    if rows is None and not re.search(r"ids?(\b|_)|token", name):
-        return np.ones(shape, dtype), "all ones"
-    # Where no table is found, every vocabulary has the first few ids.
-    limit = min(rows or 32, np.iinfo(dtype).max if dtype.kind in "iu" else 2048)
-    return np.floor(_random(shape, np.dtype(float), limit, seed)).astype(dtype), f"random ids below {limit}"
+# An input with no more values than this is a setting, such as a speed or a threshold.
+_FEW_VALUES = 16
 
 
 def load_data(path: str | None) -> Any:
     """An array, or arrays by name, on disk."""
     return None if path is None else arrays.open_arrays(path)
+
+
+def _check_kinds(ports: Sequence[Port], data: Json) -> None:
+    for port in ports:
+        if port.dtype.kind not in "fiub" and not port.takes_text:
+            raise Failure(
+                f"The input {port.name} takes {port.dtype}. Export the model with real numbers as its inputs."
+            )
+        if port.name in data and port.takes_text != (data[port.name].dtype.kind in "US"):
+            wanted = "text" if port.takes_text else "numbers"
+            raise Failure(f"The data for {port.name} is not an array of {wanted}, which that input takes. Convert it.")
+    lacking = [port for port in ports if port.takes_text and port.name not in data]
+    if lacking:
+        examples = {port.name: f"np.array({json.dumps(_some_text(port))})" for port in lacking}
+        listed = ", ".join(f'"{name}": {example}' for name, example in examples.items())
+        raise Failure(
+            f"Text cannot be made up for {'; '.join(map(shapes.show, lacking))}. Pass samples of it, as in "
+            f"data={f'{{{listed}}}' if len(ports) > 1 else examples[ports[0].name]}."
+        )
+
+
+def _some_text(port: Port) -> Any:
+    sizes = [min(dim, _FEW_VALUES) if isinstance(dim, int) else 1 for dim in (port.dims or [])[1:]]
+    return np.full([1, *sizes], "text").tolist()
 
 
 def _check_data(port: Port, values: Array, rows: int | None) -> None:
@@ -100,63 +66,100 @@ def _check_data(port: Port, values: Array, rows: int | None) -> None:
 class Feed:
     """The inputs of one variant."""
 
+    # The one that this process made last. A runtime that fails on it may leave no session to ask for it.
+    latest: ClassVar[Feed | None] = None
+
     def __init__(self, ports: Sequence[Port], variant: Json, graph: Json | None) -> None:
-        for port in ports:
-            if port.dtype.kind not in "fiub":
-                raise Failure(f"The input {port.name} takes no numbers. Export the model without its text handling.")
         self._ports = ports
-        data = load_data(variant.get("data"))
-        self._data = shapes.by_port({variant["data_for"]: data} if "data_for" in variant else data, ports, "data")
+        stored = load_data(variant.get("data"))
+        data = shapes.by_port({variant["data_for"]: stored} if "data_for" in variant else stored, ports, "data")
+        _check_kinds(ports, data)
+        # The inputs that the data gives, each with its name there.
+        self.from_data: dict[str, str] = (
+            shapes.by_port({key: key for key in stored}, ports, "data")
+            if isinstance(stored, dict)
+            else dict.fromkeys(data, "")
+        )
         self._normalisation = {
             key: np.array(value, np.float32) for key, value in variant.get("normalisation", {}).items()
         }
-        plan = shapes.plan(ports, variant, {name: values.shape for name, values in self._data.items()})
+        given = whole_values.split(ports, variant, {name: values.shape for name, values in data.items()})
+        plan = shapes.plan(ports, variant, given)
         self.shapes, self.batch = plan.shapes, plan.batch
+        self._data = {name: data[name] for name in given.sampled}
         self.varies = bool(self._data)
         self.samples = max(map(len, self._data.values()), default=0)
         # How many samples a call takes. Where they have an axis more than the input, each is a whole input.
         self.per_call = max(map(self._per_call, self._data), default=1)
-        self._stand_ins: dict[str, Array] = {}
-        self._assumed = list(plan.assumed)
+        self._assumed_sizes = plan.assumed
+        self._made_up: dict[str, stand_ins.StandIn] = {}
+        # The values that are the same in every call.
+        self._constant: dict[str, Array] = {}
         for position, port in enumerate(ports):
-            tables = _table_rows(graph, port.name) if graph else []
-            if port.name in self._data:
-                # Only whole numbers can be out of range. Every round reads the same data.
-                if (tables or port.dtype.kind in "iu") and variant.get("first", True) and not self._normalisation:
-                    for piece in arrays.pieces(self._data[port.name]):
-                        _check_data(port, piece, max(tables, default=None))
-            else:
-                values, assumption = _stand_in(port, plan, min(tables, default=None), [variant["seed"], position])
-                self._stand_ins[port.name] = np.asarray(values)
-                self._assumed += [f"{port.name} {assumption}"] if assumption else []
+            tables = stand_ins.table_rows(graph, port.name) if graph else []
+            if port.name not in data:
+                made = stand_ins.make_up(port, plan, min(tables, default=None), [variant["seed"], position])
+                self._made_up[port.name], self._constant[port.name] = made, made.values
+                continue
+            # Only whole numbers can be out of range. Every round reads the same data.
+            if (tables or port.dtype.kind in "iu") and variant.get("first", True) and not self._normalisation:
+                for piece in arrays.pieces(data[port.name]):
+                    _check_data(port, piece, max(tables, default=None))
+            if port.name in given.whole:
+                whole = np.broadcast_to(arrays.read_whole(data[port.name]), self.shapes[port.name])
+                self._constant[port.name] = self._converted(whole, port)
+        Feed.latest = self
 
     def _per_call(self, name: str) -> int:
         return 1 if len(self._data[name].shape) > len(self.shapes[name]) else self.shapes[name][0]
 
+    def _converted(self, values: Array, port: Port) -> Array:
+        if port.takes_text:
+            values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
+        elif self._normalisation:
+            mean, scale = self._normalisation.get("mean", 0), self._normalisation.get("scale", 1)
+            values = (values.astype(np.float32) - mean) / scale
+            if port.dtype.kind in "iu":
+                values = np.rint(values).clip(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
+        return np.array(values, str if port.takes_text else port.dtype, order="C").reshape(self.shapes[port.name])
+
     def values(self, number: int) -> dict[str, Array]:
-        """The batch of that number. The data repeats when it runs out."""
+        """The batch of that number. The data repeats when it runs out. Text comes as arrays of the kind U."""
         return self.of_samples(np.arange(number * self.per_call, (number + 1) * self.per_call))
 
     def of_samples(self, numbers: Array) -> dict[str, Array]:
-        values = dict(self._stand_ins)
+        values = dict(self._constant)
         for port in (port for port in self._ports if port.name in self._data):
             samples = self._data[port.name]
-            picked = samples[numbers[: self._per_call(port.name)] % len(samples)]
-            if self._normalisation:
-                picked = (picked.astype(np.float32) - self._normalisation.get("mean", 0)) / self._normalisation.get(
-                    "scale", 1
-                )
-                if port.dtype.kind in "iu":
-                    picked = np.rint(picked).clip(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
-            values[port.name] = np.array(picked, port.dtype, order="C").reshape(self.shapes[port.name])
+            values[port.name] = self._converted(samples[numbers[: self._per_call(port.name)] % len(samples)], port)
         return {port.name: values[port.name] for port in self._ports}
 
     def describe(self) -> dict[str, str]:
-        return {port.name: f"{port.dtype}{self.shapes[port.name]}" for port in self._ports}
+        return {port.name: f"{port.type_name}{self.shapes[port.name]}" for port in self._ports}
+
+    def unreal_inputs(self) -> list[str]:
+        """The inputs whose made-up values no real call would have."""
+        return [name for name, made in self._made_up.items() if not made.is_real]
 
     def notes(self) -> list[Json]:
-        if not self._assumed:
-            return []
-        return [
-            note("assumed_inputs", f"Assumed: {', '.join(self._assumed)}. Pass `shapes` or `data` to use your own.")
+        assumed = self._assumed_sizes + [
+            f"{name} {made.described}"
+            for name, made in self._made_up.items()
+            if len(self._ports) > 1 or not made.is_noise
         ]
+        message = f"Assumed: {', '.join(assumed)}. Pass `shapes` or `data` to use your own."
+        return [note("assumed_inputs", message)] if assumed else []
+
+    def remedy(self) -> str | None:
+        """What to do when the model fails on these inputs, if any were made up. Settings are the likeliest cause."""
+        if not self._made_up:
+            return None
+        types, suspects = self.describe(), self.unreal_inputs() or list(self._made_up)
+        listed = "; ".join(f"{name} {types[name]}, {made.described}" for name, made in self._made_up.items())
+        small = [name for name in suspects if len(self.shapes[name]) < 2 and self._constant[name].size <= _FEW_VALUES]
+        slots = {name: f"[{', '.join(['...'] * self.shapes[name][0])}]" for name in small if self.shapes[name]}
+        example = ", ".join(f'"{name}": {slots.get(name, "...")}' for name in [*self.from_data, *(small or suspects)])
+        return (
+            f"These inputs were made up, and the model may need real values: {listed}. "
+            f"Pass them as in data={{{example}}}, or in a .npz file; what you leave out is still made up"
+        )

@@ -26,6 +26,10 @@ def problems(outputs: Mapping[str, Array]) -> list[Json]:
 
 def _sketch(values: Array) -> list[float] | None:
     """Sums of the values under fixed random signs. Two sketches lie about as far apart as their arrays do."""
+    if values.dtype.kind in "OSU":
+        # Texts that differ at all are as far apart as unrelated numbers.
+        texts = (text if isinstance(text, bytes) else str(text).encode(errors="replace") for text in values.flat)
+        values = np.array([zlib.crc32(text) / 2**31 - 1 for text in texts])
     if values.dtype.kind not in "fiub":
         return None
     flat, generator = values.reshape(-1), np.random.RandomState(0)

@@ -16,6 +16,16 @@ USUAL_SEQUENCE = 128
 _BATCH = re.compile(r"batch|^n$|^b$", re.IGNORECASE)
 _SEQUENCE = re.compile(r"seq|token", re.IGNORECASE)
 _CACHE = re.compile(r"past|cache|total", re.IGNORECASE)
+_IMAGE, _WAVEFORM = (1, 3, 224, 224), (1, 16000)
+# By an input's name: the first that fits is suggested where its size is open.
+_TYPICAL_SHAPES = (
+    (r"offsets|lengths?$|_lens?$", (1,)),
+    (r"ids$|tokens?$|(attention|padding)_mask", (1, USUAL_SEQUENCE)),
+    (r"input_features|(^|_)mels?($|_)|spectrogram", (1, 80, 3000)),
+    (r"input_values|audio|wav|speech|pcm", _WAVEFORM),
+    (r"input_values|audio|wav|speech|pcm", (1, *_WAVEFORM)),
+    (r"pixel_values$", _IMAGE),
+)
 
 
 class Port(NamedTuple):
@@ -29,6 +39,26 @@ class Port(NamedTuple):
     # The upper bound of each dimension, where there is one.
     limits: tuple[int | None, ...] = ()
     batch_axis: int = 0
+    # Where the model declares no shape: one that its first layer would take.
+    example: tuple[int, ...] = ()
+
+    @property
+    def takes_text(self) -> bool:
+        return self.dtype.kind in "OSU"
+
+    @property
+    def type_name(self) -> str:
+        return "str" if self.takes_text else str(self.dtype)
+
+
+class Given(NamedTuple):
+    """The shapes of the arrays in `data`."""
+
+    # Their first axis counts samples.
+    sampled: dict[str, tuple[int, ...]]
+    whole: dict[str, tuple[int, ...]]
+    # The samples in a call, where neither the model nor the options tell.
+    usual_batch: int
 
 
 class Plan(NamedTuple):
@@ -38,14 +68,14 @@ class Plan(NamedTuple):
     assumed: list[str]
 
 
-def _show(port: Port) -> str:
+def show(port: Port) -> str:
     dims = "..." if port.dims is None else ",".join(str(dim) if dim != "" else "?" for dim in port.dims)
-    return f"{port.name}[{dims}] {port.dtype}"
+    return f"{port.name}[{dims}] {port.type_name}"
 
 
 def by_port(given: Any, ports: Sequence[Port], option: str) -> Json:
     """An option's values under the inputs' own names. A value that is no mapping is for the only input."""
-    inputs = "; ".join(map(_show, ports))
+    inputs = "; ".join(map(show, ports))
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -60,22 +90,25 @@ def by_port(given: Any, ports: Sequence[Port], option: str) -> Json:
     return {names[name]: given[name] for name in given}
 
 
-def _shape_for_data(port: Port, data: tuple[int, ...], shape: list[int] | None, batch: int | None) -> list[int]:
+def _shape_for_data(
+    port: Port, data: tuple[int, ...], shape: list[int] | None, batch: int | None, usual_batch: int
+) -> list[int]:
     dims: Sequence[int | str] | None = shape if shape is not None else port.dims
     if dims is not None and len(data) == len(dims) + 1:
         # Each sample is a whole input.
         wanted, first = list(data[1:]), 0
     elif _batch_axis(port):
-        raise Failure(f"The batch of {_show(port)} is not its first axis. Pass whole inputs, as data[None] does.")
+        raise Failure(f"The batch of {show(port)} is not its first axis. Pass whole inputs, as data[None] does.")
     else:
-        rows = batch or (dims[0] if dims and isinstance(dims[0], int) else 1)
-        wanted, first = [rows, *data[1:]], 1
+        rows = batch or (dims[0] if dims and isinstance(dims[0], int) else usual_batch)
+        is_column = len(data) == 1 and dims is not None and list(dims[1:]) == [1]
+        wanted, first = [rows, *([1] if is_column else data[1:])], 1
     if dims is not None and (
         len(dims) != len(wanted) or any(isinstance(a, int) and a != b for a, b in zip(dims[first:], wanted[first:]))
     ):
         raise Failure(
             f"The data for {port.name} has the shape {list(data)}, whose first axis counts samples, but the input is "
-            f"{_show(port._replace(dims=list(dims)))}. Reshape or transpose the data, or pass `shapes` to fit it."
+            f"{show(port._replace(dims=list(dims)))}. Reshape or transpose the data, or pass `shapes` to fit it."
         )
     return wanted
 
@@ -113,7 +146,7 @@ def _with_batch(ports: Sequence[Port], batch: int) -> list[Port]:
     """The inputs, with a fixed batch dimension replaced. Those that start with another size are not batched."""
     sizes = {port.name: (axis, list(port.dims or [])) for port, axis in _batched(ports)}
     if not sizes and batch != 1 and all(port.dims is not None for port in ports):
-        raise Failure(f"No input has a batch dimension: {'; '.join(map(_show, ports))}. Pass `shapes` instead.")
+        raise Failure(f"No input has a batch dimension: {'; '.join(map(show, ports))}. Pass `shapes` instead.")
     old = next((dims[axis] for axis, dims in sizes.values()), None)
     for axis, dims in sizes.values():
         dims[axis] = batch if isinstance(old, int) and dims[axis] == old else dims[axis]
@@ -125,15 +158,34 @@ def _batch_of(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> int | N
     return next((shapes[port.name][axis] for port, axis in _batched(shaped)), None)
 
 
+def _typical_shape(port: Port) -> tuple[int, ...]:
+    for pattern, shape in _TYPICAL_SHAPES:
+        if re.search(pattern, port.name, re.IGNORECASE) and len(port.dims or shape) == len(shape):
+            return shape
+    if port.dims is None:
+        return port.example or (_IMAGE if port.dtype.kind == "f" or port.dtype.itemsize == 1 else (1, USUAL_SEQUENCE))
+    if len(port.dims) == 4 and not _CACHE.search(port.name):
+        return (1, 224, 224, 3) if port.dims[3] in (1, 3, 4) or "channel" in str(port.dims[3]).lower() else _IMAGE
+    if len(port.dims) > 1 and re.search("sample|audio", str(port.dims[-1]), re.IGNORECASE):
+        return (1,) * (len(port.dims) - 1) + _WAVEFORM[1:]
+    return ()
+
+
 def _example(port: Port, shape: Sequence[int | None] | None, named: dict[str, int]) -> list[int]:
-    if shape is None:
-        return [1, 3, 224, 224]
+    """A shape to suggest. `shape` holds the sizes that are settled or assumed."""
+    typical = _typical_shape(port)
+    if shape is None or None not in shape:
+        return list(typical) if shape is None else [size or 0 for size in shape]
     sizes = []
-    for axis, (dim, size) in enumerate(zip(map(str, port.dims or shape), shape)):
-        is_image = len(shape) == 4 and not _CACHE.search(port.name)
-        channels = "channel" in dim.lower() or (is_image and axis == 1 and shape[3] is None)
-        guess = size or (3 if channels else 224 if is_image else 128)
-        sizes.append(named.setdefault(dim, guess) if dim and not size else guess)
+    for axis, (dim, size) in enumerate(zip(port.dims or [], shape)):
+        # The cached tokens and the new ones together.
+        usual = 2 * USUAL_SEQUENCE if re.search(r"total|\+", str(dim)) else USUAL_SEQUENCE
+        if isinstance(dim, int) or (size and not _is_sequence(port, axis, dim)):
+            sizes.append(size or 0)
+        else:
+            guess = typical[axis] if typical else 3 if "channel" in dim.lower() else size or usual
+            guess = min(guess, (port.limits[axis] if port.limits else None) or guess)
+            sizes.append(named.setdefault(dim, guess) if dim else guess)
     return sizes
 
 
@@ -143,7 +195,7 @@ def _refuse_unknown(ports: Sequence[Port], shapes: Mapping[str, Sequence[int | N
     python = ", ".join(f'"{name}": {tuple(shape)}' for name, shape in example.items())
     flag = ",".join(f"{name}[{','.join(map(str, shape))}]" for name, shape in example.items())
     return Failure(
-        f"The model has dynamic dimensions with no usual size. Its inputs: {'; '.join(map(_show, ports))}. "
+        f"The model has dynamic dimensions with no usual size. Its inputs: {'; '.join(map(show, ports))}. "
         f'Pass the sizes that you use, as in shapes={{{python}}} or --shapes "{flag}".'
     )
 
@@ -159,16 +211,23 @@ def _check_memory(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> Non
         )
 
 
-def plan(ports: Sequence[Port], variant: Json, data_shapes: Mapping[str, tuple[int, ...]]) -> Plan:
+def plan(ports: Sequence[Port], variant: Json, data: Given) -> Plan:
     batch, given = variant.get("batch"), by_port(variant.get("shapes"), ports, "shapes")
     if batch:
-        ports = _with_batch(ports, batch)
+        batched = {port.name: port for port in _with_batch([p for p in ports if p.name not in data.whole], batch)}
+        ports = [batched.get(port.name, port) for port in ports]
     for port in ports:
-        if port.name in data_shapes:
-            given[port.name] = _shape_for_data(port, data_shapes[port.name], given.get(port.name), batch)
+        if port.name in data.sampled:
+            shape = given.get(port.name)
+            given[port.name] = _shape_for_data(port, data.sampled[port.name], shape, batch, data.usual_batch)
+        elif port.name in data.whole and (data.whole[port.name] or port.dims is None):
+            # A single value fills whatever shape the input has.
+            given.setdefault(port.name, list(data.whole[port.name]))
         if port.name in given and port.dims is not None and len(given[port.name]) != len(port.dims):
-            raise Failure(f"{given[port.name]} does not fit the input {_show(port)}. Pass {len(port.dims)} dimensions.")
-    given_batch = _batch_of(ports, given)
+            raise Failure(f"{given[port.name]} does not fit the input {show(port)}. Pass {len(port.dims)} dimensions.")
+    # A whole value's length is no batch.
+    varying = [port for port in ports if not data.whole.get(port.name)]
+    given_batch = _batch_of(varying, given)
     if batch and given_batch and batch != given_batch:
         raise Failure(f"batch={batch} contradicts the batch of {given_batch} in `shapes` or `data`. Pass one of them.")
 
@@ -208,4 +267,4 @@ def plan(ports: Sequence[Port], variant: Json, data_shapes: Mapping[str, tuple[i
 
     lengths = [shapes[port.name][1] for port in ports if len(shapes[port.name]) in (2, 3)]
     sequence = sequence or assumed.get("sequence length") or (lengths[0] if lengths else None)
-    return Plan(shapes, _batch_of(ports, shapes) or 1, sequence, [f"{what} {size}" for what, size in assumed.items()])
+    return Plan(shapes, _batch_of(varying, shapes) or 1, sequence, [f"{key} {size}" for key, size in assumed.items()])

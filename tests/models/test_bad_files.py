@@ -25,6 +25,7 @@ IR = b'<?xml version="1.0"?><net version="11"><layers><layer><data offset="8" si
         ({"m.xml": b"<project/>"}, "not an OpenVINO model"),
         ({"m.bin": b"weights"}, "Pass the .xml file"),
         ({"m.pth": b"PK"}, "torch.export.save"),
+        ({"m.safetensors": b"weights"}, "holds only weights"),
     ],
 )
 def test_a_file_that_is_no_model_is_refused_by_its_cause(tmp_path, files, expected):
@@ -54,12 +55,17 @@ def test_a_near_miss_is_suggested(cnn):
     [
         (np.array(["a"]), "not an array of numbers"),
         (np.zeros((0, 3)), "no samples"),
-        ({"a": np.zeros(2), "b": np.zeros(3)}, "different numbers of samples"),
+        ([["a", 1.5]], "mixes text with other values, such as 1.5"),
         ([[1, 2], [3]], "not an array"),
     ],
 )
 def test_bad_arrays_are_refused(cnn, data, expected):
     assert expected in refusal(cnn, data=data)
+
+
+def test_arrays_of_samples_must_be_equally_long(tmp_path):
+    data = {"input_ids": np.zeros((2, 4)), "attention_mask": np.zeros((3, 4))}
+    assert "different numbers of samples" in refusal(models.save(models.encoder(), tmp_path / "m.onnx"), data=data)
 
 
 def test_bad_data_files_are_refused_and_never_unpickled(cnn, tmp_path):

@@ -137,3 +137,93 @@ def test_empty_outputs_are_pointed_out():
     assert [note["kind"] for note in outputs.problems({"boxes": np.zeros((0, 4)), "n": np.zeros(1)})] == [
         "empty_output"
     ]
+
+
+SPEECH = [
+    _port("input", ["batch_size", "phonemes"], "int64"),
+    _port("input_lengths", ["batch_size"], "int64"),
+    _port("scales", [3]),
+]
+BAG = [_port("input", ["n"], "int64"), _port("offsets", ["batch"], "int64")]
+MODULE = [_port("x", None), _port("extra", None)]
+ROWS = np.arange(10).reshape(5, 2)
+
+
+@pytest.mark.parametrize(
+    ("ports", "arrays", "options", "shapes", "samples"),
+    [
+        (SPEECH, {"scales": [0.5, 1, 2]}, {"batch": 2}, [[2, 128], [2], [3]], 0),
+        (SPEECH, {"input": ROWS, "input_lengths": [2] * 5, "scales": [0.5, 1, 2]}, {}, [[1, 2], [1], [3]], 5),
+        (SPEECH, {"input": ROWS[:3], "scales": [0.5, 1, 2]}, {}, [[1, 2], [1], [3]], 3),
+        ([*IMAGE, _port("speed", [1])], {"speed": 1.5}, {"batch": 2}, [[2, 3, 4, 4], [1]], 0),
+        ([*IMAGE, _port("speed", [1])], {"speed": [1.5]}, {"batch": 2}, [[2, 3, 4, 4], [1]], 0),
+        ([*IMAGE, _port("steps", [], "int64")], {"steps": 4}, {}, [[1, 3, 4, 4], []], 0),
+        (
+            [*IMAGE, _port("anchors", [5, 2])],
+            {"image": np.ones((7, 3, 4, 4)), "anchors": ROWS},
+            {},
+            [[1, 3, 4, 4], [5, 2]],
+            7,
+        ),
+        (BAG, {"offsets": [0, 3]}, {"shapes": {"input": [8]}}, [[8], [2]], 0),
+        (BAG, {"input": [1, 2, 3, 4], "offsets": [0, 3]}, {}, [[4], [2]], 0),
+        (
+            [_port("dense", None), *BAG],
+            {"dense": ROWS[:2], "input": [1, 2, 3], "offsets": [0, 1]},
+            {},
+            [[2, 2], [3], [2]],
+            2,
+        ),
+        (MODULE, {"x": ROWS, "extra": [0.5, 1, 2]}, {}, [[1, 2], [3]], 5),
+        (MODULE, {"x": ROWS, "extra": ROWS[:, 0]}, {}, [[1, 2], [1]], 5),
+        (MODULE, {"x": ROWS, "extra": ROWS[:, 0]}, {"shapes": {"extra": [5]}}, [[1, 2], [5]], 5),
+        (MODULE, {"extra": 0.5}, {"shapes": {"x": [4, 2]}}, [[4, 2], []], 0),
+        ([_port("age", ["", 1]), _port("city", [""], "O")], {"age": [3, 4], "city": ["a", "b"]}, {}, [[1, 1], [1]], 2),
+    ],
+)
+def test_data_holds_samples_or_whole_values_for_some_inputs(tmp_path, ports, arrays, options, shapes, samples):
+    feed = _feed(ports, data=_saved(tmp_path, **arrays), **options)
+    assert (list(feed.shapes.values()), feed.samples) == (shapes, samples)
+    for name, values in arrays.items():
+        fed = feed.values(0)[name]
+        assert list(fed.shape) == feed.shapes[name]
+        assert fed.ravel().tolist() == np.ravel(values)[: fed.size].tolist()
+        if fed.size == np.size(values):
+            assert np.array_equal(feed.of_samples(np.arange(feed.per_call) + feed.samples)[name], fed)
+
+
+def test_made_up_inputs_are_named_and_the_settings_among_them_are_asked_for():
+    feed = _feed(SPEECH)
+    assert "scales random from 0 to 1" in feed.notes()[0]["message"]
+    assert "input int64[1, 128]" in feed.remedy()
+    assert 'data={"scales": [..., ..., ...]}' in feed.remedy()
+    assert (feed.unreal_inputs(), _feed(TEXT).unreal_inputs()) == (["input", "scales"], ["input_ids"])
+
+
+@pytest.mark.parametrize(
+    ("port", "shape"),
+    [
+        (_port("input_ids", None, "int64"), (1, 128)),
+        (_port("x", None, "int64"), (1, 128)),
+        (_port("attention_mask", None), (1, 128)),
+        (_port("pixel_values", None, "int64"), (1, 3, 224, 224)),
+        (_port("input_values", None), (1, 16000)),
+        (_port("input_values", ["batch_size", "sequence_length"]), (1, 16000)),
+        (_port("x", ["batch", 1, "num_samples"]), (1, 1, 16000)),
+        (_port("input_features", ["batch_size", "feature_size", "encoder_sequence_length"]), (1, 80, 3000)),
+        (_port("x", ["", "", "", 3]), (1, 224, 224, 3)),
+        (_port("x", None)._replace(example=(1, 20)), (1, 20)),
+    ],
+)
+def test_the_shape_that_is_suggested_fits_the_input(port, shape):
+    with pytest.raises(Failure) as caught:
+        _feed([port])
+    assert f'shapes={{"{port.name}": {shape}}}' in str(caught.value)
+
+
+def test_equal_text_has_equal_fingerprints_and_other_text_has_not():
+    first, same, other = (
+        outputs.fingerprints({"x": np.array([["é"]])}, {"y": np.array([label], object)}, 1)
+        for label in ("cat", b"cat", "dog")
+    )
+    assert first == same != other

@@ -64,11 +64,23 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         position += size
 
 
-def explain(error: Exception, action: str, remedy: str) -> str:
+def _cause(error: Exception, action: str) -> str:
     reason = " ".join(_TRAIL.sub(" ", str(error)).split()) or type(error).__name__
     if len(reason) > 700:
         reason = f"{reason[:350]} … {reason[-350:]}"
-    return f"The runtime could not {action}: {reason.rstrip('.')}. {remedy}."
+    return f"The runtime could not {action}: {reason.rstrip('.')}."
+
+
+def explain(error: Exception, action: str, remedy: str) -> str:
+    return f"{_cause(error, action)} {remedy}."
+
+
+class Refusal(Failure):
+    """A runtime's own error. Whoever knows a better remedy can put that after the `cause`."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}.")
+        self.cause = cause
 
 
 @contextmanager
@@ -79,4 +91,4 @@ def attempt(action: str, remedy: str) -> Iterator[None]:
     except (Failure, MemoryError):
         raise
     except Exception as error:
-        raise Failure(explain(error, action, remedy)) from error
+        raise Refusal(_cause(error, action), remedy) from error
