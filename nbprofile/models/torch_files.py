@@ -17,9 +17,6 @@ import cloudpickle
 from ..record import files
 from ..record.errors import Error
 
-# Parts of a .pt2 file that PyTorch would unpickle without limits, or load as a program.
-_RUNS_CODE = ("custom_obj_", "opaque_obj_", "aotinductor/")
-
 
 def rebuild_code(*arguments: Any) -> None:
     """It stands in the pickle by name, for the function of that name in worker/unpickling.py."""
@@ -92,15 +89,11 @@ def save_module(module: Any, path: Path, travels: bool) -> dict[str, Any]:
 
 
 def check_exported(path: Path) -> None:
+    """Whether it is such a file at all. The worker checks what it holds, with the reader that PyTorch uses."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
     except zipfile.BadZipFile:
         raise Error(f"{path} is truncated, damaged or no .pt2 file. Save it again with torch.export.save.") from None
-    if any(part in name for name in names for part in _RUNS_CODE):
-        raise Error(
-            f"{path} holds pickled objects or compiled code, which are never loaded from a file. "
-            "If you trust it, load it yourself, and pass the module."
-        )
     if not any("/models/" in name or name.endswith("serialized_exported_program.json") for name in names):
         raise Error(f"{path} holds no exported program. Save it with torch.export.save, or pass the module itself.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch.utils import _pytree
 from ...protocol import Failure, Json, note
 from ...shapes import Port
 from .. import attempt
+from . import archive
 from .naming import Scope, is_layer
 
 
@@ -44,13 +45,17 @@ def _notes(graph: torch.fx.Graph, variant: Json) -> list[Json]:
     ]
 
 
-def load(variant: Json, place: torch.device) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Json]]:
+def load(
+    variant: Json, place: torch.device, extension_libraries: Collection[str]
+) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Json]]:
     # The file holds pickles. With this, they can make only tensors and plain containers.
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
     remedy = "It may hold only tensors. Export it again with this version of torch, or pass the module itself"
     with attempt(f"read {variant['label']}", remedy), open(variant["model"], "rb") as file:
+        archive.check(variant["model"], variant["label"], extension_libraries)
         program = torch.export.load(file)
+        archive.check_sample_inputs(program, variant["label"])
         from torch.export.passes import move_to_device_pass
 
         program = move_to_device_pass(program, place)

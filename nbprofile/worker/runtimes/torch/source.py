@@ -8,6 +8,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,14 +146,21 @@ def _of_module(module: torch.nn.Module, variant: Json) -> Source:
     )
 
 
+@cache
+def _load_extension(path: str) -> set[str]:
+    """Returns the libraries of the operators that it adds."""
+    before = set(torch._C._dispatch_get_all_op_names())
+    with attempt(f"load the extension {os.path.basename(path)}", "Build it against this version of PyTorch"):
+        torch.ops.load_library(path)
+    return {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names() if name not in before}
+
+
 def read(variant: Json, place: torch.device) -> Source:
-    for library in variant.get("extensions", []):
-        with attempt(f"load the extension {os.path.basename(library)}", "Build it against this version of PyTorch"):
-            torch.ops.load_library(library)
+    libraries = {library for path in variant.get("extensions", []) for library in _load_extension(path)}
     if variant["format"] == "module":
         return _of_module(_unpickled(variant, place), variant)
     if variant["format"] == "pt2":
-        return Source(*exported.load(variant, place))
+        return Source(*exported.load(variant, place, libraries))
     twin = Twin(variant["model"])
     ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in twin.described["ports"]]
     return Source(twin, ports, _by_keyword, twin.described, [])
