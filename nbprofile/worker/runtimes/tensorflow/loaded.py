@@ -90,7 +90,7 @@ class _Loaded(Session):
         self._results = self._callable(*self._values, run_metadata=self._traces[-1])
 
     def bind(self, values: dict[str, Array]) -> None:
-        self._values = [_aligned(array) for array in values.values()]
+        self._values = [each.astype(object) if each.dtype.kind == "U" else _aligned(each) for each in values.values()]
 
     def outputs(self) -> dict[str, Array]:
         return {name: np.asarray(values) for name, values in zip(self._part.outputs, self._results)}

@@ -3,9 +3,7 @@
 from .loaded import open_session, ports
 from .settings import VERSION, devices, measure_peaks, why_no_cuda
 
-IF_IT_FAILS = "Check `shapes` and `batch`. Made-up inputs may be of the wrong type for it: pass real ones as `data`"
-
-__all__ = ["IF_IT_FAILS", "VERSION", "convert", "devices", "measure_peaks", "open_session", "ports", "why_no_cuda"]
+__all__ = ["VERSION", "convert", "devices", "measure_peaks", "open_session", "ports", "why_no_cuda"]
 
 
 def convert(variant: dict[str, object]) -> dict[str, object]:

@@ -23,7 +23,7 @@ from . import exported
 from .twin import Twin
 
 _MOST_GPUS = 64
-_WHOLE_NUMBERS = re.compile(r"(^|_)(ids?|tokens?|ind(ex|ices)|lengths?|labels?|positions?)$|attention_mask")
+_WHOLE_NUMBERS = re.compile(r"(^|_)(ids?|tokens?|ind(ex|ices)|lengths?|labels?|positions?|offsets?)$|attention_mask")
 
 
 class Source(NamedTuple):
@@ -72,10 +72,25 @@ def _dtype(name: str, dims: list[int] | None, samples: Any, looks_up: bool) -> s
     """Floats, but for what may index a table or is named like it."""
     may_index = looks_up or bool(_WHOLE_NUMBERS.search(name))
     if samples is not None:
-        return {"b": "bool", "f": "float32"}.get(
-            samples.dtype.kind, "int64" if may_index and len(samples.shape) <= 3 else "float32"
-        )
+        # A scalar or a vector of whole numbers is no image, but offsets, steps or sizes.
+        stays_whole = len(samples.shape) <= (3 if may_index else 1)
+        return {"b": "bool", "f": "float32"}.get(samples.dtype.kind, "int64" if stays_whole else "float32")
     return "bool" if "padding_mask" in name else "int64" if may_index and len(dims or ()) <= 2 else "float32"
+
+
+def _example(module: torch.nn.Module) -> tuple[int, ...]:
+    """A shape that the first layer with weights would take, which is usually the one that gets the input."""
+    layer = next((each for each in module.modules() if list(each.parameters(recurse=False))), None)
+    if isinstance(layer, torch.nn.Linear):
+        return (1, layer.in_features)
+    if isinstance(layer, (torch.nn.RNNBase, torch.nn.MultiheadAttention)):
+        width = layer.input_size if isinstance(layer, torch.nn.RNNBase) else layer.embed_dim
+        return (1, 128, width) if layer.batch_first else (128, 1, width)
+    if isinstance(layer, torch.nn.Conv1d):
+        return (1, layer.in_channels, 16000 if layer.in_channels == 1 else 128)
+    if isinstance(layer, (torch.nn.Conv2d, torch.nn.Conv3d)):
+        return (1, layer.in_channels, *(16, 224, 224)[-len(layer.kernel_size) :])
+    return ()
 
 
 class _Seen(Exception):
@@ -131,6 +146,7 @@ def _of_module(module: torch.nn.Module, variant: Json) -> Source:
         Port(name, own(shapes, name), np.dtype(_dtype(name, own(shapes, name), own(data, name), looks_up)))
         for name in names
     ]
+    ports[0] = ports[0]._replace(example=_example(module))
     lookups = None
     # Which table an input indexes is not known, so made-up ids fit the first, and real ones are not checked.
     if tables and ports[0].dtype.kind == "i" and own(data, names[0]) is None:
