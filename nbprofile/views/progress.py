@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from ..record.console import ATTENDANT, ON_HOLD, check_cancelled, in_notebook
+from ..hosts.action import user_action
+from ..record.console import ATTENDANT, ON_HOLD, Attendant, check_cancelled, in_notebook
 from ..record.errors import printable
 
 Progress = Callable[[str, float], None]
@@ -71,17 +72,22 @@ def _in_log() -> Iterator[Progress]:
 
 
 @contextmanager
+def _attended(attendant: Attendant) -> Iterator[Progress]:
+    def show(text: str, fraction: float) -> None:
+        check_cancelled()
+        attendant.progress(text, fraction)
+
+    yield show
+
+
+@contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """Yields a function that takes what is being done and the fraction done. The bar goes away afterwards."""
-    if attendant := ATTENDANT.get():
+    """Yields a function that takes what is being done and the fraction done. The bar goes away afterwards.
 
-        def report(text: str, fraction: float) -> None:
-            check_cancelled()
-            attendant.progress(text, fraction)
-
-        yield report
-        return
+    What happens under one bar is one action of the user's.
+    """
+    attendant = ATTENDANT.get()
     place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
-    with place() as show:
+    with user_action(), _attended(attendant) if attendant else place() as show:
         # While a job is awaited, the same news comes again and again.
-        yield lru_cache(1)(show)
+        yield show if attendant else lru_cache(1)(show)
