@@ -54,6 +54,8 @@ class _Search:
         self._shapes, self._own_batch = make_request(model, options).options.get("shapes"), None
         self.glances: list[Json] = []
         self.failures: list[Json] = []
+        # Quantized on made-up inputs. They cannot win, and are measured once to show what real data would bring.
+        self.unfit: list[Json] = []
 
     def request(self, point: Json, effort: Mapping[str, Any]) -> Request:
         options = {**self._options, **point, **effort}
@@ -89,6 +91,7 @@ class _Search:
             each for each in zip(points, found._entries, found._compared.rows, strict=True) if not each[2]["error"]
         ]
         baseline, _, base_row = tried[0]
+        self.unfit = [point for point, _, row in tried if not quality.is_fit_to_ship(row)]
         self._own_batch = base_row["batch"]
         if self.within.min_accuracy is None and is_known(quality.quality(base_row)):
             self.within = self.within._replace(min_accuracy=max(0, round(quality.quality(base_row) - _USUAL_LOSS, 6)))
@@ -97,7 +100,7 @@ class _Search:
             tried = [each for each in tried if not each[2]["output_error"] > _USUAL_LOSS]
         self.failures = [entry for entry in found._entries if "error" in entry]
         quality.best([row for _, _, row in tried], quality.Limits(None, self.within.min_accuracy))
-        tried = [each for each in tried if quality.is_accurate(each[2], self.within)]
+        tried = [each for each in tried if quality.is_accurate(each[2], self.within) and each[0] not in self.unfit]
         # A GPU shows what it can do only at a larger batch.
         kept = candidates.leaders([row for _, _, row in tried], self.within, len(tried), _CLOSE_FAMILY)
         kept += [at for at, (_, _, row) in enumerate(tried) if row["device"] != "CPU" and at not in kept]
@@ -139,6 +142,7 @@ def search(
     baseline, families = going.families()
     plain = {"batch": 1, "streams": 1, **baseline}
     points = [baseline, *(point for point in going.finalists(families) if point not in (baseline, plain))]
+    points += [point for point in going.unfit if point != baseline]
 
     def shape(entries: list[Json]) -> Comparison:
         return Comparison([*entries, *going.failures], tuning=Tuning(going.within, going.glances))

@@ -67,14 +67,23 @@ def is_accurate(row: Json, within: Limits) -> bool:
     return within.min_accuracy is None or quality(row) >= within.min_accuracy - 1e-12
 
 
+def is_fit_to_ship(row: Json) -> bool:
+    """A model that was quantized on made-up inputs shows only a speed."""
+    return bool(row.get("fit_to_ship", True))
+
+
 def best(rows: Sequence[Json], within: Limits) -> Json:
     """The row of a comparison's summary with the highest throughput. An error says which limit nothing meets."""
     rows = [row for row in rows if not row["error"]]
-    timed = [row for row in rows if is_known(row["latency_ms"])]
+    unfit = not all(map(is_fit_to_ship, rows))
+    timed = [row for row in rows if is_known(row["latency_ms"]) and is_fit_to_ship(row)]
+    left_out = " INT8 that was calibrated on made-up inputs does not count." if unfit else ""
     quick, accurate = ([row for row in timed if test(row, within)] for test in (is_quick, is_accurate))
     both = [row for row in quick if is_accurate(row, within)]
     if both:
         return max(both, key=lambda row: row["throughput"] if is_known(row["throughput"]) else 1e3 / row["latency_ms"])
+    if unfit and not timed:
+        raise Error("No run is fit to ship: INT8 was calibrated on made-up inputs. Pass real ones as `data`.")
     if not timed:
         raise Error("No run has a latency, so none is the best. Measure the model with `sweep`.")
     known = [quality(row) for row in timed if is_known(quality(row))]
@@ -88,10 +97,11 @@ def best(rows: Sequence[Json], within: Limits) -> Json:
     if quick and accurate:
         raise Error(
             f"No run meets both {latency} and {accuracy}: the accurate ones take {ms(lowest)} or more. Ease one limit."
+            + left_out
         )
     unmet = [] if quick else [f"{latency}: the lowest is {ms(min(row['latency_ms'] for row in timed))}"]
     unmet += [] if accurate else [f"{accuracy}: the highest {word} is {max(known):.4g}"]
-    raise Error(f"No run meets {'; nor '.join(unmet)}. Ease the limit.")
+    raise Error(f"No run meets {'; nor '.join(unmet)}. Ease the limit.{left_out}")
 
 
 def pareto_front(rows: Sequence[Json]) -> list[Json]:

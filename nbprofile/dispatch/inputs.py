@@ -9,12 +9,18 @@ import numpy as np
 
 from ..analysis.phrases import count, listing
 from ..hosts.host import Progress
-from ..models import data, labels
+from ..models import data, labels, preprocessing
 from ..models.prepare import Prepared
 from ..record.errors import Error
 from . import errands
 
 Json = dict[str, Any]
+
+_ASK = (
+    'Pass what its training did to pixels from 0 to 255: preprocess="imagenet" for the mean and deviation of '
+    'torchvision, {"scale": 255} for 0 to 1, {"mean": 127.5, "scale": 127.5} for -1 to 1, or "raw" to leave them as '
+    "they are. On the command line: --preprocess imagenet, or --preprocess scale=255."
+)
 
 
 def ports_of(model: Prepared, options: Mapping[str, Any]) -> list[Json]:
@@ -39,29 +45,59 @@ def _image_port(model: Prepared, options: Mapping[str, Any]) -> Json:
     return images[0]
 
 
+def _preprocessing(model: Prepared, port: Json, given: Json) -> tuple[str, preprocessing.Stated]:
+    """What to do to the images, and who says so. What the user gives goes before what the model states."""
+    if given.keys() & {"mean", "scale"}:
+        return "`preprocess`", preprocessing.Stated(given)
+    try:
+        source, stated = preprocessing.stated_by(model) or ("", preprocessing.Stated({}))
+    except Error as error:
+        raise Error(f"{error} {_ASK}") from None
+    own = dict(stated.preprocess)
+    # Whole numbers that can hold a pixel are one. The range of a signed byte stands for something else.
+    if np.dtype(port["dtype"]).kind in "iu" and port["dtype"] != "int8":
+        own.update(mean=0.0, scale=1.0)
+        source = " and ".join(filter(None, [f"the input's type {port['dtype']}", source]))
+    if not source:
+        raise Error(f"{model.label} does not say how an image becomes its input {port['name']}. {_ASK}")
+    if given.keys() & {"resize", "crop"}:
+        own = {key: value for key, value in own.items() if key not in ("resize", "crop", "pad")}
+    lacks_channels = stated.lacks_channels and "channels" not in given
+    return source, stated._replace(preprocess={**own, **given}, lacks_channels=lacks_channels)
+
+
 def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) -> tuple[Json, list[str], list[str]]:
     """The fields, all images' names, and the unreadable ones."""
     from ..models import images
 
-    port, preprocess = _image_port(model, options), options.get("preprocess", {})
-    frame = images.frame_of(port["name"], port["dims"], preprocess.get("layout"))
+    port, given, folder = _image_port(model, options), options.get("preprocess", {}), Path(options["data"])
+    if port["dims"] is not None and len(port["dims"]) not in (3, 4):
+        # It is refused, and asking how to prepare its images would mislead.
+        images.frame_of(port["name"], port["dims"], None)
+    source, stated = _preprocessing(model, port, given)
+    frame = images.frame_of(port["name"], images.with_size(port["dims"], stated.size), given.get("layout"))
+    if stated.lacks_channels and frame.channels > 1:
+        raise Error(
+            f'The order of the colours is not clear from {source}. Pass preprocess={{"channels": "rgb"}} or "bgr".'
+        )
+    preprocess = images.complete(stated.preprocess, frame)
     normalisation = images.normalisation(frame, preprocess)
     if normalisation and port["dtype"] == "uint8":
         raise Error(
             f"{port['name']} takes {port['dtype']}, so the model scales pixels itself. Leave mean and scale out."
         )
-    packed = images.pack(Path(options["data"]), frame, preprocess, progress)
+    packed = images.pack(folder, frame, preprocess, progress)
+    first = str(folder / packed.names[0] if folder.is_dir() else folder)
     fields: Json = {
         "data": packed.path,
         "data_for": port["name"],
         "normalisation": normalisation,
         "notes": [],
-        "facts": {},
+        "facts": {"preprocess": preprocess, "preprocess_source": source, "first_image": first},
     }
-    if not preprocess and "float" in port["dtype"]:
-        message = (
-            "Assumed: the model takes pixels as RGB from 0 to 255. If it was trained on others, pass `preprocess`."
-        )
+    if not given.keys() & {"mean", "scale"}:
+        steps = ", ".join(f"{key} {value}" for key, value in preprocess.items())
+        message = f"The images were prepared according to {source}: {steps}. Pass `preprocess` to use your own."
         fields["notes"].append({"kind": "assumed_inputs", "message": message})
     if packed.unreadable:
         total = count(len(packed.names) + len(packed.unreadable), "image")

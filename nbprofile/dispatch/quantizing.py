@@ -1,6 +1,7 @@
 """Makes a model's INT8 form on this machine, and keeps it."""
 
 import hashlib
+import json
 import os
 import shutil
 import sys
@@ -22,6 +23,8 @@ from . import errands
 Json = dict[str, Any]
 
 _SHAPES_RESULT = ("runtime", "cut_at", "shapes", "normalisation", "data_for", "seed", "format")
+# Beside the model, the worker lists the inputs that it made up to calibrate it.
+_MADE_UP = "made-up-inputs.json"
 
 
 def is_available() -> bool:
@@ -38,9 +41,23 @@ def note(path: str, calibrated: bool) -> Json:
     return {"kind": "not_calibrated", "message": message}
 
 
+def outcome(path: str) -> tuple[Json, Json]:
+    """The facts and the note for a run of this INT8 file. They name it only if it was calibrated on real inputs."""
+    made_up = json.loads(Path(path).with_name(_MADE_UP).read_bytes())
+    if made_up:
+        message = (
+            f"The INT8 model was calibrated on made-up values for {', '.join(made_up)}, so it shows the speed but is "
+            "not fit to ship. Pass real ones as `data`."
+        )
+        return {}, {"kind": "not_calibrated", "message": message}
+    message = f"The INT8 model, calibrated on `data`, is {path}."
+    return {"quantized_model": path, "model_file": path}, {"kind": "quantized", "message": message}
+
+
 def _target(variant: Json, sources: Iterable[Path]) -> Path:
     key = [
         digests(list(sources)),
+        _MADE_UP,
         version_of("nncf"),
         version_of("openvino"),
         [variant.get(name) for name in _SHAPES_RESULT],
@@ -63,7 +80,8 @@ def quantized(
         with files.writing(target):
             unfinished = Path(tempfile.mkdtemp(prefix=".", dir=target.parents[1]))
         try:
-            spec = {**variant, "batch": None, "target": str(unfinished / target.name)}
+            written = {"target": str(unfinished / target.name), "made_up_list": str(unfinished / _MADE_UP)}
+            spec = {**variant, "batch": None, **written}
             errands.run_here("quantize", spec, lambda: progress(f"quantizing {model.label}", 0))
             # Another process may have been quicker.
             with suppress(OSError):

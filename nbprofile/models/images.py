@@ -43,6 +43,14 @@ class Packed(NamedTuple):
     unreadable: list[str]
 
 
+def with_size(dims: Sequence[int | str] | None, size: tuple[int, int] | None) -> Sequence[int | str] | None:
+    """An input's dimensions, with the open ones of an image of this height and width filled in."""
+    if size is None or dims is None or len(dims) != 4:
+        return dims
+    usual = [dims[0], *size, 3] if dims[3] in _MODES or "channel" in str(dims[3]).lower() else [dims[0], 3, *size]
+    return [dim if isinstance(dim, int) else other for dim, other in zip(dims, usual, strict=True)]
+
+
 def frame_of(name: str, dims: Sequence[int | str] | None, layout: str | None) -> Frame:
     shown = f"{name}{list(dims or ())}"
     if dims is None or len(dims) not in (3, 4):
@@ -80,18 +88,42 @@ def names_in(source: Path) -> list[str]:
     return sorted(found)
 
 
+def complete(preprocess: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
+    """With every default spelled out, so that it tells all that is done."""
+    usual = {"mean": 0.0, "scale": 1.0, "channels": "rgb", "resize": "crop" if "crop" in preprocess else "stretch"}
+    found = {**usual, "interpolation": "bilinear", **preprocess}
+    pads = found["resize"] in ("letterbox", "fit")
+    if ("crop" if pads else "pad") in found:
+        raise Error(f'`preprocess` has {"crop" if pads else "pad"}, which resize="{found["resize"]}" does not use.')
+    found.setdefault(*(("pad", 0.0) if pads else ("crop", 1.0)))
+    for key in ("mean", "scale", "pad"):
+        if np.size(found.get(key, 0)) not in (1, frame.channels):
+            raise Error(
+                f"`preprocess` has {len(found[key])} values for {key}. Pass one, or {frame.channels}: one per channel."
+            )
+    return {**found, "layout": "nchw" if frame.channel_axis == 0 else "nhwc"}
+
+
+def _resized(image: Image.Image, size: tuple[int, int], preprocess: Mapping[str, Any]) -> Image.Image:
+    """views/deployment.py prints the same steps."""
+    method, resize = Image.Resampling[preprocess["interpolation"].upper()], preprocess["resize"]
+    if resize in ("letterbox", "fit"):
+        colour = tuple(np.resize(np.rint(preprocess["pad"]).astype(int), len(image.mode)).tolist())
+        return ImageOps.pad(image, size, method, colour, (0.5, 0.5) if resize == "letterbox" else (0, 0))
+    zoom = min(image.width / size[0], image.height / size[1])
+    kept = np.minimum(np.multiply(size, zoom) if resize == "crop" else image.size, image.size) * preprocess["crop"]
+    left, top = (image.size - kept) / 2
+    return image.resize(size, method, (left, top, image.width - left, image.height - top))
+
+
 def _pixels(path: Path, frame: Frame, preprocess: Mapping[str, Any]) -> bytes:
     with Image.open(path) as opened:
         image = ImageOps.exif_transpose(opened)
         if image.mode.startswith("I;16"):
             # Converting would clip its values, and not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image, box = image.convert(_MODES[frame.channels]), None
-    if "crop" in preprocess:
-        zoom = min(image.width / frame.width, image.height / frame.height) * preprocess["crop"]
-        left, top = max(0, image.width - frame.width * zoom) / 2, max(0, image.height - frame.height * zoom) / 2
-        box = (left, top, image.width - left, image.height - top)
-    values = np.atleast_3d(np.asarray(image.resize((frame.width, frame.height), Image.Resampling.BILINEAR, box)))
+        image = image.convert(_MODES[frame.channels])
+    values = np.atleast_3d(np.asarray(_resized(image, (frame.width, frame.height), preprocess)))
     if preprocess.get("channels") == "bgr" and frame.channels > 1:
         values = values[:, :, [2, 1, 0, 3][: frame.channels]]
     return (values.transpose(2, 0, 1) if frame.channel_axis == 0 else values).tobytes()
@@ -106,7 +138,9 @@ def _write_header(file: BinaryIO, count: int, frame: Frame) -> None:
 def pack(source: Path, frame: Frame, preprocess: Mapping[str, Any], progress: Callable[[str, float], None]) -> Packed:
     """One image is in memory at a time. The file is kept for as long as the images stay as they are."""
     folder, names = source if source.is_dir() else source.parent, names_in(source)
-    digest = hashlib.sha256(repr((str(source), frame, preprocess.get("crop"), preprocess.get("channels"))).encode())
+    preprocess = complete(preprocess, frame)
+    steps = sorted((key, value) for key, value in preprocess.items() if key not in ("mean", "scale"))
+    digest = hashlib.sha256(repr((str(source), frame, steps)).encode())
     for name in names:
         status = (folder / name).stat() if (folder / name).exists() else None
         digest.update(ascii((name, status and (status.st_size, status.st_mtime_ns))).encode())
@@ -138,13 +172,10 @@ def pack(source: Path, frame: Frame, preprocess: Mapping[str, Any], progress: Ca
 
 
 def normalisation(frame: Frame, preprocess: Mapping[str, Any]) -> dict[str, Any]:
-    """`mean` and `scale`, as nested lists that broadcast over a batch."""
-    found = {}
-    for key in {"mean", "scale"}.intersection(preprocess):
-        values = np.array(preprocess[key], float).reshape(-1)
-        if len(values) not in (1, frame.channels):
-            raise Error(
-                f"`preprocess` has {len(values)} values for {key}. Pass one, or {frame.channels}: one per channel."
-            )
-        found[key] = values.reshape([-1, 1, 1] if frame.channel_axis == 0 else [-1]).tolist()
-    return found
+    """`mean` and `scale`, where they change anything, as nested lists that broadcast over a batch."""
+    shape = [-1, 1, 1] if frame.channel_axis == 0 else [-1]
+    return {
+        key: np.array(preprocess[key], float).reshape(shape).tolist()
+        for key, idle in (("mean", 0), ("scale", 1))
+        if np.any(np.not_equal(preprocess.get(key, idle), idle))
+    }

@@ -1,6 +1,10 @@
 """The few lines of a runtime's own code that run a model as a run did, and print its throughput."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from ..analysis.phrases import count, is_known, ms, number
 from ..analysis.quality import best, quality
@@ -11,19 +15,58 @@ from . import code
 
 _SECONDS = 5
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def _inputs(record: Record) -> tuple[dict[str, list[int]], str]:
-    """The inputs' shapes, and a line that makes values for them."""
-    described = {name: text.partition("[") for name, text in record["environment"]["inputs"].items()}
-    shapes = {name: json.loads(f"[{rest}") for name, (_, _, rest) in described.items()}
-    values = [
-        f"{name!r}: np.random.random({shapes[name]}).astype({kind!r})"
-        if "float" in kind
-        else f"{name!r}: np.ones({shapes[name]}, {kind!r})"
-        for name, (kind, _, _) in described.items()
+def _image_reader(preprocess: Mapping[str, Any], shape: list[int]) -> list[str]:
+    """The steps of models/images.py, for this one input."""
+    sizes, channels_first = shape[1:], preprocess["layout"] == "nchw"
+    channels = sizes.pop(0 if channels_first else 2) if len(sizes) == 3 else 1
+    size, method = (sizes[1], sizes[0]), f"Image.Resampling.{preprocess['interpolation'].upper()}"
+    if "pad" in preprocess:
+        colour = tuple(np.resize(np.rint(preprocess["pad"]).astype(int), channels).tolist())
+        centre = (0.5, 0.5) if preprocess["resize"] == "letterbox" else (0, 0)
+        resizing = [f"image = ImageOps.pad(image, {size}, {method}, {colour}, {centre})"]
+    else:
+        largest = f"np.minimum(np.multiply({size}, min(np.divide(image.size, {size}))), image.size)"
+        kept = largest if preprocess["resize"] == "crop" else "np.array(image.size)"
+        resizing = [
+            f"left, top = (image.size - {kept} * {float(preprocess['crop'])}) / 2",
+            f"image = image.resize({size}, {method}, (left, top, image.width - left, image.height - top))",
+        ]
+    order = f"[:, :, {[2, 1, 0, 3][:channels]}]" if preprocess["channels"] == "bgr" and channels > 1 else ""
+    steps = [
+        "image = ImageOps.exif_transpose(Image.open(path))",
+        "if image.mode.startswith('I;16'):",
+        "    image = Image.fromarray((np.asarray(image) >> 8).astype('uint8'))",
+        f"image = image.convert({_MODES[channels]!r})",
+        *resizing,
+        f"pixels = np.atleast_3d(np.asarray(image, 'float32')){order}",
+        f"pixels = (pixels - {preprocess['mean']!r}) / {preprocess['scale']!r}",
+        "return pixels.transpose(2, 0, 1)" if channels_first else "return pixels",
     ]
-    return shapes, f"inputs = {{{', '.join(values)}}}"
+    return ["from PIL import Image, ImageOps", "", "def prepare(path):", *(f"    {step}" for step in steps), ""]
+
+
+def _inputs(record: Record) -> tuple[dict[str, list[int]], list[str]]:
+    """The inputs' shapes, and the lines that make values for them: from the run's data, as far as that gave any."""
+    environment, path = record["environment"], record["options"].get("data")
+    shapes, lines, values = {}, [], []
+    for name, described in environment["inputs"].items():
+        kind, _, rest = described.partition("[")
+        shape = shapes[name] = json.loads(f"[{rest}")
+        key = environment.get("inputs_from_data", {}).get(name)
+        if key is None:
+            made = f"np.random.random({shape})" if "float" in kind else f"np.ones({shape})"
+        elif "preprocess" in environment:
+            lines += _image_reader(environment["preprocess"], shape)
+            pixels = f"prepare({environment['first_image']!r})"
+            made = f"np.resize({pixels if 'float' in kind else f'np.rint({pixels})'}, {shape})"
+        else:
+            member = f"[{key or 'arr_0'!r}]" if key or not path.lower().endswith(".npy") else ""
+            made = f"np.resize(np.load({path!r}){member}, {shape})"
+        values.append(f"    {name!r}: {made}.astype({kind!r}),")
+    return shapes, [*lines, "inputs = {", *values, "}"]
 
 
 def _openvino(record: Record, path: str) -> list[str]:
@@ -47,7 +90,7 @@ def _openvino(record: Record, path: str) -> list[str]:
         f"model.reshape({dict(enumerate(shapes.values()))})",
         f"compiled = core.compile_model(model, {options['device']!r}, {config})",
         f"queue = ov.AsyncInferQueue(compiled, {record['environment']['requests']})",
-        inputs,
+        *inputs,
         "for request in queue:",
         "    request.infer(list(inputs.values()))  # the inputs stay bound",
         "calls, started = 0, time.perf_counter()",
@@ -70,13 +113,14 @@ def _onnxruntime(record: Record, path: str) -> list[str]:
         "import onnx",
         "import onnxruntime as ort",
         "",
-        inputs,
+        *inputs,
         f"model = onnx.load({path!r})",
         "for value in (value for value in model.graph.input if value.name in inputs):",
         "    for dim, size in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape):",
         "        dim.dim_value = size",
         "for value in (*model.graph.value_info, *model.graph.output):",
-        "    value.type.tensor_type.ClearField('shape')",
+        "    if value.type.HasField('tensor_type'):",
+        "        value.type.tensor_type.ClearField('shape')",
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {int(properties['intra_op_num_threads'])}",
         f"session = ort.InferenceSession(model.SerializeToString(), options, [{provider}])",
@@ -125,7 +169,9 @@ def winner(tuned: Comparison) -> tuple[str, str]:
             len(side.record["answers"]["classes"]),
         )
         facts.append(f"{word} {quality(row):.1%} on {count(samples, 'sample')}")
-    warnings = [note["message"] for note in side.record["notes"] if note["kind"] in ("not_calibrated", "low_accuracy")]
+    warnings = [note["message"] for note in side.record["notes"] if note["kind"] == "low_accuracy"]
+    others = (note for each in compared.sides for note in each.record["notes"])
+    warnings += dict.fromkeys(note["message"] for note in others if note["kind"] == "not_calibrated")
     label = "the baseline" if side is base else side.label
     return " ".join([f"The best set-up is {label}: {', '.join(facts)}.", *warnings]), standalone(side.record)
 

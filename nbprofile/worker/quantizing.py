@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import json
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ def quantize(model: Any, feed: Feed, ops: set[str], variant: Json) -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     nncf = importlib.import_module("nncf")
     nncf.set_log_level(logging.ERROR)
+    made_up = feed.unreal_inputs() if feed.from_data else list(feed.shapes)
+    Path(variant["made_up_list"]).write_text(json.dumps(made_up), encoding="utf-8")
     # From all over the data, which may be sorted by class.
     batches = max(1, feed.samples // feed.per_call)
     numbers = np.unique(np.linspace(0, batches - 1, max(1, _MOST_SAMPLES // feed.per_call)).astype(int)).tolist()
