@@ -63,7 +63,7 @@ class _Commands:
         first_inference_ms = measure.time_calls(session, 0)[0]
         reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
         reply["settings"]["batch"] = session.feed.batch * session.replicas
-        reply["environment"]["inputs"] = session.feed.describe()
+        reply["environment"].update(inputs=session.feed.describe(), dynamic_batch=session.feed.dynamic_batch)
         if session.feed.from_data:
             reply["environment"]["inputs_from_data"] = session.feed.from_data
 

@@ -86,6 +86,7 @@ class Feed:
         given = whole_values.split(ports, variant, {name: values.shape for name, values in data.items()})
         plan = shapes.plan(ports, variant, given)
         self.shapes, self.batch = plan.shapes, plan.batch
+        self.dynamic_batch = shapes.has_dynamic_batch(ports)
         self._data = {name: data[name] for name in given.sampled}
         self.varies = bool(self._data)
         self.samples = max(map(len, self._data.values()), default=0)

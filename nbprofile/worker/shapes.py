@@ -142,6 +142,12 @@ def _batched(ports: Sequence[Port]) -> list[tuple[Port, int]]:
     ]
 
 
+def has_dynamic_batch(ports: Sequence[Port]) -> bool:
+    """Whether the model itself declares that it takes any batch."""
+    found = _batched(ports)
+    return bool(found) and all(isinstance((port.dims or [])[axis], str) for port, axis in found)
+
+
 def _with_batch(ports: Sequence[Port], batch: int) -> list[Port]:
     """The inputs, with a fixed batch dimension replaced. Those that start with another size are not batched."""
     sizes = {port.name: (axis, list(port.dims or [])) for port, axis in _batched(ports)}
