@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .record import store
+from .record import console, store
 from .record.comparison import Comparison
 from .record.errors import Error
 from .record.fileformat import SUFFIX
@@ -25,6 +25,13 @@ def runs_in(reference: object) -> list[Run]:
     from . import importers
 
     return store.find(reference, importers.read)
+
+
+def open_result(*references: Any) -> Run | Comparison:
+    """One id, name or file as the run or comparison that it was; or several, compared."""
+    from . import importers
+
+    return store.open_result(references[0], importers.read) if len(references) == 1 else compare(*references)
 
 
 def profile(model: Any = None, **options: Any) -> Run:
@@ -81,27 +88,56 @@ def jobs() -> list[Job]:
     return list(map(Job, stored_jobs()))
 
 
-def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
-    """Compare runs with the first. Each is a Run, a Comparison, an id, a name or what `load` opens."""
-    references = [item for given in runs for item in (given if isinstance(given, list | tuple) else [given])]
-    records, labels = [], []
-    for reference in references:
+def _joined(references: Sequence[object], opened: Sequence[Run | Comparison]) -> Comparison:
+    entries, labels = [], []
+    for reference, result in zip(references, opened, strict=True):
         is_file = isinstance(reference, str | os.PathLike) and str(reference).endswith(SUFFIX)
-        for run in reference.runs if isinstance(reference, Comparison) else runs_in(reference):
-            records.append(run._record)
-            labels.append(Path(str(reference)).stem if is_file else run.id)
-    if len(records) < 2:
+        for entry in [result._whole] if isinstance(result, Run) else result._whole:
+            entries.append(entry)
+            labels.append(Path(str(reference)).stem if is_file else entry["id"])
+    return Comparison(entries, labels)
+
+
+def _as_measured(runs: Sequence[Run]) -> Comparison | None:
+    """The stored sweep or tuning of just these runs, with them in this order."""
+    stored = store.result_of(runs)
+    if stored is None or len(stored.runs) < len(runs):
+        return None
+    ordered = (run._whole for run in runs)
+    entries = [entry if "error" in entry else next(ordered) for entry in stored._whole]
+    # A limit of agreement holds against the baseline that tuning had.
+    return Comparison(entries, tuning=stored._tuning if stored.runs[0] == runs[0] else None)
+
+
+def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
+    """Compare runs with the first. Each is a Run, a Comparison, an id, a name or a file.
+
+    An exported comparison, or all runs of a sweep or a tuning, give that result with its failed variants and limits.
+    """
+    references = [item for given in runs for item in (given if isinstance(given, list | tuple) else [given])]
+    opened = [open_result(reference) for reference in references]
+    if len(opened) == 1 and isinstance(only := opened[0], Comparison) and not only._is_one_run:
+        return only
+    # Files are labelled by their names.
+    stored = [
+        result
+        for reference, result in zip(references, opened, strict=True)
+        if isinstance(result, Run) and reference in (result, result.id, result.name)
+    ]
+    if len(stored) == len(opened) and (measured := _as_measured(stored)):
+        return measured
+    if len(opened) < 2:
         raise Error(
             "`compare` needs at least two runs. Pass their ids, names or files; `history` lists the stored ones."
         )
-    return Comparison(records, labels)
+    return _joined(references, opened)
 
 
 def load(run: str | os.PathLike[str] | Run) -> Run:
     """The stored run with this id, the newest one with this name, or the run in this file.
 
-    The file is a .nbprofile, or a profile by benchmark_app (also its report folder), ONNX Runtime, TensorFlow, TFLite,
-    trtexec or PyTorch.
+    The file is a .nbprofile, an exported report or notebook, or a profile by benchmark_app (also its report folder),
+    ONNX Runtime, TensorFlow, TFLite, trtexec or PyTorch.
     """
     first, *others = runs_in(run)
     if others:
@@ -113,11 +149,14 @@ def history() -> pd.DataFrame:
     """The stored runs, newest first: `id`, `name`, the summary's keys and `created`."""
     from .analysis import tables
 
-    return tables.history(store.rows())
+    rows, damaged = store.listing()
+    for run in damaged:
+        console.warn(f"Left out of the history: {run['problem']}")
+    return tables.history(rows)
 
 
 def delete(run: str | Run) -> None:
-    """Remove the stored run with this id or name."""
+    """Remove the stored run with this id or name, and the arrays, uploads and cells that no other run needs."""
     store.delete(run)
 
 

@@ -4,12 +4,14 @@ import itertools
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..record import privacy
 from ..record.fileformat import Record
 from .advice import other_load
 
@@ -51,8 +53,29 @@ def _with_file_names(records: Sequence[Record], fallbacks: Sequence[str | None])
     return [next(names) if "imported" in record else given for record, given in zip(records, fallbacks, strict=True)]
 
 
-def _facets(record: Record) -> dict[str, str]:
-    """A few words for each setting."""
+def _device_used(asked: str, used: Sequence[str]) -> str:
+    """The name that the user gave, unless that leaves the device open or another one ran."""
+    first_choice = re.split("[.:,]", asked.removeprefix("HETERO:"))[0].upper()
+    if not used or any(device.upper().startswith(first_choice) for device in used):
+        return asked
+    return f"{'+'.join(used)} (for {asked})"
+
+
+def _in_effect(record: Record) -> dict[str, Any]:
+    """The options that a runtime may replace or ignore, each as it ran. None for one that had no effect."""
+    options, environment = record["options"], record["environment"]
+    ran = {**record["settings"], "requests": environment.get("requests")}
+    ignored = " ".join(note["message"] for note in record["notes"] if note["kind"] == "ignored_option")
+    found = {"hint": "latency"} if "`hint`" in ignored else {}
+    for key in options.keys() & {"precision", "streams", "threads", "requests"}:
+        found[key] = ran[key] or (None if f"`{key}`" in ignored else f"{options[key]} (asked for)")
+    if isinstance(options.get("device"), str):
+        found["device"] = _device_used(options["device"], environment.get("execution_devices", ()))
+    return found
+
+
+def _facets(record: Record, as_ran: bool) -> dict[str, str]:
+    """A few words for each setting, as it was asked for or as it ran."""
     options, settings = record["options"], record["settings"]
     values = {
         "hint": None if "imported" in record else "latency",
@@ -63,19 +86,18 @@ def _facets(record: Record) -> dict[str, str]:
     }
     if settings["batch"] and "shapes" not in options:
         values["batch"] = settings["batch"]
+    if as_ran and "error" not in record and "imported" not in record:
+        values.update(_in_effect(record))
     facets = {key: str(values[key]) for key in _BARE if values.get(key)}
-    facets.update({key: f"{key} {_text(values[key])}" for key in _WORDED if key in values})
+    facets.update({key: f"{key} {_text(values[key])}" for key in _WORDED if values.get(key) is not None})
     for option in ("config", "env", "preprocess"):
         facets.update({f"{option} {key}": f"{key}={value}" for key, value in options.get(option, {}).items()})
     return facets
 
 
-def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[str]:
-    """A short, unique label for each run: the names that the user gave, or else what differs."""
-    names = [record["name"] for record in records]
-    if len(set(names)) == len(names) and all(record.get("named") for record in records):
-        return names
-    facets = [{"model": name, **_facets(record)} for name, record in zip(_model_names(records), records, strict=True)]
+def _all_facets(records: Sequence[Record], as_ran: bool) -> list[dict[str, str]]:
+    named = zip(_model_names(records), records, strict=True)
+    facets = [{"model": name, **_facets(record, as_ran)} for name, record in named]
     # A variant that failed never learnt its batch, which is no difference.
     usual_batch = next(
         (
@@ -88,7 +110,16 @@ def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[s
     for facet, record in zip(facets, records, strict=True):
         if "error" in record and usual_batch:
             facet.setdefault("batch", usual_batch)
-    keys = [key for key in dict.fromkeys(k for f in facets for k in f) if len({f.get(key) for f in facets}) > 1]
+    return facets
+
+
+def labels(records: Sequence[Record], fallbacks: Sequence[str | None]) -> list[str]:
+    """A short, unique label for each run: the names that the user gave, or the options that differ, as they ran."""
+    names = [record["name"] for record in records]
+    if len(set(names)) == len(names) and all(record.get("named") for record in records):
+        return names
+    asked, facets = _all_facets(records, as_ran=False), _all_facets(records, as_ran=True)
+    keys = [key for key in dict.fromkeys(k for f in asked for k in f) if len({f.get(key) for f in asked}) > 1]
     if any("imported" in record for record in records):
         # What a file does not tell is no difference.
         keys = [key for key in keys if all(facet.get(key) for facet in facets)]
@@ -128,6 +159,12 @@ def _circumstances(record: Record) -> dict[str, Any]:
     }
 
 
+def _option_difference(key: str, base: Any, other: Any) -> str:
+    if privacy.without_marks(base) == privacy.without_marks(other):
+        return f"{key}: the private values differ, or the runs are from different stores"
+    return f"{key}: {json.dumps(other)} against {json.dumps(base)}"
+
+
 def environment(base: Record, other: Record) -> list[str]:
     """What differs without being the point of the comparison, as "threads: 2 against 4"."""
     first, second = _circumstances(base), _circumstances(other)
@@ -149,7 +186,7 @@ def environment(base: Record, other: Record) -> list[str]:
     ]
     if not together and "imported" not in base and "imported" not in other:
         found += [
-            f"{key}: {json.dumps(other['options'].get(key))} against {json.dumps(base['options'].get(key))}"
+            _option_difference(key, base["options"].get(key), other["options"].get(key))
             for key in sorted(asked & {"config", "env", "hint"})
         ]
     first_load, second_load = other_load(base), other_load(other)

@@ -2,10 +2,11 @@
 
 import math
 import statistics
-import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..record import console
 from ..record.ratings import Rating, Workload
 from .intervals import t_975
 
@@ -33,20 +34,28 @@ def batches_for(device: str, cpus: int) -> list[int]:
     )
 
 
-def _rate(workload: Workload, without_stretch: int | None = None) -> float:
-    turns = [rate for measured in workload.rates for rate in measured]
-    rates = [rate for number, rate in enumerate(turns) if number * _STRETCHES // len(turns) != without_stretch]
+def _turns(workload: Workload) -> list[float]:
+    return [rate for measured in workload.rates for rate in measured]
+
+
+def _rate(workload: Workload, without_stretch: int | None = None, stretches: int = _STRETCHES) -> float:
+    turns = _turns(workload)
+    rates = [rate for number, rate in enumerate(turns) if number * stretches // len(turns) != without_stretch]
     return statistics.geometric_mean(sorted(rates)[-_CALM_TURNS:])
 
 
 def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
-    def log_score(without_stretch: int | None) -> float:
-        done = (_rate(each, without_stretch) * GFLOP[each.network] * _PASSES[each.mode] for each in workloads)
+    stretches = min(_STRETCHES, *(len(_turns(each)) for each in workloads))
+
+    def log_score(without: int | None) -> float:
+        done = (_rate(each, without, stretches) * GFLOP[each.network] * _PASSES[each.mode] for each in workloads)
         return math.log(1000 * statistics.geometric_mean(done) / _REFERENCE_GFLOP)
 
-    # The jackknife: how much the score depends on any one stretch of the time.
-    error = statistics.pstdev(map(log_score, range(_STRETCHES))) * math.sqrt(_STRETCHES - 1)
-    score, spread = math.exp(log_score(None)), math.exp(math.hypot(_DRIFT, t_975(_STRETCHES - 1) * error))
+    score, spread = math.exp(log_score(None)), math.nan
+    if stretches > 1:
+        # The jackknife: how much the score depends on any one stretch of the time.
+        error = statistics.pstdev(map(log_score, range(stretches))) * math.sqrt(stretches - 1)
+        spread = math.exp(math.hypot(_DRIFT, t_975(stretches - 1) * error))
     return {"score": score, "score_low": score / spread, "score_high": score * spread}
 
 
@@ -81,25 +90,35 @@ def rows(rating: Rating) -> list[dict[str, Any]]:
     return [*found, {"workload": "total", "precision": None, "throughput": math.nan, **_total(rating.workloads)}]
 
 
+def _named_apart(found: Sequence[tuple[str | None, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """The rows, with a part of the machine's id after a name that several machines have."""
+    machines = Counter(name for name, _ in {(row["name"], machine) for machine, row in found if machine})
+    return [
+        {**row, "name": f"{row['name']} ({machine[:4]})"} if machine and machines[row["name"]] > 1 else row
+        for machine, row in found
+    ]
+
+
 def board(ratings: Iterable[Rating]) -> list[dict[str, Any]]:
-    """The newest rating of each name and device, ranked among those that did the same work."""
-    newest: dict[tuple[str, ...], dict[str, Any]] = {}
+    """The newest rating of each machine and device, ranked among those that did the same work."""
+    newest: dict[tuple[str, ...], dict[str | None, dict[str, Any]]] = {}
     for rating in sorted(ratings, key=lambda rating: rating.created):
         part = _part(rating) if rating.suite == SUITE else None
         if part is None:
             why = "lacks workloads" if rating.suite == SUITE else f"is of suite {rating.suite}, not {SUITE}"
-            warnings.warn(f"Left out of the leaderboard: the rating of {rating.name} {why}.", stacklevel=3)
+            console.warn(f"Left out of the leaderboard: the rating of {rating.name} {why}.")
             continue
         row = {key: getattr(rating, key) for key in ("name", "device", "device_name", "runtime", "created")}
         row.update(suite=f"{rating.suite}: {part}", precisions=sorted({each.precision for each in rating.workloads}))
         for mode in _PASSES:
             own = [each for each in rating.workloads if each.mode == mode]
             row[f"{mode}_score"] = _total(own)["score"] if own else math.nan
-        newest[part, rating.name, rating.device, str(rating.device_name), rating.runtime] = {
-            **row,
-            **_total(rating.workloads),
-        }
-    ranked = sorted(newest.values(), key=lambda row: (row["suite"], -row["score"]))
+        by_machine = newest.setdefault((part, rating.name, rating.device, str(rating.device_name), rating.runtime), {})
+        # A rating that does not tell its machine is known by its name alone.
+        by_machine.pop(None, None)
+        by_machine[rating.machine] = {**row, **_total(rating.workloads)}
+    found = [(machine, row) for by_machine in newest.values() for machine, row in by_machine.items()]
+    ranked = sorted(_named_apart(found), key=lambda row: (row["suite"], -row["score"]))
     return [
         {**row, "rank": 1 + sum(other["suite"] == row["suite"] for other in ranked[:place])}
         for place, row in enumerate(ranked)

@@ -80,7 +80,8 @@ class Collector:
         heading = self._plan["heading"]
         parts = script_parts(self._events["script"]) if "script" in self._events else self._model_parts()
         environment = {**self._machine, "nbprofile_version": __version__, **parts["environment"]}
-        if self._plan["env_not_stored"]:
+        # Only a job that an earlier release started has this.
+        if self._plan.get("env_not_stored"):
             environment["env_not_stored"] = self._plan["env_not_stored"]
         notes = parts["notes"]
         if self._machine["other_users"]:
@@ -100,6 +101,7 @@ class Collector:
             **parts,
             "created": min(datetime.now(UTC), finished).isoformat(timespec="microseconds"),
             **heading,
+            **{key: self._plan[key] for key in ("file_digests", "stored_files") if self._plan.get(key)},
             "monitor": [reading for event in self._events.get("sample", ()) for reading in event["readings"]],
             "settings": {**heading["settings"], **parts["settings"]},
             "environment": environment,

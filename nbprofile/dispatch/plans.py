@@ -1,6 +1,7 @@
 """From requests to what a worker and a later collector need to know of each."""
 
 import copy
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,10 +16,12 @@ from ..hosts.host import Progress
 from ..models import data
 from ..models.prepare import Prepared, label_of, prepare
 from ..models.probes import PROBED, probes
+from ..record import files, leftovers, privacy
 from ..record.errors import Error
 from ..record.request import Request, is_torch_model
 from . import errands, quantizing
 from .inputs import input_fields
+from .model_files import digests_of
 
 Json = dict[str, Any]
 _Made = TypeVar("_Made")
@@ -35,9 +38,8 @@ def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str,
 
 
 def _plan(request: Request, model: Prepared | None) -> Json:
-    """What is known of a run before it is measured. It is kept with the job, and so holds no secret."""
-    options, label = {**request.options, "env": request.public_env()}, model.label if model else label_of(request.model)
-    options.update({"args": request.public_args()} if "args" in options else {})
+    """What is known of a run before it is measured. It is kept with the job, and so holds no private value."""
+    options, label = privacy.public_options(request.options), model.label if model else label_of(request.model)
     place = " of ".join(filter(None, [options.get("device"), options["on"] != "local" and options["on"]])) or "local"
     heading = {
         "id": secrets.token_hex(4),
@@ -54,7 +56,6 @@ def _plan(request: Request, model: Prepared | None) -> Json:
     return {
         "heading": heading,
         "created": datetime.now(UTC).isoformat(),
-        "env_not_stored": sorted(set(request.options.get("env", {})) - set(options["env"])),
         "version_here": None
         if options["on"] == "local" or "runtime" not in options
         else version_of(options["runtime"]),
@@ -100,12 +101,20 @@ class _Planner:
         fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
         return replace(model, fields={**fields, "shapes": None, "batch": None})
 
+    def _digests(self, model: Prepared, options: Json) -> dict[str, str]:
+        """Of the user's model and data, which may be overwritten later. A folder of images would take too long."""
+        paths = [Path(options[name]) for name in ("data", "labels") if os.path.isfile(options.get(name, ""))]
+        if os.path.isabs(model.reference or ""):
+            paths += files_of({key: model.fields.get(key, ()) for key in ("model", "side_files")})
+        return self._once(("digests", paths), lambda: digests_of(paths))
+
     def variant(self, request: Request, options: Json) -> tuple[Prepared, Json]:
         """The variant has the `notes` and `facts` that are known before it is measured."""
         key: list[object] = [id(request.model), options["on"] == "local", bool({"batch", "shapes"} & set(options))]
         key += map(options.get, ("runtime", "cut_at"))
         model = self._once(key, lambda: prepare(request.model, options, self._scratch))
         own: Json = {"label": model.label, "notes": [], "facts": {}}
+        own["file_digests"] = self._digests(model, options) if request.with_layers and "runtime" in options else {}
         if "data" in options:
             fed = [id(request.model), *map(options.get, ("data", "labels", "preprocess", "shapes"))]
             own.update(copy.deepcopy(self._once(fed, lambda: input_fields(model, options, self._progress))))
@@ -126,19 +135,31 @@ class _Planner:
         return model, {**options, **model.fields, **own, "probes": probes() if options.get("runtime") in PROBED else {}}
 
 
-def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> Iterator[tuple[Json, Json | None]]:
+def _planned(planner: _Planner, request: Request) -> tuple[Json, Json | None]:
+    options = {name: value for name, value in request.options.items() if name not in ("data", "labels")}
+    try:
+        options = planner.stored(dict(request.options))
+        model, variant = planner.variant(request, options)
+    except Error as error:
+        message = privacy.concealed(str(error), privacy.replacements(options))
+        return {**_plan(replace(request, options=options), None), "error": message}, None
+    plan = _plan(replace(request, options=options), model)
+    plan.update({key: variant.pop(key) for key in ("notes", "facts", "file_digests")})
+    plan["stored_files"] = leftovers.in_store(files_of(variant))
+    return plan, {
+        **variant,
+        "replacements": privacy.replacements(options),
+        "public_env": plan["heading"]["options"].get("env"),
+    }
+
+
+def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> list[tuple[Json, Json | None]]:
     """Each request's plan, and its variant for the worker. Where the model cannot be used, the plan has an `error`."""
     planner = _Planner(scratch, progress)
-    for request in requests:
-        options = {name: value for name, value in request.options.items() if name not in ("data", "labels")}
-        try:
-            options = planner.stored(dict(request.options))
-            model, variant = planner.variant(request, options)
-        except Error as error:
-            yield {**_plan(replace(request, options=options), None), "error": str(error)}, None
-        else:
-            known = {key: variant.pop(key) for key in ("notes", "facts")}
-            yield {**_plan(replace(request, options=options), model), **known}, variant
+    with leftovers.preparing():
+        planned = [_planned(planner, request) for request in requests]
+        files.write(scratch / leftovers.NEEDS, json.dumps([plan for plan, _ in planned]).encode())
+    return planned
 
 
 def files_of(variant: Json) -> Iterator[Path]:

@@ -1,7 +1,6 @@
 """%%nbprofile: records what a cell's own code does."""
 
 import ast
-import hashlib
 import os
 import secrets
 import tempfile
@@ -14,7 +13,7 @@ from IPython.display import display
 
 from .. import __version__
 from ..dispatch.script_records import script_parts
-from ..record import files, store
+from ..record import files, privacy, store
 from ..record.errors import Error
 from ..record.run import Run
 from ..worker import capture, hardware
@@ -25,7 +24,8 @@ _TELEMETRY = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISA
 def as_script(shell: InteractiveShell, cell: str) -> Path:
     if "get_ipython()" in shell.transform_cell(cell):
         raise Error("A cell that runs as a script can hold no magics or ! commands. Write it in plain Python.")
-    folder = files.folder("cells") / hashlib.sha256(cell.encode()).hexdigest()[:12]
+    # Its path goes into exports, and a plain hash would let a guess at a password in the cell be checked.
+    folder = files.folder("cells") / privacy.keyed_digest("cell", cell)[:12]
     with files.writing(folder):
         folder.mkdir(exist_ok=True)
     files.write(folder / "cell.py", cell.encode())
@@ -54,8 +54,8 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
             exec(code, shell.user_global_ns, shell.user_ns)
             value = eval(shown, shell.user_global_ns, shell.user_ns)
             times = {
-                "wall_ms": (time.perf_counter() - started) * 1e3,
-                "cpu_time_ms": (time.process_time() - cpu_started) * 1e3,
+                "wall_ms": (time.perf_counter() - started) * 1e3 - recorder.own_ms,
+                "cpu_time_ms": (time.process_time() - cpu_started) * 1e3 - recorder.own_cpu_ms,
             }
         finally:
             captured = recorder.stop()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
+import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .fileformat import Record
+from . import privacy, schema
+from .fileformat import Contents, Record
 from .run import Run
 
 if TYPE_CHECKING:
@@ -18,6 +21,12 @@ if TYPE_CHECKING:
     from ..analysis.comparing import Compared
     from ..analysis.quality import Limits
 
+_TRIAL_FIGURES = ("latency_ms", "throughput", "accuracy", "agreement")
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
 
 class Tuning(NamedTuple):
     """What `tune` adds to its finalists."""
@@ -25,6 +34,20 @@ class Tuning(NamedTuple):
     within: Limits
     # The summaries of the candidates, as they were briefly measured.
     glances: Sequence[Mapping[str, Any]]
+
+    def as_json(self) -> dict[str, Any]:
+        trials = [{"run": row["run"], **{key: _finite(row[key]) for key in _TRIAL_FIGURES}} for row in self.glances]
+        return {**{name: _finite(limit) for name, limit in self.within._asdict().items()}, "trials": trials}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Tuning:
+        from ..analysis.quality import Limits
+
+        glances = [
+            {"run": trial["run"], **{key: math.nan if trial[key] is None else trial[key] for key in _TRIAL_FIGURES}}
+            for trial in stored["trials"]
+        ]
+        return cls(Limits(stored["max_latency_ms"], stored["min_accuracy"]), glances)
 
 
 class Comparison:
@@ -39,8 +62,34 @@ class Comparison:
         tuning: Tuning | None = None,
     ) -> None:
         # An entry is a run's record, or the `name`, `options`, `settings` and `error` of a variant that failed.
-        self._entries, self._tuning = tuple(entries), tuning
+        self._whole, self._entries, self._tuning = tuple(entries), tuple(map(privacy.public, entries)), tuning
         self._fallback_labels = fallback_labels or [None] * len(entries)
+
+    @property
+    def _id(self) -> str:
+        return hashlib.sha256(" ".join(entry["id"] for entry in self._entries).encode()).hexdigest()[:8]
+
+    @property
+    def _is_one_run(self) -> bool:
+        return len(self._entries) == 1 == len(self.runs) and not self._tuning
+
+    def _outline(self) -> dict[str, Any]:
+        """All that it holds besides its runs, as schema.Outline describes it."""
+        variants = [
+            {**{key: entry[key] for key in schema.Variant.__annotations__ if key in entry}, "fallback_label": label}
+            for entry, label in zip(self._entries, self._fallback_labels, strict=True)
+        ]
+        return {"variants": variants, "tuning": self._tuning and self._tuning.as_json()}
+
+    @classmethod
+    def _from_outline(cls, outline: Mapping[str, Any], records: Sequence[Record]) -> Comparison:
+        by_id = {record["id"]: record for record in records}
+        entries = [
+            by_id.get(variant["id"]) or {"error": f"Its run {variant['id']} was deleted or is damaged.", **variant}
+            for variant in outline["variants"]
+        ]
+        labels = [variant["fallback_label"] for variant in outline["variants"]]
+        return cls(entries, labels, outline["tuning"] and Tuning.from_json(outline["tuning"]))
 
     @cached_property
     def _compared(self) -> Compared:
@@ -51,7 +100,7 @@ class Comparison:
     @property
     def runs(self) -> list[Run]:
         """The runs, without the variants that failed."""
-        return [Run(entry) for entry in self._entries if "error" not in entry]
+        return [Run(entry) for entry in self._whole if "error" not in entry]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -102,7 +151,7 @@ class Comparison:
         return plot(self, kind, self._limits(max_latency_ms, min_accuracy))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or the runs as .nbprofile."""
+        """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or all of it as .nbprofile."""
         from ..views.export import export
 
         return export(self, path)
@@ -117,4 +166,23 @@ class Comparison:
     def _ipython_display_(self) -> None:
         from ..views.notebook import show
 
-        show(self)
+        show(as_shown(self))
+
+
+def as_shown(result: Run | Comparison) -> Run | Comparison:
+    """A comparison of one run, as a job with one variant gives, is shown as that run."""
+    return result.runs[0] if isinstance(result, Comparison) and result._is_one_run else result
+
+
+def as_result(contents: Contents) -> Run | Comparison:
+    """What a file holds, as the result that it was."""
+    records, outline = contents
+    return as_shown(Comparison._from_outline(outline, records) if outline else Comparison(records))
+
+
+def as_contents(result: Run | Comparison) -> Contents:
+    """What a file gets of a result. It holds nothing private."""
+    shown = as_shown(result)
+    if isinstance(shown, Run):
+        return Contents([shown._record])
+    return Contents([run._record for run in shown.runs], shown._outline())

@@ -62,3 +62,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
+
+
+def write_private(name: str, content: bytes) -> None:
+    """Write a file of the store's folder `private`, which only its owner can read."""
+    with replacing(folder("private") / name) as temporary:
+        temporary.touch(0o600)
+        temporary.write_bytes(content)

@@ -132,7 +132,9 @@ def _pairs(value: Any) -> dict[str, str]:
             items.append(part.partition("=")[::2])
     pairs = {}
     for key, item in items:
-        if not isinstance(item, str | numbers.Real | os.PathLike) or "=" in _text(key) or "\0" in str(item):
+        if "=" in _text(key):
+            raise ValueError(f'The name {key.partition("=")[0]} holds a "=". Give the name and its value apart.')
+        if not isinstance(item, str | numbers.Real | os.PathLike) or "\0" in str(item):
             raise ValueError(f"Give {key} as text or a number.")
         pairs[key] = os.fspath(item) if isinstance(item, os.PathLike) else str(item)
     return pairs
@@ -256,11 +258,11 @@ _DECLARED = (
     Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", None, "list"),
     Option("threads", _whole(1, 4096), "N", "CPU threads", None, "list"),
     Option("mode", _one_of("infer", "train"), "MODE", "infer (default), or train for a training step", None, "list"),
-    Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True),
+    Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True, private=True),
     Option("env", _pairs, "KEY=VALUE", "a variable for the worker", None, "dicts", adds_up=True, private=True),
     Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True),
     Option("files", _each(_path), "FILE", "another file that the run needs, such as one named in config", adds_up=True),
-    Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --"),
+    Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --", private=True),
     Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", "-t"),
     Option("iterations", _whole(1), "N", "timed calls, instead of a measuring time"),
     Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough"),

@@ -2,14 +2,13 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from . import files
+from . import console, files, privacy
 from .errors import Error
 
 _VERSION = 1
@@ -23,7 +22,7 @@ class Workload(msgspec.Struct, frozen=True):
     mode: Literal["predict", "train"]
     precision: str
     # For each round, the samples per second of each turn's fastest call.
-    rates: Annotated[list[_Rates], msgspec.Meta(min_length=2)]
+    rates: Annotated[list[_Rates], msgspec.Meta(min_length=1)]
 
 
 class Rating(msgspec.Struct, frozen=True):
@@ -36,8 +35,15 @@ class Rating(msgspec.Struct, frozen=True):
     runtime: str
     runtime_version: str | None
     workloads: list[Workload]
+    # Tells apart machines that were not named by the user, and so may share a name.
+    machine: str | None = None
     format: str = "nbprofile-rating"
     version: int = _VERSION
+
+
+def machine_id(on: str, hostname: str) -> str:
+    """It differs from store to store, since many users have an "ubuntu" or a "lab"."""
+    return privacy.keyed_digest("machine", on, hostname)[:8]
 
 
 def save(rating: Rating, folder: Path | None = None) -> None:
@@ -68,4 +74,4 @@ def stored_and(shared: Sequence[str | os.PathLike[str]]) -> Iterator[Rating]:
             try:
                 yield _read(inner)
             except Error as error:
-                warnings.warn(f"Left out of the leaderboard: {error}", stacklevel=3)
+                console.warn(f"Left out of the leaderboard: {error}")

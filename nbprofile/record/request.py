@@ -3,13 +3,13 @@
 import itertools
 import math
 import os
-import re
 import reprlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import privacy
 from .errors import Error, did_you_mean
 from .options import OPTIONS, is_list
 
@@ -17,11 +17,6 @@ DEFAULT_MODEL = "demo:resnet18"
 _MOST_VARIANTS = 1000
 _FOR_SCRIPTS = {"device", "on", "env", "args", "files", "rounds", "timeout", "name"}
 _DEFAULTS = {"device": "CPU", "runtime": "openvino", "on": "local", "seed": 0}
-
-_SECRET_NAME = re.compile(
-    r"token(?!izer)|secret|passw|passphrase|credential|auth|cookie|private|(key|pwd|pass)s?(_|$)", re.I
-)
-_SECRET_VALUE = re.compile(r"://[^/\s]+@|^(hf_|gh[pousr]_|github_pat_|sk-|xox.-|AKIA|eyJ|Bearer )\S{8}|-----BEGIN")
 
 
 @dataclass(frozen=True)
@@ -33,31 +28,6 @@ class Request:
     with_layers: bool = True
     # Whether a classifier's answers over the data are wanted.
     with_answers: bool = True
-
-    def public_env(self) -> dict[str, str]:
-        """`env` without the values that look like secrets."""
-        env = self.options.get("env", {})
-        return {
-            key: value for key, value in env.items() if not (_SECRET_NAME.search(key) or _SECRET_VALUE.search(value))
-        }
-
-    def public_args(self) -> list[str]:
-        """`args`, with a mark in place of each value that looks like a secret."""
-        words, shown = self.options.get("args", []), []
-        for before, word in zip(["", *words], words, strict=False):
-            flag, equals, value = word.partition("=")
-            if equals and (_is_secret_flag(flag) or _SECRET_VALUE.search(value)):
-                word = f"{flag}=<secret>"
-            elif _SECRET_VALUE.search(word) or (_is_secret_flag(before) and not word.startswith("-")):
-                word = "<secret>"
-            shown.append(word)
-        return shown
-
-
-def _is_secret_flag(word: str) -> bool:
-    return bool(
-        re.fullmatch(r"--?([\w-]*[-_])?((hf|api|auth|access)[-_]?(token|key)|secret|passw(or)?d)|--token", word, re.I)
-    )
 
 
 def is_script(model: Any) -> bool:
@@ -90,7 +60,7 @@ def make_request(model: Any, given: Mapping[str, Any]) -> Request:
     for name in given:
         if name not in OPTIONS:
             raise Error(f'There is no option "{name}".{did_you_mean(name, OPTIONS)} The options: {", ".join(OPTIONS)}.')
-    options = {name: _check(name, value) for name, value in given.items() if value is not None}
+    options = privacy.restored({name: _check(name, value) for name, value in given.items() if value is not None})
     device_named, script = "device" in options, is_script(model)
     for name in (name for name, value in options.items() if not (isinstance(value, list | dict) and not value)):
         if script and name not in _FOR_SCRIPTS:

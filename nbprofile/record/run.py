@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import privacy
 from .fileformat import Record
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Run:
     __module__ = "nbprofile"
 
     def __init__(self, record: Record) -> None:
-        self._record = record
+        # `_whole` may hold a script's output and, from earlier releases, private values. All views use `_record`.
+        self._whole, self._record = record, privacy.public(record)
 
     @property
     def id(self) -> str:
@@ -34,12 +36,15 @@ class Run:
     @property
     def environment(self) -> dict[str, Any]:
         """Hardware, versions, inputs and the runtime's settings in effect."""
-        return copy.deepcopy(dict(self._record["environment"]))
+        return copy.deepcopy(dict(self._whole["environment"]))
 
     @property
     def options(self) -> dict[str, Any]:
-        """What makes `profile(model, **options)` repeat this run."""
-        return copy.deepcopy(dict(self._record["options"]))
+        """What makes `profile(model, **options)` repeat this run.
+
+        A mark stands for each private value. Only the process that measured the run knows the value behind it.
+        """
+        return copy.deepcopy(privacy.whole_options(self._whole))
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

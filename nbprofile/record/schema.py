@@ -23,6 +23,10 @@ class Settings(TypedDict):
 
 
 class Options(TypedDict, total=False):
+    """In `args`, `config` and `env`, a mark stands for each private value: see privacy.py."""
+
+    args: list[str]
+    files: list[str]
     config: dict[str, str]
     env: dict[str, str]
     shapes: dict[str, list[int]] | list[int]
@@ -51,7 +55,11 @@ class Environment(TypedDict, total=False):
     queue_ms: _Amount
     # On a GPU: whether the latency covers copying inputs and outputs. PyTorch's runs without this key did not.
     includes_transfers: bool
-    # The end of what a script printed.
+    properties: dict[str, Any]
+    quantized_model: str
+    # In runs of earlier releases: the variables that they left out of `env`.
+    env_not_stored: list[str]
+    # The end of what a script printed. Only earlier releases wrote it into the file.
     output: str | None
     # Where the files are that a script wrote on another machine.
     output_folder: str
@@ -199,19 +207,28 @@ class Imported(TypedDict):
     first_inference_ms: NotRequired[_Amount]
 
 
-class Record(TypedDict):
+class Heading(TypedDict):
+    """What is known of a run before it is measured."""
+
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}\Z")]
     name: str
     # Whether the user chose the name.
     named: NotRequired[bool]
-    created: str
-    # Whether a script or a cell was timed as a whole.
-    script: NotRequired[bool]
-    imported: NotRequired[Imported]
     # What to pass as the model to get it again.
     reference: NotRequired[str | None]
     options: Options
     settings: Settings
+
+
+class Record(Heading):
+    created: str
+    # Whether a script or a cell was timed as a whole.
+    script: NotRequired[bool]
+    imported: NotRequired[Imported]
+    # The SHA-256 of the model's files and of the data's, by path.
+    file_digests: NotRequired[dict[str, str]]
+    # The files of the store that it read, which `delete` leaves while the run is there.
+    stored_files: NotRequired[list[str]]
     environment: Environment
     notes: list[Note]
     rounds: list[Round]
@@ -220,3 +237,33 @@ class Record(TypedDict):
     monitor: NotRequired[list[Reading]]
     answers: NotRequired[Answers]
     fingerprints: NotRequired[list[Fingerprint]]
+
+
+class Variant(Heading):
+    # Why it failed. A variant without this is the run of its id.
+    error: NotRequired[str]
+    # What tells it from variants with the same settings, if not a number.
+    fallback_label: str | None
+
+
+class Trial(TypedDict):
+    """A set-up that tuning measured briefly."""
+
+    run: str
+    latency_ms: _Amount | None
+    throughput: _Amount | None
+    accuracy: _Amount | None
+    agreement: _Amount | None
+
+
+class Tuning(TypedDict):
+    max_latency_ms: _Amount | None
+    min_accuracy: Annotated[float, Meta(ge=0, le=1)] | None
+    trials: list[Trial]
+
+
+class Outline(TypedDict):
+    """What a comparison holds besides its runs."""
+
+    variants: list[Variant]
+    tuning: Tuning | None

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..record import results
+from ..record.comparison import Comparison, as_shown
 from ..record.fileformat import Record
 from ..record.options import OPTIONS
 from ..record.request import condense
@@ -49,6 +51,20 @@ def opening(runs: Sequence[Run]) -> str:
     """The Python that gets these stored runs back."""
     ids = ", ".join(repr(run.id) for run in runs)
     return f"{_IMPORT}result = nbp.{'compare' if len(runs) > 1 else 'load'}({ids})"
+
+
+def references(result: Run | Comparison) -> list[str]:
+    """The ids from which `open_result` gets a stored result back."""
+    shown = as_shown(result)
+    if isinstance(shown, Run):
+        return [shown.id]
+    return [shown._id] if results.read(shown._id) else [run.id for run in shown.runs]
+
+
+def reopening(result: Run | Comparison) -> str:
+    """The Python that gets a stored result back."""
+    function = "load" if isinstance(as_shown(result), Run) else "compare"
+    return f"{_IMPORT}result = nbp.{function}({', '.join(map(repr, references(result)))})"
 
 
 def _flag_values(name: str, value: Any) -> Iterator[str]:

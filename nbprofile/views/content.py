@@ -11,11 +11,13 @@ from ..analysis.comparing import Compared
 from ..analysis.explanation import Side, precisions
 from ..analysis.phrases import count, is_known, ms, number, percent
 from ..analysis.summary import lacks_layers, trains
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_shown
 from ..record.run import Run
 from .deployment import winner
 
 Json = Mapping[str, Any]
+
+_OUTPUT_IS_PRIVATE = 'What the script printed is private. In the store that measured it, it is `environment["output"]`.'
 
 
 class Figure(NamedTuple):
@@ -58,6 +60,7 @@ def one_line(run: Run) -> str:
 
 def _setup(summary: Json, environment: Json) -> str:
     parts = [
+        summary["machine"] not in (None, "local") and f"on {summary['machine']}",
         f"{summary['runtime'] or ''} {environment.get('runtime_version') or ''}".strip(),
         environment.get("device_name") or environment.get("cpu"),
         summary["precision"],
@@ -205,9 +208,9 @@ def _run_page(run: Run, most: int | None) -> Page:
         return Page(
             run.name, subtitle, [], _figures(summary) + _more_figures(summary), [_layer_table(run, most)], advice
         )
-    lines = (run._record["environment"].get("output") or "").splitlines()[-(most or 0) :]
-    tables = [Table("Output", ["last lines"], 1, [[line] for line in lines])] if lines else []
-    tables += [_layer_table(run, most)] if run._record["kernels"] else []
+    tables = [_layer_table(run, most)] if run._record["kernels"] else []
+    if "output" in run._record["environment"]:
+        tables.insert(0, Table("Output", [], 0, [], _OUTPUT_IS_PRIVATE))
     return Page(run.name, subtitle, [], _script_figures(summary) + _more_figures(summary), tables, advice)
 
 
@@ -316,6 +319,10 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
         " against ".join(compared.labels[::-1]) if len(compared.labels) == 2 else count(len(compared.labels), "run")
     )
     subtitle = f"Baseline {base.label}: {_setup(base.summary, base.record['environment'])}"
+    # Labels that the user chose need not name the machines.
+    elsewhere = [entry["settings"]["machine"] for entry in comparison._entries]
+    elsewhere = [name for name in dict.fromkeys(elsewhere) if name not in (None, "local", base.summary["machine"])]
+    subtitle += f" · compared with {', '.join(elsewhere)}" if elsewhere else ""
     has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
     tables = [
         _runs_table(compared),
@@ -329,4 +336,5 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
 
 def page(result: Run | Comparison, most_rows: int | None) -> Page:
     """With no limit on the rows, every detail is given."""
-    return _run_page(result, most_rows) if isinstance(result, Run) else _comparison_page(result, most_rows)
+    shown = as_shown(result)
+    return _run_page(shown, most_rows) if isinstance(shown, Run) else _comparison_page(shown, most_rows)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ..record import fileformat, files
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_contents, as_shown
 from ..record.errors import Error
 from ..record.run import Run
 from .trace import trace
@@ -21,13 +21,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def _html(result: Run | Comparison) -> bytes:
     from .report import report
 
-    return report(result).encode(errors="replace")
+    return report(as_shown(result)).encode(errors="replace")
 
 
 def _notebook(result: Run | Comparison) -> bytes:
     from .ipynb import notebook
 
-    return notebook(result).encode(errors="replace")
+    return notebook(as_shown(result)).encode(errors="replace")
 
 
 def csv_cell(value: Any) -> Any:
@@ -42,7 +42,7 @@ def _csv(result: Run | Comparison) -> bytes:
 
 
 def _runs(result: Run | Comparison) -> bytes:
-    return fileformat.encode([run._record for run in ([result] if isinstance(result, Run) else result.runs)])
+    return fileformat.encode(*as_contents(result))
 
 
 _WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {

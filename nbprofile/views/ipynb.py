@@ -9,7 +9,7 @@ import pandas as pd
 from nbformat import v4
 
 from ..record import fileformat
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_contents
 from ..record.run import Run
 from . import code, figures
 from .content import page
@@ -46,9 +46,9 @@ def notebook(result: Run | Comparison) -> str:
         number = sum(cell.cell_type == "code" for cell in cells) + 1
         cells.append(v4.new_code_cell(source, outputs=outputs, execution_count=number, metadata=metadata))
 
-    lines = "\n".join(textwrap.wrap(fileformat.packed(records), 4000))
-    add(f'# The runs: a .nbprofile file, gzipped.\nRUNS = """\n{lines}\n"""', [], jupyter={"source_hidden": True})
-    add(_OPEN.format(function="load" if len(records) == 1 else "compare"), bundles(result))
+    lines = "\n".join(textwrap.wrap(fileformat.packed(as_contents(result)), 4000))
+    add(f'{fileformat.NOTEBOOK_CELL}{lines}\n"""', [], jupyter={"source_hidden": True})
+    add(_OPEN.format(function="load" if is_run else "compare"), bundles(result))
     if is_run or len(records) > 1:
         cells.append(v4.new_markdown_cell("## Go on in pandas and Plotly"))
         summary = result.summary.to_frame() if isinstance(result, Run) else result.summary
@@ -57,7 +57,7 @@ def notebook(result: Run | Comparison) -> str:
             column = "time_ms" if is_run else "delta_ms"
             add(f'result.layers.nlargest(10, "{column}")', _table(result.layers.nlargest(10, column)))
             add('result.plot("ops")', [figure_bundle(figures.plot(result, "ops"))])
-    if again := code.repeating(records):
+    if again := code.repeating(records if isinstance(result, Run) else result._entries):
         cells.append(v4.new_markdown_cell("## Measure again\n\nWhere the model is at hand, uncomment this."))
         add("\n".join(f"# {line}".rstrip() for line in again.splitlines()[2:]), [])
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -9,7 +9,7 @@ from plotly.offline import get_plotlyjs
 from .. import __version__
 from ..analysis.phrases import number
 from ..record import fileformat
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_contents
 from ..record.run import Run
 from . import code, explorer
 from .content import page
@@ -62,7 +62,7 @@ def report(result: Run | Comparison) -> str:
         measured=any("imported" not in record for record in records),
         setups=setups,
         is_comparison=isinstance(result, Comparison),
-        runs=fileformat.packed(records),
+        runs=fileformat.packed(as_contents(result)),
         plotly=Markup(get_plotlyjs()),
         version=__version__,
     )

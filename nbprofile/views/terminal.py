@@ -13,10 +13,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from ..analysis.phrases import is_known, number
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_shown
 from ..record.errors import printable
 from ..record.run import Run
-from .content import Table, page
+from .content import Page, Table, page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,8 +45,16 @@ def _table(table: Table) -> RichTable:
     return drawn
 
 
-def _parts(result: Run | Comparison) -> Iterator[RenderableType]:
-    content = page(result, _ROWS)
+def _with_output(content: Page, result: Run | Comparison) -> Page:
+    shown = as_shown(result)
+    lines = (shown.environment.get("output") or "").splitlines()[-_ROWS:] if isinstance(shown, Run) else []
+    output = Table("Output", ["last lines"], 1, [[line] for line in lines])
+    return content._replace(
+        tables=[output if lines and each.title == output.title else each for each in content.tables]
+    )
+
+
+def _parts(content: Page) -> Iterator[RenderableType]:
     yield _text(content.title, "bold")
     yield _text(content.subtitle, "dim")
     for sentence in content.lead:
@@ -58,7 +66,9 @@ def _parts(result: Run | Comparison) -> Iterator[RenderableType]:
             grid.add_row(_text(figure.label), _text(figure.value, "bold"), _text(figure.detail, "dim"))
         yield from ("", grid)
     for table in content.tables:
-        yield from ("", _text(table.title, "bold"), _table(table))
+        yield from ("", _text(table.title, "bold"))
+        if table.columns:
+            yield _table(table)
         if table.footnote:
             yield _text(table.footnote, "dim")
     if content.advice:
@@ -82,8 +92,9 @@ def _console(file: TextIO) -> Console:
 
 
 def show(result: Run | Comparison, file: TextIO) -> None:
-    console = _console(file)
-    for part in _parts(result):
+    """A terminal also gets the end of a script's output. A file or a pipe, which others may read, does not."""
+    console, content = _console(file), page(result, _ROWS)
+    for part in _parts(_with_output(content, result) if file.isatty() else content):
         console.print(part)
 
 

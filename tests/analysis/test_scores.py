@@ -81,6 +81,32 @@ def test_the_leaderboards_page_keeps_names_as_text(empty_store, browser, tmp_pat
         assert page.locator("img").count() == 0
 
 
+def test_machines_with_one_host_name_get_a_row_each(tmp_path, monkeypatch):
+    shared = tmp_path / "team"
+    shared.mkdir()
+    ratings.save(rating("ubuntu", 1, created="2025-01-01"), shared)
+    for user, gflops, day in (("ann", 50, 1), ("bob", 200, 2), ("ann", 100, 3)):
+        monkeypatch.setenv("NBPROFILE_HOME", str(tmp_path / user))
+        machine = ratings.machine_id("local", "ubuntu")
+        ratings.save(rating("ubuntu", gflops, machine=machine, created=f"2026-01-0{day}"), shared)
+    board = nbprofile.leaderboard(shared)
+    assert board["score"].tolist() == pytest.approx([2000, 1000])
+    assert board["name"].is_unique
+    assert board["name"].str.startswith("ubuntu").all()
+
+
+@pytest.mark.parametrize(("turns", "has_interval"), [(1, False), (2, True)])
+def test_a_rating_with_one_or_two_rates_is_ranked(empty_store, tmp_path, turns, has_interval):
+    short = rating("short")
+    for workload in short.workloads:
+        workload.rates[:] = [workload.rates[0][:turns]]
+    ratings.save(short)
+    board = nbprofile.leaderboard()
+    assert board["score"].tolist() == pytest.approx([1000])
+    assert board["score_low"].notna().tolist() == [has_interval]
+    assert "short" in board.export(tmp_path / "board.html").read_text()
+
+
 def test_a_slow_half_precision_costs_no_points():
     halves = rating("a", 10, precisions=["bf16"]).workloads
     assert scores.rows(rating("a", workloads=[*rating("a").workloads, *halves]))[-1]["score"] == pytest.approx(1000)

@@ -113,19 +113,3 @@ def test_condensed_points_expand_to_themselves(pairs):
 def test_a_grid_is_condensed_to_lists():
     points = [{"on": on, "batch": batch, "seed": 1} for batch in (1, 8) for on in ("local", "lab")]
     assert condense(points) == {"seed": 1, "batch": [1, 8], "on": ["local", "lab"]}
-
-
-def test_secrets_among_a_scripts_arguments_are_not_stored():
-    words = [
-        "--token",
-        "abc",
-        "--api-key=abc",
-        "hf_abcdefghijkl",
-        "--max-tokens",
-        "5",
-        "--pad-token=x",
-        "--password",
-        "-v",
-    ]
-    shown = ["--token", "<secret>", "--api-key=<secret>", "<secret>", *words[4:]]
-    assert make_request("train.py", {"args": words}).public_args() == shown

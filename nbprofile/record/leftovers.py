@@ -1,0 +1,167 @@
+"""Removes the files that we made for runs, once no run and no measurement needs them.
+
+Such a file is named by a hash or a random number. It is needed while a stored run or an unfinished job mentions that
+name. Runs are searched as text, so that one which is damaged, or of a newer version, keeps its files too.
+"""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import files, results
+from .fileformat import SUFFIX
+
+_DAY_S = 24 * 3600
+_NAME = re.compile(rb"/([0-9a-f]{8,16})\b")
+# In a job's folder: the files that its variants read.
+NEEDS = "needs.json"
+# In an INT8 model's folder: that a run offered it to ship, so that the user's own code may read it.
+_OFFERED = ".offered"
+_POSTPONED = "leftovers.txt"
+
+
+class _Kind(NamedTuple):
+    # NBPROFILE_HOME may be a folder in which the user has files too.
+    pattern: str
+    # How long one stays that no deleted run used. It may be about to be measured, or to be read.
+    grace_s: float = 0
+
+
+_KINDS = {
+    "data": _Kind(r"[0-9a-f]{16}\.(npz|csv)"),
+    "images": _Kind(r"[0-9a-f]{16}\.(npy|json)"),
+    "int8": _Kind(r"[0-9a-f]{16}"),
+    "cells": _Kind(r"[0-9a-f]{12}", 60),
+    "uploads": _Kind(r"[0-9a-f]{8}", _DAY_S),
+    "private": _Kind(r"[0-9a-f]{8}\.txt", _DAY_S),
+}
+
+
+def in_store(paths: Iterable[Path]) -> list[str]:
+    """Those of the paths that `remove` looks after, relative to the store."""
+    inside = (path.relative_to(files.home()) for path in paths if path.is_relative_to(files.home()))
+    return sorted({"/".join(path.parts[:2]) for path in inside if path.parts and path.parts[0] in _KINDS})
+
+
+def names_in(content: bytes) -> set[str]:
+    return {name.decode() for name in _NAME.findall(content)}
+
+
+def _names_in_value(value: Any) -> set[str]:
+    return names_in(json.dumps(value).encode())
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+def _needed_by_job(folder: Path) -> set[str]:
+    state = _content(folder / "job.json")
+    try:
+        variants = json.loads(state)["variants"]
+        # An error names the file with a script's output.
+        open_or_failed = [each.get("error", each) for each in variants if not each.get("finished")]
+        return names_in(_content(folder / NEEDS)) | _names_in_value(open_or_failed)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return names_in(_content(folder / NEEDS) + state)
+
+
+def _needed() -> set[str]:
+    # Jobs come first: one that ends meanwhile has stored its runs before it lets go of its files.
+    needed = {name for folder in (files.home() / "jobs").glob("*") for name in _needed_by_job(folder)}
+    for path in (files.home() / "runs").glob(f"*{SUFFIX}"):
+        needed |= {path.stem, *names_in(_content(path))}
+    for _, outline in results.outlines():
+        needed |= _names_in_value([variant for variant in outline["variants"] if "error" in variant])
+    return needed
+
+
+def _candidates(released: set[str]) -> Iterator[Path]:
+    for folder, kind in _KINDS.items():
+        for path in (files.home() / folder).glob("*"):
+            if not re.fullmatch(kind.pattern, path.name) or path.is_symlink() or (path / _OFFERED).exists():
+                continue
+            if path.stem in released or not kind.grace_s or time.time() - path.stat().st_mtime > kind.grace_s:
+                yield path
+
+
+def _remove(path: Path) -> None:
+    if path.parent.name == "cells":
+        # What the cell wrote beside itself is the user's.
+        (path / "cell.py").unlink(missing_ok=True)
+        path.rmdir()
+    elif path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+@contextmanager
+def _locked(mode: int) -> Iterator[None]:
+    """Raises BlockingIOError where `mode` says not to wait."""
+    path = files.folder("private") / "lock"
+    with files.writing(path):
+        lock = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        try:
+            fcntl.flock(lock, mode)
+        except BlockingIOError:
+            raise
+        except OSError:
+            # Some network file systems have no locks.
+            pass
+        yield
+    finally:
+        os.close(lock)
+
+
+def _remove_postponed() -> None:
+    postponed = files.home() / "private" / _POSTPONED
+    # While a file cannot be read, what it needs is unknown, and the next deletion tries again.
+    with suppress(OSError), _locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        candidates = list(_candidates(set(postponed.read_text().split())))
+        needed = _needed() if candidates else set()
+        for path in candidates:
+            if path.stem not in needed:
+                with suppress(OSError):
+                    _remove(path)
+        postponed.unlink()
+
+
+def remove(released: Iterable[str]) -> None:
+    """Remove what nothing needs. `released` are the names that the runs which were just deleted mentioned.
+
+    While a measurement is being prepared, its needs are not yet known. Then it does the removing, afterwards.
+    """
+    postponed = files.folder("private") / _POSTPONED
+    with suppress(OSError), postponed.open("a") as file:
+        file.write("".join(f"{name}\n" for name in released))
+    _remove_postponed()
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    """Nothing is removed meanwhile. The caller writes the job's NEEDS before it leaves."""
+    with _locked(fcntl.LOCK_SH):
+        yield
+    _remove_postponed()
+
+
+def keep_offered(record: dict[str, Any]) -> list[str]:
+    """Spare the INT8 file that this run offered to ship. Returns a sentence that says so, if there is one."""
+    path = Path(record["environment"].get("quantized_model") or "/")
+    if path.parent.parent != files.home() / "int8" or not path.exists():
+        return []
+    with files.writing(path.parent / _OFFERED):
+        (path.parent / _OFFERED).touch()
+    return [f"The INT8 model {path} stays, since your own code may read it. To remove it, delete its folder."]
