@@ -126,11 +126,11 @@ class _Planner:
             sources = list(files_of({**spec, "graph": None, "adapted": None, "labels": None}))
             made = partial(quantizing.quantized, model, spec, sources, self._scratch, self._progress)
             model, path = self._once([key, sources, *map(spec.get, ("shapes", "normalisation"))], made)
-            own["facts"]["quantized_model"] = path
-            own["notes"].append(quantizing.note(path, calibrated="data" in options))
-        lasting = own["facts"].get("quantized_model", model.fields["model"])
-        if "runtime" in options and not Path(lasting).is_relative_to(self._scratch):
-            own["facts"]["model_file"] = lasting
+            facts, note = quantizing.outcome(path)
+            own["facts"].update(facts)
+            own["notes"].append(note)
+        elif "runtime" in options and not Path(model.fields["model"]).is_relative_to(self._scratch):
+            own["facts"]["model_file"] = model.fields["model"]
         own.update(with_layers=request.with_layers, with_answers=request.with_answers)
         return model, {**options, **model.fields, **own, "probes": probes() if options.get("runtime") in PROBED else {}}
 

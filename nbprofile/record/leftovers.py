@@ -157,10 +157,20 @@ def preparing() -> Iterator[None]:
     _remove_postponed()
 
 
-def keep_offered(record: dict[str, Any]) -> list[str]:
+def _offered(run_file: bytes) -> Path | None:
+    """The INT8 file that a run offered to ship when it was measured, whatever we would say of it today."""
+    with suppress(ValueError, LookupError, TypeError):
+        record = json.loads(run_file)["runs"][0]
+        if all(note["kind"] != "not_calibrated" for note in record["notes"]):
+            made = Path(record["environment"]["quantized_model"])
+            return files.home() / "int8" / made.parent.name / made.name
+    return None
+
+
+def keep_offered(run_file: bytes) -> list[str]:
     """Spare the INT8 file that this run offered to ship. Returns a sentence that says so, if there is one."""
-    path = Path(record["environment"].get("quantized_model") or "/")
-    if path.parent.parent != files.home() / "int8" or not path.exists():
+    path = _offered(run_file)
+    if path is None or not path.is_file():
         return []
     with files.writing(path.parent / _OFFERED):
         (path.parent / _OFFERED).touch()

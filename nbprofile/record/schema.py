@@ -51,6 +51,8 @@ class Environment(TypedDict, total=False):
     preprocess: dict[str, Any]
     preprocess_source: str
     first_image: str
+    # Whether the model declares its batch as dynamic.
+    dynamic_batch: bool
     peaks: Peaks
     queue_ms: _Amount
     # On a GPU: whether the latency covers copying inputs and outputs. PyTorch's runs without this key did not.
@@ -144,8 +146,6 @@ class Node(TypedDict):
     part_of: NotRequired[str]
     # The name of the Loop, Scan, If or SequenceMap whose body holds it.
     inside: NotRequired[str]
-    # Its executions for each one of that node; None where the inputs decide.
-    repeats: NotRequired[_Amount | None]
     attributes: NotRequired[dict[str, Any]]
 
 

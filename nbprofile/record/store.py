@@ -173,9 +173,9 @@ def delete(*references: object) -> list[str]:
     released, kept = set[str](), []
     for run_id in ids:
         with suppress(OSError):
-            released |= leftovers.names_in(_path(run_id).read_bytes())
-        with suppress(Error):
-            kept += leftovers.keep_offered(_read(run_id))
+            content = _path(run_id).read_bytes()
+            released |= leftovers.names_in(content)
+            kept += leftovers.keep_offered(content)
     discard(*ids)
     for result_id, outline in list(results.outlines()):
         if not any(_path(run_id).exists() for run_id in results.run_ids(outline)):
