@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import measure
+from . import measure, overhead
 from .hardware import available_bytes
 from .protocol import Json
 
@@ -22,6 +22,8 @@ def _best(runtime: ModuleType, spec: Json, like: Json, rows: int, seconds: float
     calls_ms = measure.time_calls(session, seconds, 2)
     session.end_lap(len(calls_ms))
     kernel = max((kernel for kernel in session.kernels([1]) if not kernel["inserted"]), key=lambda k: k["time_ms"])
+    if "events" in kernel:
+        (kernel,) = overhead.remove([kernel], session.figures()["event_cost_ms"], None)
     # The counter leaves out transfers, and the fastest call leaves out noise.
     return max(1e-3, min(kernel["time_ms"], *calls_ms)), kernel["precision"]
 
@@ -40,6 +42,8 @@ def _grown(runtime: ModuleType, variant: Json, like: Json, probe: Json, most_row
 def measure_peaks(runtime: ModuleType, variant: Json, like: Json) -> Json:
     if not variant["probes"]:
         return dict(runtime.measure_peaks(variant)) if hasattr(runtime, "measure_peaks") else {}
+    if hasattr(runtime, "can_probe") and not runtime.can_probe(variant):
+        return {}
     width = variant["probes"]["compute"]["width"]
     # The largest copy moves 128 MB, which outgrows most caches.
     most_rows = min(32768, available_bytes() // (64 * width))
@@ -47,6 +51,6 @@ def measure_peaks(runtime: ModuleType, variant: Json, like: Json) -> Json:
     copied_per_s, copied_as = _grown(runtime, variant, like, variant["probes"]["memory"], most_rows)
     return {
         "gflops_per_s": rows_per_s * 2 * width**2 / 1e9,
-        "gb_per_s": copied_per_s * 2 * width * (4 if copied_as == "fp32" else 2) / 1e9,
+        "gb_per_s": copied_per_s * 2 * width * (2 if copied_as in ("fp16", "bf16") else 4) / 1e9,
         "precision": precision,
     }

@@ -36,11 +36,7 @@ def _devices(folder: Path, runtime: str, library: str | None) -> Json:
     if runtime in _SLOW and not nvidia.driver():
         return {"devices": [hardware.cpu_device()]}
     found = _ask(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, "devices")
-    # ONNX Runtime lists its provider for all of NVIDIA's GPUs, whether or not there is one.
-    found["devices"] = [
-        each for row in found.get("devices", ()) for each in (nvidia.describe() if row["device"] == "cuda" else [row])
-    ]
-    return found
+    return {"devices": [], **found}
 
 
 def _cards(found: Mapping[str, Json]) -> list[Json]:

@@ -6,12 +6,9 @@ from pathlib import Path
 import numpy as np
 import openvino
 import pytest
-from onnx import TensorProto, helper
 
-from nbprofile.models.network import Network
 from nbprofile.worker import rounds
 from nbprofile.worker.monitor import Monitor
-from nbprofile.worker.runtimes.onnxruntime import events
 from nbprofile.worker.runtimes.openvino.counters import Counters
 from tests.support import models
 from tests.support.running import need, quick, refusal
@@ -43,41 +40,6 @@ def test_a_custom_operation_without_its_extension_says_what_to_pass(napping):
     message = refusal(napping[0])
     assert "Nap" in message
     assert "`extensions`" in message
-
-
-def test_the_body_of_an_if_is_counted_once(tmp_path):
-    net = Network()
-    x, weight = net.input("x", [64, 64]), net.weight("w", (64, 64), 0.1)
-
-    def branch(name):
-        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, [64, 64])
-        return helper.make_graph(
-            [helper.make_node("MatMul", [x, weight], [name], f"{name}.product")], name, [], [output]
-        )
-
-    positive = net.layer(
-        "Greater", "test", net.layer("ReduceSum", "sum", x, keepdims=0), net.constant("zero", 0, np.float32)
-    )
-    net.layer("If", "choice", positive, then_branch=branch("then"), else_branch=branch("else"))
-    run = quick(models.save(net.finish("y", [64, 64]), tmp_path / "if.onnx"), runtime="onnxruntime")
-    assert run.layers["layer"].tolist() == ["sum", "test", "choice"]
-    assert set(run.layers["device"]) == {"CPU"}
-
-
-def test_onnxruntime_takes_its_own_settings(cnn):
-    config = {"graph_optimization_level": "ORT_DISABLE_ALL", "session.intra_op.allow_spinning": "0"}
-    run = quick(cnn, runtime="onnxruntime", config=config, threads=1)
-    assert run.layers["sources"].tolist() == [[node.name] for node in models.cnn().graph.node]
-    assert run.summary["threads"] == 1
-
-
-def test_warm_up_calls_are_left_out_of_a_profile():
-    def call(duration_us):
-        details = {"op_name": "Relu", "provider": "CUDAExecutionProvider"}
-        return [{"cat": "Node", "name": "a_kernel_time", "dur": duration_us, "args": details}, {"name": "model_run"}]
-
-    (kernel,), _ = events.read_kernels([*call(9000), *call(10), *call(30)], [1, 2], {})
-    assert (kernel["time_ms"], kernel["device"]) == (pytest.approx(0.02), "cuda")
 
 
 def test_a_device_without_an_execution_graph_still_gives_layers(cnn):

@@ -1,6 +1,7 @@
 """ONNX Runtime, with any execution provider that is installed."""
 
 from .loaded import open_session, quantize
-from .settings import VERSION, devices
+from .providers import can_probe, devices
+from .settings import VERSION
 
-__all__ = ["VERSION", "devices", "open_session", "quantize"]
+__all__ = ["VERSION", "can_probe", "devices", "open_session", "quantize"]

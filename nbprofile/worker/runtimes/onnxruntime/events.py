@@ -1,90 +1,130 @@
-"""Per-kernel times from ONNX Runtime's profile, and edges from its optimised model."""
+"""Kernels from ONNX Runtime's profile, with the edges of its optimised model."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from ...protocol import Failure, Json
+from ...shared.onnxruntime_profile import Call, Node, Reader, Totals
+from ...shared.trace_text import mended
 from .. import message_fields
-from .settings import device_of
 
-_SUFFIX = "_kernel_time"
-_HAVE_BODIES = {"If", "Loop", "Scan", "BeamSearch", "GreedySearch"}
-_INSERTED = {"ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost"}
-_TYPES = {"float": ("fp32", 4), "float16": ("fp16", 2), "bfloat16": ("bf16", 2), "double": ("fp64", 8)}
-_TYPES.update(int8=("int8", 1), uint8=("int8", 1), int32=("int32", 4), int64=("int64", 8), bool=("bool", 1))
-_QUANTIZED = ("Conv", "MatMul", "Gemm", "Attention", "LSTM")
-
-Edges = dict[str, tuple[list[str], list[str]]]
+_ITEM_BYTES = {"double": 8, "int64": 8, "float": 4, "int32": 4, "float16": 2, "bfloat16": 2}
+_ITEM_BYTES.update(int8=1, uint8=1, bool=1)
+# ONNX Runtime rewrites a SequenceMap as a Loop, and puts this before the names in its body.
+_INLINED = re.compile(r"^(?:_inlfunc_SequenceMap(?:_token_\d+)?_)+")
 
 
-def read_edges(model: bytes) -> Edges:
-    """Each node's inputs and outputs. The numbers are those of ModelProto.graph, GraphProto.node and NodeProto."""
-    edges = {}
-    for graph in (value for number, value in message_fields(memoryview(model)) if number == 7):
-        for node in (value for number, value in message_fields(graph) if number == 1):
-            texts = [
-                (number, bytes(value).decode(errors="replace")) for number, value in message_fields(node) if number <= 3
-            ]
-            inputs, outputs, names = ([text for number, text in texts if number == wanted] for wanted in (1, 2, 3))
-            edges["".join(names)] = (inputs, outputs)
+class _SavedNode(NamedTuple):
+    inputs: list[str]
+    outputs: list[str]
+    body: Edges
+
+
+# The nodes of a graph by name and operation. Those without a name stand in the order in which they run.
+Edges = dict[tuple[str, str], list[_SavedNode]]
+
+
+def _parts(message: memoryview, wanted: int) -> list[memoryview]:
+    return [value for number, value in message_fields(message) if number == wanted]
+
+
+def _edges(graphs: Sequence[memoryview]) -> Edges:
+    """The numbers are those of GraphProto.node, NodeProto and AttributeProto.g."""
+    edges: Edges = {}
+    for node in (node for graph in graphs for node in _parts(graph, 1)):
+        fields = list(message_fields(node))
+        inputs, outputs, names, ops = (
+            [bytes(value).decode(errors="replace") for number, value in fields if number == wanted]
+            for wanted in (1, 2, 3, 4)
+        )
+        bodies = [graph for number, attribute in fields if number == 5 for graph in _parts(attribute, 6)]
+        edges.setdefault(("".join(names), "".join(ops)), []).append(_SavedNode(inputs, outputs, _edges(bodies)))
     return edges
 
 
-def _calls(events: Sequence[Json]) -> Iterator[list[Json]]:
-    """The top-level kernel events of each call. An event is written when it ends."""
-    current: list[Json] = []
-    for event in events:
-        if event["name"] == "model_run":
-            yield current
-            current = []
-        elif event.get("cat") == "Node" and event["name"].endswith(_SUFFIX):
-            if event["args"]["op_name"] in _HAVE_BODIES:
-                # Its time includes that of its body, whose kernels are listed too.
-                while current and current[-1]["ts"] >= event["ts"] and current[-1]["tid"] == event["tid"]:
-                    current.pop()
-            current.append(event)
+def read_edges(model: bytes) -> Edges:
+    return _edges(_parts(memoryview(model), 7))
 
 
-def _precision(details: Json) -> str | None:
-    types = [name for tensor in details.get("input_type_shape", ()) for name in tensor]
-    op = details["op_name"]
-    if any(kind in op for kind in _QUANTIZED) and (op.startswith(("Q", "DynamicQuantize")) or "Integer" in op):
-        return "int8"
-    return _TYPES.get(types[0], (types[0],))[0] if types else None
+def read_calls(path: str) -> tuple[Reader, list[Call]]:
+    """The calls in a profile, whose file is then removed."""
+    file, reader = Path(path), Reader()
+    text = file.read_text(encoding="utf-8", errors="replace")
+    file.unlink()
+    try:
+        return reader, list(reader.calls(json.loads(mended(text), strict=False)))
+    except ValueError:
+        raise Failure(
+            f"ONNX Runtime's profile is unreadable. Check that the disk of {file.parent} is not full."
+        ) from None
 
 
-def read_kernels(events: Sequence[Json], numbers: Sequence[int], edges: Edges) -> tuple[list[Json], Json]:
-    """The kernels, with their mean time over the calls of these numbers, and the tensors that they wrote."""
-    calls = list(_calls(events))
-    # Past a million events the profile drops the rest.
-    kept = [calls[number] for number in numbers if number < len(calls)]
-    if not kept:
-        raise Failure("ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`.")
-    found: dict[str, Json] = {}
+def _saved_nodes(nodes: Sequence[Node], edges: Edges) -> dict[Node, _SavedNode]:
+    """The optimised model's node for each one of the profile. It takes them out of `edges`."""
+    found: dict[Node, _SavedNode] = {}
+
+    def find(node: Node) -> _SavedNode:
+        if node not in found:
+            graph = find(node.outer).body if node.outer else edges
+            fitting = graph.get((node.name, node.op)) or graph.get(("", node.op))
+            found[node] = fitting.pop(0) if fitting else _SavedNode([], [], {})
+        return found[node]
+
+    return {node: find(node) for node in nodes}
+
+
+def read_kernels(totals: Totals, edges: Edges, uses_tf32: bool | None) -> tuple[list[Json], Json]:
+    """The kernels, and the tensors that they wrote."""
+    kernels: list[Json] = []
     tensors: Json = {}
     writer: dict[str, int] = {}
-    for event in (event for call in kept for event in call):
-        name, details = event["name"][: -len(_SUFFIX)], event["args"]
-        if name not in found:
-            inputs, outputs = edges.get(name, ([], []))
-            for tensor, described in zip(outputs, details.get("output_type_shape", ())):
+    for node, (inputs, outputs, _) in _saved_nodes(list(totals.nodes()), edges).items():
+        written, shapes = list(filter(None, outputs)), node.details.get("output_type_shape", ())
+        # The profile leaves out the outputs that are no tensors, and does not say which.
+        if len(written) == len(shapes) and node.has_one_shape:
+            for tensor, described in zip(written, shapes):
                 ((kind, dims),) = described.items()
-                tensors[tensor] = [_TYPES.get(kind, (kind, None))[1], dims]
-            reads = sorted({writer[tensor] for tensor in inputs if tensor in writer})
-            writer.update(dict.fromkeys(outputs, len(found)))
-            found[name] = {
-                "name": name,
-                "op": details["op_name"],
-                "kernel": f"{details['op_name']} ({details['provider']})",
-                "device": device_of(details["provider"]),
-                "precision": _precision(details),
-                "time_ms": 0.0,
-                "host_ms": None,
-                "origins": [name],
+                tensors[tensor] = [_ITEM_BYTES.get(kind), dims]
+        kernels.append(
+            {
+                **totals.kernel(node, uses_tf32),
+                "events": (node.executions + node.iterations) / totals.calls,
+                "origins": [_INLINED.sub("", node.name)],
                 "writes": outputs,
-                "inserted": details["op_name"] in _INSERTED or name.startswith("InsertedPrecisionFreeCast"),
-                "reads": reads,
+                "reads": sorted({writer[tensor] for tensor in inputs if tensor in writer}),
             }
-        found[name]["time_ms"] += event["dur"] / 1e3 / len(kept)
-    return list(found.values()), tensors
+        )
+        writer.update(dict.fromkeys(written, len(kernels) - 1))
+    return kernels, tensors
+
+
+def with_transfers(
+    kernels: Sequence[Json], calls: Sequence[Call], device: str, inputs: Sequence[str], outputs: Sequence[str]
+) -> list[Json]:
+    """The kernels between a row for the copies to the GPU and one for those back.
+
+    The profile has no event for them. It is the time around a call's nodes, if the host waits for every kernel.
+    """
+    before_us, after_us = map(statistics.fmean, zip(*(call.margins_us() for call in calls)))
+    shifted = [{**kernel, "reads": [position + 1 for position in kernel["reads"]]} for kernel in kernels]
+    writers = [position for position, kernel in enumerate(shifted, 1) if set(outputs).intersection(kernel["writes"])]
+
+    def row(op: str, tensors: Sequence[str], time_us: float, reads: list[int]) -> Json:
+        return {
+            **dict.fromkeys(("kernel", "precision", "host_ms")),
+            "name": ", ".join(tensors) or op,
+            "op": op,
+            "device": device,
+            "time_ms": time_us / 1e3,
+            "inserted": True,
+            "origins": list(tensors),
+            "reads": reads,
+        }
+
+    return [row("CopyToDevice", inputs, before_us, []), *shifted, row("CopyToHost", outputs, after_us, writers)]

@@ -16,17 +16,18 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import hardware, quantizing
+from ... import hardware, measure, quantizing
 from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
 from ...session import Session, elapsed_ms, overlap_on_threads
 from ...shapes import Port
+from ...shared.onnxruntime_profile import Totals, subgraph_note
 from .. import attempt
-from . import events, settings
+from . import events, probe, providers, settings
+from .values import as_array, as_input
 
 # The profile holds an event per kernel and call, at half a kilobyte each.
 _EVENTS_PER_LAP = 2000
-_FATAL_ONLY = 4
 
 
 def _feed(variant: Json) -> tuple[Feed, Json]:
@@ -50,18 +51,19 @@ class _Loaded(Session):
 
     def __init__(self, variant: Json, like: Json | None) -> None:
         self._variant = variant
-        self._provider, self._provider_options = settings.provider(variant["device"])
+        self._providers = providers.Providers(variant)
         self.feed, brought = _feed(variant)
 
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
         self.requests = (variant.get("requests") or self._streams) if like is None else 1
         options = self._options = ort.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = settings.FATAL_ONLY
         # Left alone, ONNX Runtime counts the machine's cores, and not those that this process may use.
-        options.intra_op_num_threads = max(1, variant.get("threads", cores) // self._streams)
-        on_cpu = self._provider == settings.CPU
-        settings.apply(variant.get("config", {}), options, None if on_cpu else self._provider_options)
+        threads = variant.get("threads", cores)
+        options.intra_op_num_threads, options.inter_op_num_threads = max(1, threads // self._streams), threads
+        self._providers.use_threads(threads)
+        settings.apply(self._providers.session_config, options)
         for library in variant.get("extensions", []):
             with attempt(f"load the extension {Path(library).name}", "Build it against this version of ONNX Runtime"):
                 options.register_custom_ops_library(library)
@@ -73,19 +75,15 @@ class _Loaded(Session):
 
         self._laps: list[range] = []
         self._edges: events.Edges = {}
-        self._tensors: Json = {}
-        remedy = 'Check `shapes` and `config`, export the model with an older opset, or pass runtime="openvino"'
+        self._graph: Json | None = None
+        self._notes: list[Json] = []
+        remedy = "Check `shapes` and `config`, or export the model with an older opset"
         with attempt(f"load {variant['label']}", remedy):
             if like is None:
                 self._load()
             else:
                 self.most_calls = max(1, _EVENTS_PER_LAP // brought["node_count"])
                 self._load_counted()
-        if self._session.get_providers()[0] != self._provider:
-            raise Failure(
-                f"{self._provider} is installed but could not start, and the model would run on the CPU. "
-                "Check its drivers and libraries, and its options in `config`."
-            )
         self._session.disable_fallback()
         self._names = [output.name for output in self._session.get_outputs()]
         self.bind(self.feed.values(0))
@@ -98,7 +96,7 @@ class _Loaded(Session):
             model, folder = Path(self._variant["adapted"]).read_bytes(), os.path.dirname(self._variant["model"])
             self._options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         started = time.perf_counter()
-        self._session = ort.InferenceSession(model, self._options, [(self._provider, self._provider_options)])
+        self._session = self._providers.open(model, self._options)
         self.compile_ms = elapsed_ms(started)
 
     def _load_counted(self) -> None:
@@ -106,10 +104,11 @@ class _Loaded(Session):
         os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
         options, scratch = self._options, Path(tempfile.mkdtemp(dir=self._variant["folder"]))
         options.enable_profiling, options.profile_file_prefix = True, f"{scratch}-profile"
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
             # A provider that compiles its nodes cannot save them. Its kernels then have no edges.
             with suppress(Exception):
-                if self._variant["first"]:
+                if self._variant["first"] and not self._providers.compiles:
                     options.optimized_model_filepath = str(scratch / "optimized.onnx")
                     options.add_session_config_entry(
                         "session.optimized_model_external_initializers_file_name", "weights"
@@ -126,40 +125,48 @@ class _Loaded(Session):
         self._results: list[Any] = self._session.run(self._names, self._values)
 
     def bind(self, values: dict[str, Array]) -> None:
-        self._values = values
+        self._values = {name: as_input(array) for name, array in values.items()}
 
     def outputs(self) -> dict[str, Array]:
-        return {name: values for name, values in zip(self._names, self._results) if isinstance(values, np.ndarray)}
+        arrays = zip(self._names, map(as_array, self._results))
+        return {name: array for name, array in arrays if array is not None}
 
     def describe(self) -> Json:
         options, notes = self._options, []
-        if self._variant.get("precision") in ("fp16", "bf16"):
+        if self._variant.get("precision") in ("fp16", "bf16") and not self._providers.compiles:
             message = "ONNX Runtime runs a model in the precision of its file. Convert the file to change it."
             notes.append(note("ignored_option", message))
         return {
             "settings": {
-                "devices": [settings.device_of(self._provider)],
+                "devices": [self._providers.device],
                 "streams": self._streams,
                 # Each caller computes too, beside the pool that all of them share.
-                "threads": (options.intra_op_num_threads or hardware.physical_cores()) + self._streams - 1,
+                "threads": options.intra_op_num_threads + self._streams - 1,
                 "requests": self.requests,
             },
             "environment": {
                 "runtime_version": settings.VERSION,
-                "device_name": settings.device_name(self._provider),
+                "device_name": self._providers.device_name(),
                 "properties": {
                     "providers": ",".join(self._session.get_providers()),
                     "graph_optimization_level": options.graph_optimization_level.name,
                     "execution_mode": options.execution_mode.name,
                     "intra_op_num_threads": str(options.intra_op_num_threads),
-                    **self._session.get_provider_options().get(self._provider, {}),
+                    **self._session.get_provider_options().get(self._providers.name, {}),
                 },
             },
             "notes": notes,
         }
 
     def graph(self) -> Json | None:
-        return {"tensors": self._tensors}
+        return self._graph
+
+    def figures(self) -> Json:
+        blocking = self._providers.arguments() if self._providers.kind == "CUDA" else []
+        cost_ms = probe.event_cost_ms(self._options.intra_op_num_threads, self._variant["folder"], blocking)
+        # `config` may have switched TF32 off, and the peaks are measured without it.
+        is_exact = self._providers.is_nvidia and providers.uses_tf32(self._session) is False
+        return {"event_cost_ms": cost_ms, "notes": self._notes, **({"peak_precision": "fp32"} if is_exact else {})}
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         return overlap_on_threads(self._run, self.requests, done)
@@ -169,21 +176,23 @@ class _Loaded(Session):
         self._laps.append(range(start, start + calls))
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
-        profile = Path(self._session.end_profiling())
-        try:
-            recorded = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
-        except ValueError:
+        _, calls = events.read_calls(self._session.end_profiling())
+        # Past a million events the profile drops the rest.
+        kept = [calls[number] for lap in laps for number in self._laps[lap] if number < len(calls)]
+        if not kept:
             raise Failure(
-                f"ONNX Runtime's profile is unreadable. Check that the disk of {profile.parent} is not full."
-            ) from None
-        profile.unlink()
-        kernels, self._tensors = events.read_kernels(
-            recorded, [n for lap in laps for n in self._laps[lap]], self._edges
-        )
-        if self._provider != settings.CPU:
-            for kernel in kernels:
-                if kernel["device"] == settings.device_of(self._provider):
-                    kernel["device"] = self._variant["device"]
+                "ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`."
+            )
+        # Each call has its own events here, so a stall need not spoil its whole lap.
+        kept = [kept[number] for number in measure.undisturbed([[call.duration_us] for call in kept])]
+        kernels, tensors = events.read_kernels(Totals(kept), self._edges, providers.uses_tf32(self._session))
+        providers.place(kernels, self._session)
+        # Without knowing what a compiled subgraph covers, its layers would be put down to the kernels beside it.
+        self._graph = {"tensors": tensors} if self._providers.cover(kernels, self._session) else None
+        if message := subgraph_note(kernels):
+            self._notes.append(note("compiled_subgraph", message))
+        if self._providers.is_nvidia:
+            return events.with_transfers(kernels, kept, self._providers.device, list(self._values), self._names)
         return kernels
 
 

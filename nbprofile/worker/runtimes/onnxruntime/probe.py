@@ -1,0 +1,63 @@
+"""Measures what the profiler adds to a node's time, on a chain of nodes that do next to nothing."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime as ort
+
+from ...protocol import Json
+from . import events, settings
+
+_NODES, _CALLS = 32, 15
+
+
+class _Session(ort.InferenceSession):  # type: ignore[misc]
+    """It keeps the methods as they are before a capture hooks them."""
+
+    __init__, run = ort.InferenceSession.__init__, ort.InferenceSession.run
+
+
+def _field(number: int, *parts: bytes) -> bytes:
+    """A string or a message within a protobuf message, of under 16 kB. The onnx package may not be at hand."""
+    content = b"".join(parts)
+    return bytes([number << 3 | 2, len(content) & 127 | 128, len(content) >> 7]) + content
+
+
+def _chain() -> bytes:
+    """The numbers are those of onnx.proto: ModelProto, GraphProto, NodeProto, ValueInfoProto and TypeProto."""
+    names = [f"t{number}".encode() for number in range(_NODES + 1)]
+    nodes = [_field(1, _field(1, a), _field(2, b), _field(3, b), _field(4, b"Neg")) for a, b in zip(names, names[1:])]
+    floats = _field(2, _field(1, b"\x08\x01"))
+    ports = _field(11, _field(1, names[0]), floats), _field(12, _field(1, names[-1]), floats)
+    ir_version_8, opset_13 = b"\x08\x08", _field(8, b"\x10\x0d")
+    return ir_version_8 + _field(7, *nodes, _field(2, b"probe"), *ports) + opset_13
+
+
+def _call_ms(session: _Session) -> float:
+    values, times = {"t0": np.ones((1, 1), np.float32)}, []
+    for _ in range(_CALLS):
+        started = time.perf_counter()
+        session.run(None, values)
+        times.append((time.perf_counter() - started) * 1e3)
+    return statistics.median(times)
+
+
+def event_cost_ms(threads: int, folder: str, blocking: Sequence[tuple[str, Json]] = ()) -> float:
+    """The cost grows with `threads`, on each of which every event reports.
+
+    `blocking` holds a GPU's providers if the counted process waits for each kernel, since that wait is a cost too.
+    """
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = settings.FATAL_ONLY, threads
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, f"{os.getpid()}-probe")
+    session = _Session(_chain(), options, list(blocking) or ["CPUExecutionProvider"])
+    _call_ms(session)
+    _, calls = events.read_calls(session.end_profiling())
+    counted_ms = statistics.median(call.nodes_us() for call in calls) / 1e3
+    return max(0.0, counted_ms - (0 if blocking else _call_ms(session))) / _NODES

@@ -1,0 +1,232 @@
+"""Reads ONNX Runtime's profile: an event per node and call, each written when it ends."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+PROVIDER_SUFFIX = "ExecutionProvider"
+_NODE_SUFFIX = "_kernel_time"
+# The event around the nodes of a graph: the model's once per call, and a body's once per iteration.
+_GRAPH = "SequentialExecutor::Execute"
+_COPIES = {"MemcpyFromHost": "CopyToDevice", "MemcpyToHost": "CopyToHost"}
+_INSERTED = {"ReorderInput", "ReorderOutput", *_COPIES}
+_PRECISIONS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "double": "fp64", "uint8": "int8"}
+_PRODUCTS = re.compile("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN")
+
+
+def device_of(provider: str) -> str:
+    name = provider.removesuffix(PROVIDER_SUFFIX).upper()
+    return name.lower() if name == "CUDA" else name
+
+
+class _Span(NamedTuple):
+    """An event, and those that it holds."""
+
+    event: Json
+    inner: Sequence[_Span]
+
+
+def _node_spans(spans: Iterable[_Span]) -> Iterator[_Span]:
+    for span in spans:
+        if span.event["name"] == _GRAPH:
+            yield from _node_spans(span.inner)
+        else:
+            yield span
+
+
+class Call(NamedTuple):
+    start_us: float
+    duration_us: float
+    spans: Sequence[_Span]
+
+    def nodes_us(self) -> float:
+        return float(sum(span.event["dur"] for span in _node_spans(self.spans)))
+
+    def margins_us(self) -> tuple[float, float]:
+        """The time before and after its nodes, in which inputs go to their device and outputs come back."""
+        start_us = min((span.event["ts"] for span in self.spans), default=self.start_us)
+        end_us = max((span.event["ts"] + span.event["dur"] for span in self.spans), default=start_us)
+        return max(0.0, start_us - self.start_us), max(0.0, self.start_us + self.duration_us - end_us)
+
+
+class Reader:
+    """Sorts events into calls. They may come in several batches."""
+
+    def __init__(self) -> None:
+        # The events of calls that have not ended yet.
+        self.waiting: list[_Span] = []
+        # A GPU's own kernels, which only some builds record: the node's name, the start and the duration.
+        self._launches: list[tuple[str, float, float]] = []
+
+    def calls(self, events: Iterable[Json]) -> Iterator[Call]:
+        for event in events:
+            name, details = event["name"], event.get("args") or {}
+            if name == "model_run":
+                yield Call(event["ts"], event["dur"], self._take_call(event))
+            elif name == _GRAPH or (event.get("cat") == "Node" and details and name.endswith(_NODE_SUFFIX)):
+                inner = self._take_inner(event)
+                self.waiting.append(_Span(event, inner))
+            elif event.get("cat") == "Kernel" and details.get("parent_name"):
+                node = sys.intern(details["parent_name"].removesuffix(_NODE_SUFFIX))
+                self._launches.append((node, event["ts"], event["dur"]))
+
+    def _take_inner(self, outer: Json) -> Sequence[_Span]:
+        """What began on the same thread within `outer`. That is how a node with a body shows, whatever its kind."""
+        waiting, first = self.waiting, len(self.waiting)
+        while first and waiting[first - 1].event["ts"] + waiting[first - 1].event["dur"] > outer["ts"]:
+            first -= 1
+        recent, inner = waiting[first:], []
+        del waiting[first:]
+        for span in recent:
+            is_inner = span.event.get("tid") == outer.get("tid") and span.event["ts"] >= outer["ts"]
+            (inner if is_inner else waiting).append(span)
+        return inner
+
+    def _take_call(self, call: Json) -> list[_Span]:
+        """Several threads may call one session at once, and one call may use several threads."""
+        spans, thread = self.waiting, call.get("tid")
+        rivals = set()
+        if others := [span.event for span in spans if span.event.get("tid") != thread]:
+            own = [span for span in spans if span.event.get("tid") == thread]
+            names = {span.event["name"] for span in (*own, *_node_spans(own))}
+            rivals = {event.get("tid") for event in others if event["name"] in names or event["ts"] < call["ts"]}
+        self.waiting = [span for span in spans if span.event.get("tid") in rivals]
+        return [span for span in spans if span.event.get("tid") not in rivals]
+
+    def device_times_us(self, since_us: float) -> dict[str, float]:
+        """By node, the time of the GPU kernels that it launched from then on."""
+        totals: dict[str, float] = defaultdict(float)
+        for node, start_us, duration_us in self._launches:
+            totals[node] += duration_us if start_us >= since_us else 0
+        return dict(totals)
+
+
+@dataclass(eq=False)
+class Node:
+    """A node's executions, added up."""
+
+    name: str
+    # The `args` of its first event.
+    details: Json
+    outer: Node | None
+    body: dict[tuple[str, Any], Node] = field(default_factory=dict)
+    # Without the time of its body.
+    own_us: float = 0.0
+    executions: int = 0
+    # How often it ran a body.
+    iterations: int = 0
+    has_one_shape: bool = True
+
+    @property
+    def op(self) -> str:
+        return self.details.get("op_name") or "unknown"
+
+    @property
+    def provider(self) -> str:
+        return self.details.get("provider") or ""
+
+    @property
+    def is_compiled(self) -> bool:
+        """A provider that compiles runs many of the model's nodes as one, which is named after it and numbered."""
+        prefix = f"{self.provider}_{self.op}_"
+        return self.name.startswith(prefix) and self.name[len(prefix) :].isdecimal()
+
+    def precision(self, uses_tf32: bool | None) -> str | None:
+        """The profile tells the types of a node's inputs, which need not be that of its arithmetic."""
+        if self.is_compiled:
+            return None
+        is_product = _PRODUCTS.search(self.op)
+        if is_product and (self.op.startswith(("Q", "DynamicQuantize")) or "Integer" in self.op):
+            return "int8"
+        kind: str | None = next((name for tensor in self.details.get("input_type_shape", ()) for name in tensor), None)
+        if is_product and kind == "float" and device_of(self.provider) == "cuda":
+            return {True: "tf32", False: "fp32", None: None}[uses_tf32]
+        return kind and _PRECISIONS.get(kind, kind)
+
+
+class Totals:
+    """Adds up each node's time over some calls."""
+
+    def __init__(self, calls: Iterable[Call] = ()) -> None:
+        self._nodes: dict[tuple[str, Any], Node] = {}
+        self.calls = 0
+        for call in calls:
+            self.add(call)
+
+    def add(self, call: Call) -> None:
+        self.calls += 1
+        self._add(call.spans, None)
+
+    def _add(self, spans: Sequence[_Span], outer: Node | None) -> None:
+        nodes = outer.body if outer else self._nodes
+        for event, inner in _node_spans(spans):
+            details = event["args"]
+            key = (event["name"], details.get("node_index"))
+            if key not in nodes:
+                nodes[key] = Node(event["name"].removesuffix(_NODE_SUFFIX), details, outer)
+            node = nodes[key]
+            node.own_us += event["dur"]
+            node.executions += 1
+            if outer and details.get("output_type_shape") != node.details.get("output_type_shape"):
+                node.has_one_shape = False
+            if inner:
+                # The gaps between a body's nodes are mostly the profiler's work, and go with the body's own event.
+                node.own_us -= min(event["dur"], sum(span.event["dur"] for span in inner))
+                node.iterations += sum(span.event["name"] == _GRAPH for span in inner)
+                self._add(inner, node)
+
+    def nodes(self, outer: Node | None = None) -> Iterator[Node]:
+        """In the order in which they first ended: a body's nodes come before the node that holds them."""
+        for node in (outer.body if outer else self._nodes).values():
+            yield from self.nodes(node)
+            yield node
+
+    def kernel(self, node: Node, uses_tf32: bool | None = None) -> Json:
+        """A node's row for one call. `uses_tf32` tells whether CUDA computed FP32 products in TF32, if known."""
+        kernel = {
+            "name": node.name,
+            "op": _COPIES.get(node.op, node.op),
+            "kernel": f"{node.op} ({node.provider})" if node.provider else None,
+            "device": device_of(node.provider) or None,
+            "precision": node.precision(uses_tf32),
+            "time_ms": node.own_us / 1e3 / self.calls,
+            "host_ms": None,
+            "inserted": node.op in _INSERTED or node.name.startswith("InsertedPrecisionFreeCast"),
+        }
+        if node.is_compiled:
+            kernel.update(op="Subgraph", compiled=True)
+        if node.outer:
+            kernel.update(repeats=node.executions / self.calls, inside=node.outer.name)
+        return kernel
+
+
+def use_device_times(kernels: Sequence[Json], times_us: dict[str, float], calls: int) -> bool:
+    """On a GPU, a node's own event times only its launch. Put its kernels' time in place, and tell if there is any."""
+    launching = [kernel for kernel in kernels if is_asynchronous(kernel)]
+    if not any(kernel["name"] in times_us for kernel in launching):
+        return False
+    for kernel in launching:
+        kernel.update(host_ms=kernel["time_ms"], time_ms=times_us.get(kernel["name"], 0) / 1e3 / calls)
+    return True
+
+
+def is_asynchronous(kernel: Json) -> bool:
+    """Whether its provider only queues the work, and goes on."""
+    return kernel["device"] in ("cuda", "TENSORRT", "NVTENSORRTRTX", "ROCM", "MIGRAPHX", "DML", "WEBGPU")
+
+
+def subgraph_note(kernels: Iterable[Json]) -> str | None:
+    compilers = sorted({kernel["kernel"].rpartition("(")[2][:-1] for kernel in kernels if kernel.get("compiled")})
+    if not compilers:
+        return None
+    return (
+        f"{' and '.join(compilers)} compiled layers into subgraphs. Each is one row, and the time and precision of "
+        "the layers in it cannot be seen. For those, use the device CPU or cuda, or the runtime openvino."
+    )
