@@ -21,6 +21,7 @@ class _Details(TypedDict, total=False):
     parent_name: str
     node_index: str | int
     input_type_shape: tuple[dict[str, Any], ...]
+    output_type_shape: tuple[dict[str, Any], ...]
 
 
 class _Event(msgspec.Struct, gc=False):

@@ -68,6 +68,20 @@ def test_a_body_is_found_by_nesting_and_counted_once(op, tmp_path):
     assert dict(zip(imported["layer"], imported["time_ms"], strict=True)) == pytest.approx(expected)
 
 
+def test_a_mask_or_an_index_is_not_a_kernels_precision():
+    types = {
+        "Where": ["bool", "float16"],
+        "OneHot": ["int64", "float"],
+        "QLinearAdd": ["uint8", "float"],
+        "Not": ["bool"],
+    }
+    recorded = [_event(op, 10 * number, 5, op) for number, op in enumerate(types)]
+    for event, kinds in zip(recorded, types.values(), strict=True):
+        event["args"]["input_type_shape"] = [{kind: [1]} for kind in kinds]
+    kernels = _kernels([*recorded, _event("model_run", 0, 50)])
+    assert [kernel["precision"] for kernel in kernels.values()] == ["fp16", "fp32", "int8", "bool"]
+
+
 def test_the_worker_reads_a_profile_with_a_comma_before_a_bracket(tmp_path):
     text = json.dumps([_event("a", 1, 30, "SequenceInsert"), _event("model_run", 0, 40)])
     (tmp_path / "profile.json").write_text(text.replace("[1]}]", "[1]},]"))

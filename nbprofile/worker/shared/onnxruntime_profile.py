@@ -139,13 +139,16 @@ class Node:
         return self.name.startswith(prefix) and self.name[len(prefix) :].isdecimal()
 
     def precision(self, uses_tf32: bool | None) -> str | None:
-        """The profile tells the types of a node's inputs, which need not be that of its arithmetic."""
+        """The profile tells the types of a node's tensors, which need not be that of its arithmetic."""
         if self.is_compiled:
             return None
         is_product = _PRODUCTS.search(self.op)
         if is_product and (self.op.startswith(("Q", "DynamicQuantize")) or "Integer" in self.op):
             return "int8"
-        kind: str | None = next((name for tensor in self.details.get("input_type_shape", ()) for name in tensor), None)
+        tensors = (*self.details.get("input_type_shape", ()), *self.details.get("output_type_shape", ()))
+        kinds: list[str] = [name for tensor in tensors for name in tensor]
+        # A mask, an index or a shape may come before the values, as in Where and OneHot.
+        kind = min(kinds, key=lambda name: name in ("bool", "int32", "int64"), default=None)
         if is_product and kind == "float" and device_of(self.provider) == "cuda":
             return {True: "tf32", False: "fp32", None: None}[uses_tf32]
         return kind and _PRECISIONS.get(kind, kind)
