@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from .dispatch.jobs import Dispatch
-from .record import store
+from .record import printed, results, store
 from .record.comparison import Comparison
-from .record.errors import Error
+from .record.errors import Error, printable
 from .record.fileformat import Record
 from .record.request import Request
 from .views.progress import progress_bar
@@ -19,7 +19,7 @@ def conclude(dispatch: Dispatch) -> list[Record]:
     """A job's records and failures, unless all failed."""
     entries = dispatch.entries()
     if all("error" in entry for entry in entries):
-        messages = list(dict.fromkeys(entry["error"] for entry in entries))
+        messages = list(dict.fromkeys(map(printed.error_text, entries)))
         raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
     return entries
 
@@ -28,24 +28,23 @@ def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result
     """Measure and wait. `shape` makes the result of the records and failures."""
     with progress_bar() as progress:
         dispatch = Dispatch.start(requests, progress, waiting=True)
-        try:
+        with dispatch.abandoned_on_failure():
             dispatch.wait(progress)
-        except BaseException:
-            dispatch.abandon()
-            raise
     dispatch.forget()
     result = shape(conclude(dispatch))
     if dispatch.unsaved:
         error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
         error.result = result
         raise error from dispatch.unsaved
+    if isinstance(result, Comparison):
+        results.save(result)
     return result
 
 
 def try_out(requests: Sequence[Request]) -> list[Record]:
     """Latencies alone, for rating and tuning. They stay out of the history."""
     entries: list[Record] = measure([replace(request, with_layers=False) for request in requests], list)
-    store.delete(*(entry["id"] for entry in entries if "error" not in entry))
+    store.discard(*(entry["id"] for entry in entries if "error" not in entry))
     return entries
 
 
@@ -83,8 +82,10 @@ class Job:
         return Comparison(conclude(self._dispatch))
 
     def cancel(self) -> None:
-        """End the job's processes and delete its files. Runs that have finished are kept."""
-        self._dispatch.cancel()
+        """End the job's processes. Runs that have finished are kept, and a job that has finished stays `done`."""
+        with progress_bar() as progress:
+            progress("cancelling", 0)
+            self._dispatch.cancel(progress)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and other.id == self.id
@@ -94,4 +95,5 @@ class Job:
 
     def __repr__(self) -> str:
         facts = self._dispatch.describe()
-        return f"<Job {self.id}: {facts['status']}, {', '.join(facts['models'])} on {', '.join(facts['machines'])}>"
+        about = f"{facts['status']}, {', '.join(facts['models'])} on {', '.join(facts['machines'])}"
+        return printable(f"<Job {self.id}: {'. '.join(filter(None, [about, facts['problem']]))}>")

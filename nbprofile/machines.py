@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os as _os
-import warnings as _warnings
 from collections.abc import Sequence as _Sequence
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .dispatch import machines as _machines
 from .hosts import registry as _registry
+from .record import console as _console
 from .views.progress import progress_bar as _progress_bar
 
 if _TYPE_CHECKING:
@@ -37,11 +37,12 @@ def add(
     cores: int | None = None,
     gpus: int | None = None,
     scheduler_options: str | _Sequence[str] | None = None,
+    replace: bool = False,
 ) -> pd.DataFrame:
     """Register "user@host[:port]", an ssh alias, or "local" on a login node; set it up, and return its `check`.
 
-    If a step fails, that is an error, and the machine stays in the list as `failed`. `nbprofile machine add --help`
-    describes the settings.
+    If a step fails, that is an error, and the machine stays in the list as `failed`. Changing the settings of
+    one that has worked takes `replace`. `nbprofile machine add --help` describes the settings.
     """
     from .analysis import tables
 
@@ -59,7 +60,7 @@ def add(
         name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb}
     )
     with _progress_bar() as progress:
-        return tables.of_tuples(_machines.add(machine, progress))
+        return tables.of_tuples(_machines.add(machine, progress, replace))
 
 
 def list() -> pd.DataFrame:
@@ -89,4 +90,4 @@ def remove(name: str) -> None:
     """Delete all that nbprofile put on a machine, and forget it. A warning tells of anything that had to stay."""
     left = _machines.remove(name)
     if left:
-        _warnings.warn(left, stacklevel=2)
+        _console.warn(left)

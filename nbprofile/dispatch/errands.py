@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..hosts import registry
-from ..hosts.faults import Fault
+from ..hosts.faults import Fault, without_colours
 from ..hosts.host import Host, host_of
+from ..record import console
 from ..record.errors import Error
 
 Json = dict[str, Any]
@@ -32,7 +33,7 @@ def ask(host: Host, request: Json, answer: type[_Answer], timeout_s: float, wait
             if obituary:
                 raise Fault("devices", obituary, "")
             waiting()
-            time.sleep(max(0.1, host.poll_s[0]))
+            console.sleep(max(0.1, host.poll_s[0]))
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise Fault("devices", f"The worker's answer cannot be read ({error}).", "Check the machine again.") from None
     finally:
@@ -50,5 +51,5 @@ def run_here(function: str, variant: Json, waiting: Callable[[], object]) -> Jso
     request = {"task": "errand", "function": function, "variant": variant}
     found = ask(host_of(registry.LOCAL), request, Json, math.inf, waiting)
     if "failure" in found:
-        raise Error(found["failure"])
+        raise Error(without_colours(found["failure"]))
     return found

@@ -11,12 +11,12 @@ from ..analysis.advice import busy_from
 from ..analysis.phrases import count
 from ..hosts import registry
 from ..hosts.agent import version_of
-from ..hosts.faults import STEPS, Fault
+from ..hosts.faults import STEPS, Fault, is_connection_fault
 from ..hosts.host import Host, Progress, host_of
 from ..models.prepare import prepare
 from ..record import files
 from ..record.errors import Error
-from . import errands
+from . import errands, recovery
 from .inputs import ports_of
 
 Json = dict[str, Any]
@@ -65,9 +65,17 @@ class Survey(msgspec.Struct):
         return rows + [{**msgspec.structs.asdict(card), "runtime": None} for card in self.cards]
 
 
-def _survey(host: Host, libraries: Mapping[str, str | None], with_load: bool, node_type: str | None = None) -> Survey:
+def _survey(
+    host: Host,
+    libraries: Mapping[str, str | None],
+    not_installed: Fault | None,
+    with_load: bool,
+    node_type: str | None = None,
+) -> Survey:
     request = {"task": "survey", "node_type": node_type, "libraries": libraries, "with_load": with_load}
     survey = errands.ask(host, request, Survey, _TIMEOUT_S, lambda: None)
+    if not_installed and not any(found.devices for found in survey.runtimes.values()):
+        raise not_installed
     if node_type is None:
         registry.update(host.machine, devices=runtimes_by_device(survey.device_rows()))
     return survey
@@ -91,11 +99,26 @@ def list_inputs(model: Any, runtime: str) -> list[Input]:
     return msgspec.convert(found, list[Input])
 
 
+def _any_runtime(host: Host, progress: Progress) -> tuple[dict[str, str | None], Fault | None]:
+    """One runtime to list the devices with, and why OpenVINO, which knows most of them, could not be installed."""
+    faults: list[Fault] = []
+    for runtime in ("openvino", "onnxruntime"):
+        try:
+            return {runtime: host.install_runtime(runtime, progress)}, next(iter(faults), None)
+        except Fault as fault:
+            if is_connection_fault(fault):
+                raise
+            faults.append(fault)
+    # Its Python may have runtimes of its own.
+    return {}, faults[0]
+
+
 def list_devices(on: str, progress: Progress) -> list[Json]:
     machine, node_type = registry.locate(on)
     host = host_of(machine)
     host.check_node_type(node_type)
-    return _survey(host, host.set_up(["openvino"], progress), False, node_type).device_rows()
+    host.set_up([], progress)
+    return _survey(host, *_any_runtime(host, progress), False, node_type).device_rows()
 
 
 class Step(NamedTuple):
@@ -110,8 +133,10 @@ def _judged(step: str, detail: str, remedy: str | None) -> Step:
     return Step(step, "warning" if remedy else "ok", detail, remedy)
 
 
-def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
-    survey = _survey(host, libraries, with_load=True)
+def _inside(host: Host, progress: Progress) -> Iterator[Step]:
+    libraries, not_installed = _any_runtime(host, progress)
+    progress("listing devices", 1)
+    survey = _survey(host, libraries, not_installed, with_load=True)
     devices = {row["device"]: row["name"] for row in reversed(survey.device_rows()) if row["runtime"]}
     versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
     other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
@@ -119,9 +144,8 @@ def _inside(host: Host, libraries: Mapping[str, str | None]) -> Iterator[Step]:
         f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there "
         "may allow the same."
     )
-    yield _judged(
-        "runtime", ", ".join(f"{name} {version}" for name, version in versions.items()), remedy if other else None
-    )
+    remedies = [*([str(not_installed)] if not_installed else []), *([remedy] if other else [])]
+    yield _judged("runtime", ", ".join(map(" ".join, versions.items())), " ".join(remedies) or None)
     yield Step("devices", "ok", ", ".join(f"{device} ({name})" for device, name in sorted(devices.items())))
     unusable = [card for card in survey.cards if card.device not in devices]
     if unusable:
@@ -147,7 +171,7 @@ def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
     from ..hosts.remote import Remote
 
     if not isinstance(host, Remote):
-        yield from _inside(host, {})
+        yield from _inside(host, progress)
         return
     with host.noting_state():
         progress("connecting", 0)
@@ -164,13 +188,13 @@ def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
         free = host.settle()
         remedy = "A runtime takes about 300 MB. Free some space, or pass another `--dir`." if free < _LOW_DISK else None
         yield _judged("disk", f"{free / 2**30:,.1f} GB free in {facts['root']}", remedy)
+        recovery.find_jobs(host)
         if isinstance(host, Cluster):
             yield Step(
                 "scheduler", "ok", f"{host.machine.scheduler}, with the node types {describe_types(host.nodes())}"
             )
-        libraries = host.install(["openvino"], progress)
-        progress("listing devices", 1)
-        yield from _inside(host, libraries)
+        host.install([], progress)
+        yield from _inside(host, progress)
 
 
 def check(machine: registry.Machine, progress: Progress, reconnect: bool = True) -> list[Step]:

@@ -1,12 +1,8 @@
 """A job: some requests, measured on one or more machines at once. Any process can take it up from its folder."""
 
-import fcntl
-import json
-import os
 import secrets
 import shutil
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -15,32 +11,37 @@ from typing import Any, Self
 
 import msgspec
 
+from ..analysis.phrases import count
 from ..hosts import registry
 from ..hosts.host import Progress
-from ..record import files, peaks, store
+from ..record import console, files, peaks, results, store
+from ..record.comparison import Comparison
 from ..record.errors import Error
 from ..record.fileformat import Record
 from ..record.request import Request
 from ..record.run import Run
-from .part import Part
+from .job_files import LASTING, STATE, VERSION, JobFiles
+from .part import Part, quietly, was_cancelled
 from .plans import plan_all
 
 Json = dict[str, Any]
 
-_VERSION = 1
-_STATE = "job.json"
 _POLL_S = 0.05
 # A machine that cannot be reached for this long is left to go on by itself.
 RECONNECT_S = 30
 _KEEP_S = 30 * 24 * 3600
+_NOTHING_STARTED = "Nothing was started."
 
 
 class Dispatch:
-    def __init__(self, folder: Path, state: Json, stored: bool) -> None:
-        self.id, self._folder, self._state, self._stored = folder.name, folder, state, stored
+    def __init__(self, folder: Path, state: Json, stored_in: JobFiles | None) -> None:
+        """A job that only its caller waits for, on this machine alone, is stored nowhere."""
+        self.id, self.folder, self._state, self._files = folder.name, folder, state, stored_in
         self._records: dict[str, Record] = {}
         # Set when a run was measured and could not be saved.
         self.unsaved: Error | None = None
+        # Set while the caller that started it waits, and will make its result.
+        self._awaited = False
         self.parts = [
             Part(part, [state["variants"][index] for index in part["variants"]], folder, self._keep)
             for part in state["parts"]
@@ -51,7 +52,6 @@ class Dispatch:
         """With `waiting`, the caller stays until the end, and work on this machine ends if the caller dies."""
         machines = {on: registry.locate(on) for on in dict.fromkeys(request.options["on"] for request in requests)}
         folder = files.folder("jobs") / secrets.token_hex(4)
-        job = None
         try:
             with files.writing(folder):
                 folder.mkdir(mode=0o700)
@@ -67,30 +67,32 @@ class Dispatch:
                     "node_type": node_type,
                     "variants": indexes,
                     "folder": None,
+                    "started": False,
                     "running": False,
                     "log": [],
                 }
                 for (machine, node_type), indexes in shares.items()
             ]
             state = {
-                "version": _VERSION,
+                "version": VERSION,
                 "created": datetime.now(UTC).isoformat(),
-                "variants": variants,
+                "variants": list(variants),
                 "parts": parts,
+                # Rating and tuning measure things that stay out of the history.
+                "trial": not all(request.with_layers for request in requests),
             }
-            job = cls(
-                folder,
-                {**state, "cancelled": False},
-                stored=not waiting or bool(set(shares) - {(registry.LOCAL, None)}),
-            )
-            with job._held():
-                job._launch(specs, progress, waiting)
-        except BaseException:
-            if job:
-                job.abandon()
-            else:
-                shutil.rmtree(folder, ignore_errors=True)
+            stored = not waiting or bool(set(shares) - {(registry.LOCAL, None)})
+            job = cls(folder, state, JobFiles(folder) if stored else None)
+        except BaseException as cause:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(cause, KeyboardInterrupt):
+                raise KeyboardInterrupt(_NOTHING_STARTED) from None
             raise
+        job._awaited = waiting
+        with job.abandoned_on_failure(), job.held():
+            job._launch(specs, progress, waiting)
+        if not waiting and job.problem and job.status != "failed":
+            console.warn(job.problem)
         return job
 
     def _launch(self, specs: Sequence[Json], progress: Progress, waiting: bool) -> None:
@@ -103,65 +105,61 @@ class Dispatch:
                 ready.append((part, part.prepare(self.id, number, own, _prefixed(prefix, progress), self._save)))
             except Error as error:
                 part.fail(str(error))
-        for number, (part, variants) in enumerate(ready):
+        for number, (part, variants) in enumerate(each for each in ready if each[1]):
             attached = waiting and part.machine == registry.LOCAL
             request = {
                 "task": "profile",
                 "id": f"{self.id}.{number}",
                 "variants": variants,
                 "known_peaks": peaks.known(),
+                "attached": attached and (part.state["folder"] if self._files else str(self.folder)),
             }
             try:
-                part.start(
-                    {**request, "attached": attached and (part.state["folder"] if self._stored else str(self._folder))}
-                )
+                part.start(request, self._save)
             except Error as error:
                 part.fail(str(error))
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         try:
-            state = json.loads((folder / _STATE).read_bytes())
-            if state["version"] > _VERSION:
-                raise Error(f"The job in {folder} was started by a newer nbprofile. Upgrade nbprofile.")
-            return cls(folder, state, stored=True)
+            stored_in = JobFiles(folder)
+            return cls(folder, stored_in.read(), stored_in)
         except (OSError, ValueError, LookupError, TypeError, msgspec.ValidationError):
             raise Error(f"The job in {folder} is damaged. Delete that folder.") from None
 
     def _save(self) -> None:
-        content = json.dumps(self._state).encode()
-        if self._stored and (not (self._folder / _STATE).exists() or (self._folder / _STATE).read_bytes() != content):
-            files.write(self._folder / _STATE, content)
+        if self._files:
+            self._files.write(self._state)
 
     @contextmanager
-    def _held(self, wait: bool = True) -> Iterator[bool]:
-        """Takes turns with other processes that follow this job, and learns what they have seen."""
-        if not self._stored or not self._folder.exists():
+    def held(self, wait: bool = True) -> Iterator[bool]:
+        """Takes turns with other processes that follow this job, learns what they have seen, and saves the changes."""
+        if not self._files or not self.folder.exists():
             yield True
             return
-        with files.writing(self._folder):
-            lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
+        with self._files.locked(wait) as taken:
+            if self._files.has_changed() and taken:
+                with suppress(OSError, ValueError, LookupError, TypeError):
+                    self._take_over(self._files.read())
+            had_more = taken and any(part.has_more for part in self.parts)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                yield False
-                return
-            except OSError:
-                # Some network file systems have no locks. Runs have fixed ids, so collecting twice does no harm.
-                pass
-            with suppress(OSError, ValueError):
-                seen = json.loads((self._folder / _STATE).read_bytes())
-                self._state["cancelled"] = seen["cancelled"]
-                for key in ("variants", "parts"):
-                    for ours, theirs in zip(self._state[key], seen[key], strict=True):
-                        ours.update(theirs)
-            try:
-                yield True
+                yield taken
             finally:
-                self._tidy()
-        finally:
-            os.close(lock)
+                if taken:
+                    self._tidy()
+                if had_more and not any(part.has_more for part in self.parts):
+                    self._save_result()
+
+    def _save_result(self) -> None:
+        if self.describe()["runs"] and not self._awaited and not self._state.get("trial"):
+            results.save(Comparison(self.entries()))
+
+    def _take_over(self, seen: Json) -> None:
+        # The parts hold these very dicts.
+        for key in ("variants", "parts"):
+            for ours, theirs in zip(self._state[key], seen[key], strict=True):
+                ours.clear()
+                ours.update(theirs)
 
     def _tidy(self) -> None:
         try:
@@ -169,8 +167,8 @@ class Dispatch:
         except Error as error:
             self.unsaved = self.unsaved or error
         if self.is_settled:
-            for path in self._folder.iterdir():
-                if path.name not in (_STATE, "lock"):
+            for path in self.folder.iterdir():
+                if path.name not in LASTING:
                     path.unlink() if path.is_file() else shutil.rmtree(path, ignore_errors=True)
 
     def _keep(self, record: Record) -> None:
@@ -179,7 +177,7 @@ class Dispatch:
             store.save(Run(record))
         except Error as error:
             self.unsaved = error
-            if self._stored:
+            if self._files:
                 # The machine keeps the results until they can be saved.
                 raise
 
@@ -188,20 +186,22 @@ class Dispatch:
         """Whether it is over, and nothing of it is left on any machine."""
         return all(part.is_over and part.state["folder"] is None for part in self.parts)
 
-    def poll(self) -> None:
-        with self._held(wait=False) as held:
+    def poll(self, progress: Progress = quietly) -> None:
+        with self.held(wait=False) as held:
             for part in self.parts if held else ():
-                if part.state["folder"] is None:
-                    part.fail("Its start was interrupted. Submit it again.")
-                part.poll()
+                part.poll(progress)
 
     def wait(self, progress: Progress) -> None:
         """Returns when every part is over, or has been out of reach for too long."""
+        for part in self.parts:
+            part.try_afresh()
         while True:
-            self.poll()
-            going = [part for part in self.parts if not part.is_over]
+            self.poll(progress)
+            going = [part for part in self.parts if part.has_more]
             going = [part for part in going if not part.lost or time.monotonic() - part.lost[0] < RECONNECT_S]
             if not going:
+                for sentence in self._files_to_fetch():
+                    console.warn(sentence)
                 return
             texts = [
                 ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.name}: ")
@@ -210,52 +210,107 @@ class Dispatch:
             ]
             done = sum(1 if part.is_over else part.progress[1] for part in self.parts)
             progress("; ".join(texts), done / len(self.parts))
-            time.sleep(1 if all(part.lost for part in going) else _POLL_S)
+            console.sleep(1 if all(part.lost for part in going) else _POLL_S)
 
-    def cancel(self) -> None:
-        with self._held():
-            unreached = []
-            # This machine comes first: another may take long to answer.
-            for part in sorted(self.parts, key=lambda part: part.machine != registry.LOCAL):
-                try:
-                    going = not part.is_over
-                    part.cancel()
-                    self._state["cancelled"] |= going
-                except Error as error:
-                    unreached.append(f"The job may still run on {part.machine.name}. {error}")
-        if unreached:
-            raise Error(f"{' '.join(unreached)} Cancel it again with `nbprofile jobs {self.id} --cancel`.")
+    def _files_to_fetch(self) -> list[str]:
+        return [
+            f"What the script wrote is still on {part.machine.name}. `nbprofile jobs {self.id}` fetches it."
+            for part in self.parts
+            if part.is_over and part.has_more
+        ]
 
-    def abandon(self) -> None:
-        """End a job that nobody will ask about, and forget it unless something is left on a machine."""
-        if not self.is_settled:
-            try:
-                self.cancel()
-            except Error as error:
-                warnings.warn(str(error), stacklevel=2)
-        self.forget()
+    def _still_running(self, reasons: Sequence[str] = ()) -> str | None:
+        names = " and ".join(dict.fromkeys(part.machine.name for part in self.parts if part.may_run))
+        remedy = f"Cancel it again with `nbprofile jobs {self.id} --cancel`."
+        return " ".join([f"The job {self.id} may still run on {names}.", *reasons, remedy]) if names else None
 
-    def give_up_on(self, name: str) -> bool:
-        """Stop following a machine that is being removed, and tell whether this job had anything left there."""
-        with self._held():
-            parts = [part for part in self.parts if part.machine.name == name and part.state["folder"]]
-            for part in parts:
-                part.fail(f"The machine {name} was removed before its results were collected.")
-                part.state["folder"] = None
-        return bool(parts)
+    def cancel(self, progress: Progress = quietly) -> None:
+        """An Error, or an interrupt's text, tells where the job may go on."""
+        reasons = []
+        try:
+            with self.held():
+                # This machine comes first: another may take long to answer.
+                for part in sorted(self.parts, key=lambda part: (part.machine != registry.LOCAL, part.may_run)):
+                    try:
+                        part.stop()
+                    except Error as error:
+                        reasons.append(str(error))
+                for part in (part for part in self.parts if part.is_over):
+                    part.try_afresh()
+                    part.poll(progress)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(self._still_running() or self._outcome()) from None
+        if going := self._still_running(list(dict.fromkeys(reasons))):
+            raise Error(going)
+
+    def _outcome(self) -> str:
+        """What has become of a job that was to be cancelled, and runs no more."""
+        if not any(part.state.get("started", True) for part in self.parts):
+            return _NOTHING_STARTED
+        runs = self.describe()["runs"]
+        return " ".join(
+            [
+                "It was stopped." if self.status == "cancelled" else "It had already ended.",
+                *([f"The history has its {count(len(runs), 'finished run')}: {', '.join(runs)}."] if runs else []),
+                *filter(None, [self.problem]),
+                *(f"The files that it wrote are in {place}." for place in self._output_places()),
+                *self._files_to_fetch(),
+            ]
+        )
+
+    def abandon(self) -> str:
+        """End a job that nobody will ask about, forget it unless something is left on a machine, and say what is."""
+        try:
+            self.cancel()
+        except Error as error:
+            return str(error)
+        finally:
+            self.forget()
+        return self._outcome()
+
+    @contextmanager
+    def abandoned_on_failure(self) -> Iterator[None]:
+        """An interrupt then tells what became of the job. With any other exception, a warning tells what is left."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(self.abandon()) from None
+        except BaseException:
+            outcome = self.abandon()
+            if not self.is_settled or self._output_places():
+                console.warn(outcome)
+            raise
 
     def forget(self) -> None:
         if self.is_settled:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def status(self) -> str:
         going = [part for part in self.parts if not part.is_over]
         if going:
             return "running" if any(part.state["running"] for part in going) else "queued"
-        if self._state["cancelled"] or (self.parts and all(part.state.get("cancelled") for part in self.parts)):
+        by_scheduler = self.parts and all(part.state.get("cancelled") for part in self.parts)
+        if by_scheduler or any(map(was_cancelled, self._state["variants"])):
             return "cancelled"
         return "done" if any(variant.get("finished") for variant in self._state["variants"]) else "failed"
+
+    def _errors(self) -> list[str]:
+        return [each["error"] for each in self._state["variants"] if "error" in each and not was_cancelled(each)]
+
+    @property
+    def problem(self) -> str | None:
+        """How many of its variants failed, and why."""
+        errors, total = self._errors(), len(self._state["variants"])
+        share = [f"{len(errors)} of {total} parts failed."] if total > 1 else []
+        return " ".join([*share, *dict.fromkeys(errors)]) if errors else None
+
+    def _output_places(self) -> list[str]:
+        return [part.state["files"] for part in self.parts if part.state.get("files")]
+
+    def _unreached(self) -> str | None:
+        reasons = [f"{part.name}: {part.lost[1]}" for part in self.parts if part.lost and part.has_more]
+        return " ".join(dict.fromkeys(reasons)) or None
 
     @property
     def log(self) -> str:
@@ -272,6 +327,11 @@ class Dispatch:
             "models": list(dict.fromkeys(each["model"] for each in settings)),
             "machines": list(dict.fromkeys(each["machine"] for each in settings)),
             "runs": [variant["heading"]["id"] for variant in self._state["variants"] if variant.get("finished")],
+            "parts": len(settings),
+            "failed": len(self._errors()),
+            "problem": self.problem,
+            "unreached": self._unreached(),
+            "files": self._output_places(),
         }
 
     def entries(self) -> list[Record]:
@@ -284,7 +344,7 @@ class Dispatch:
                 found.append(self._records[heading["id"]])
             elif variant.get("finished"):
                 try:
-                    found.append(store.find(heading["id"])[0]._record)
+                    found.append(store.find(heading["id"])[0]._whole)
                 except Error:
                     found.append({**heading, "error": f"Its run {heading['id']} was deleted or is damaged."})
             else:
@@ -300,7 +360,7 @@ def _prefixed(prefix: str, progress: Progress) -> Progress:
 def stored_jobs() -> list[Dispatch]:
     """Newest first. Jobs that ended a month ago are dropped; their runs stay."""
     found = []
-    for path in (files.home() / "jobs").glob(f"*/{_STATE}"):
+    for path in (files.home() / "jobs").glob(f"*/{STATE}"):
         try:
             job = Dispatch.open(path.parent)
             if job.is_settled and time.time() - path.stat().st_mtime > _KEEP_S:
@@ -309,5 +369,5 @@ def stored_jobs() -> list[Dispatch]:
                 found.append(job)
         except Error as error:
             if path.exists():
-                warnings.warn(f"Left out of the jobs: {error}", stacklevel=3)
+                console.warn(f"Left out of the jobs: {error}")
     return sorted(found, key=lambda job: str(job.describe()["created"]), reverse=True)

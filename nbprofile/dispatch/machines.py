@@ -1,15 +1,31 @@
 """Adds and removes machines."""
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ..hosts import registry
+from ..hosts.action import user_action
+from ..hosts.faults import Fault
 from ..hosts.host import Progress, host_of
+from ..record import console
 from ..record.errors import Error
-from . import inspection
-from .jobs import stored_jobs
+from . import inspection, recovery
+from .jobs import Dispatch, stored_jobs
+from .part import Part
+
+if TYPE_CHECKING:
+    from ..hosts.remote import Left, Remote
+
+
+class NameTaken(Error):
+    """Adding would replace the settings of a machine. `changes` says how, in a sentence."""
+
+    def __init__(self, changes: str) -> None:
+        super().__init__(f"{changes} To do that, pass `--replace`, or `replace=True` in Python; or use another name.")
+        self.changes = changes
 
 
 def _with_scheduler(machine: registry.Machine, progress: Progress) -> registry.Machine:
@@ -20,12 +36,7 @@ def _with_scheduler(machine: registry.Machine, progress: Progress) -> registry.M
     with host.noting_state():
         progress("connecting", 0)
         host.link.close()
-        found = msgspec.structs.replace(machine, scheduler=host.find_scheduler() or "none")
-    # The login carries over, so that nothing is asked twice.
-    successor = host_of(found)
-    assert isinstance(successor, Remote)
-    successor.link = host.link
-    return found
+        return msgspec.structs.replace(machine, scheduler=host.find_scheduler() or "none")
 
 
 def nodes(name: str) -> list[dict[str, Any]]:
@@ -34,26 +45,93 @@ def nodes(name: str) -> list[dict[str, Any]]:
 
     host = host_of(registry.locate(f"{name}:any")[0])
     assert isinstance(host, Cluster)
-    return node_types(host.nodes())
+    with user_action():
+        return node_types(host.nodes())
 
 
-def add(machine: registry.Machine, progress: Progress) -> list[inspection.Step]:
-    earlier = registry.lookup(machine.name)
-    settled = bool(earlier and earlier.settled)
-    if earlier and settled and (earlier.machine.target, earlier.machine.dir) != (machine.target, machine.dir):
+def _shown(setting: object) -> str:
+    return "; ".join(setting) or "none" if isinstance(setting, tuple) else "none" if setting is None else str(setting)
+
+
+def _changes(earlier: registry.Machine, machine: registry.Machine) -> list[str]:
+    old, new = msgspec.structs.asdict(earlier), msgspec.structs.asdict(machine)
+    # A fingerprint is given to confirm a host's new key, and `add` finds out the scheduler.
+    same = {"fingerprint"}
+    if machine.scheduler is None or (machine.scheduler == "pbs" and earlier.scheduler in ("torque", "pbspro")):
+        same.add("scheduler")
+    return [
+        # Set-up lines may be long, and are best not shown.
+        "its set-up lines" if key == "setup" else f"its {key} from {_shown(old[key])} to {_shown(new[key])}"
+        for key in old
+        if key not in same and old[key] != new[key]
+    ]
+
+
+def _has_worked(entry: registry.Entry) -> bool:
+    return entry.state != "failed" or bool(entry.devices)
+
+
+def _check_name(earlier: registry.Entry, machine: registry.Machine, replace: bool) -> None:
+    old = earlier.machine
+    if earlier.settled and (old.target, old.dir) != (machine.target, machine.dir):
         raise Error(
-            f"{machine.name} is already {earlier.machine.target}, with files in {earlier.machine.dir}. "
-            "Remove it first, or choose another name."
+            f"{old.name} is already {old.target}, with files in {old.dir}. Remove it first, or choose another name."
         )
-    registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=settled))
+    # Settings that have never passed a check are there to be corrected.
+    if not replace and _has_worked(earlier) and (changes := _changes(old, machine)):
+        raise NameTaken(f"{old.name} is already added, and this would change {', and '.join(changes)}.")
+
+
+def _set_up(machine: registry.Machine, earlier: registry.Entry | None, progress: Progress) -> list[inspection.Step]:
+    def save(machine: registry.Machine) -> None:
+        registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=bool(earlier and earlier.settled)))
+
+    save(machine)
     if machine.scheduler in (None, "pbs"):
         machine = _with_scheduler(machine, progress)
-        registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=settled))
+        save(machine)
     steps = inspection.check(machine, progress, reconnect=False)
     for step in steps:
         if step.status == "failed":
-            raise Error(f"{step.detail} {step.remedy or ''}".strip())
+            raise Fault(step.step, step.detail or "", step.remedy or "")
+    # It is not too late until the user has been told that it was added.
+    console.check_cancelled()
     return steps
+
+
+def _undo(name: str, earlier: registry.Entry | None) -> str:
+    """Put the list back as it was, and say so."""
+    tried = registry.lookup(name)
+    left = tried and tried.settled and not (earlier and earlier.settled)
+    stays = f" What was put into {tried.machine.dir} there stays for the next try." if tried and left else ""
+    if earlier:
+        registry.save(earlier)
+        return f"{name} keeps its earlier settings.{stays}"
+    registry.forget(name)
+    return f"{name} was not added.{stays}"
+
+
+def add(machine: registry.Machine, progress: Progress, replace: bool = False) -> list[inspection.Step]:
+    """Settings that fail stay in the list, to be corrected, unless they would take the place of some that work."""
+    earlier = registry.lookup(machine.name)
+    if earlier:
+        _check_name(earlier, machine, replace)
+    try:
+        return _set_up(machine, earlier, progress)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(_undo(machine.name, earlier)) from None
+    except Error as error:
+        tried = registry.resolve(machine.name)
+        if earlier and _has_worked(earlier):
+            kept = _undo(machine.name, earlier)
+            if _changes(earlier.machine, machine) or earlier.machine.fingerprint != machine.fingerprint:
+                raise Error(f"{error} {kept}") from None
+            tried = earlier.machine
+        registry.note_failure(tried, error)
+        raise
+    except BaseException:
+        _undo(machine.name, earlier)
+        raise
 
 
 def rows() -> list[dict[str, Any]]:
@@ -63,39 +141,87 @@ def rows() -> list[dict[str, Any]]:
     ]
 
 
+def _open_parts(machine: registry.Machine) -> list[tuple[Dispatch, Part]]:
+    parts = [(job, part) for job in stored_jobs() for part in job.parts]
+    return [(job, part) for job, part in parts if part.state["folder"] and _same(part.machine, machine)]
+
+
+def _same(one: registry.Machine, other: registry.Machine) -> bool:
+    return (one.name, one.target, one.dir) == (other.name, other.target, other.dir)
+
+
+def open_jobs(name: str) -> list[str]:
+    """The ids of the jobs whose results, as far as is known here, are still on this machine."""
+    return list(dict.fromkeys(job.id for job, part in _open_parts(registry.resolve(name)) if part.has_more))
+
+
+def _collect(machine: registry.Machine) -> None:
+    for job, part in _open_parts(machine):
+        with job.held():
+            part.poll()
+        if not part.is_over and not part.lost:
+            raise Error(
+                f"The job {job.id} is still going on {machine.name}. "
+                f"Wait for it, or run `nbprofile jobs {job.id} --cancel`."
+            )
+
+
+def _describe_left(machine: registry.Machine, left: "Left") -> list[str]:
+    ours = {job.id for job in stored_jobs()}
+    ids = list(dict.fromkeys(name.partition(".")[0] for name in left.jobs))
+    held = {"your jobs": [job for job in ids if job in ours]}
+    held["jobs that were started elsewhere"] = [job for job in ids if job not in ours]
+    held["what your scripts wrote"] = [f"outputs/{name}" for name in left.outputs]
+    reasons = " and ".join(f"{what} ({', '.join(names)})" for what, names in held.items() if names)
+    return [f"{machine.dir} on {machine.target} was left: it holds {reasons}."] if reasons else []
+
+
+def _empty(host: "Remote") -> Sequence[str]:
+    """Collect the results there and delete our files. Returns sentences about what stays."""
+    machine = host.machine
+    try:
+        host.facts()
+        recovery.find_jobs(host)
+    except Error as error:
+        return _not_emptied(machine, error)
+    _collect(machine)
+    console.check_cancelled()
+    try:
+        return _describe_left(machine, host.unsettle())
+    except Error as error:
+        return _not_emptied(machine, error)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Our files there may have been deleted, and are sent again when needed.") from None
+
+
+def _not_emptied(machine: registry.Machine, error: Error) -> list[str]:
+    left = f"So the folder {machine.dir} was left on {machine.target}, with its runtimes and models."
+    remedy = "To delete it, add the machine again when it can be reached, and remove it then."
+    return [getattr(error, "cause", str(error)), left, remedy]
+
+
 def remove(name: str) -> str | None:
-    """Returns what had to be left on the machine, if anything."""
+    """Returns what had to be left on the machine, if anything. Its jobs keep a copy of its settings."""
     from ..hosts.remote import Remote
 
     machine = registry.resolve(name)
     host, entry = host_of(machine), registry.lookup(name)
     if not isinstance(host, Remote):
         raise Error('"local" is this machine, and cannot be removed. `nbprofile machine list` shows the others.')
-    for job in stored_jobs():
-        parts = [part for part in job.parts if part.machine.name == name and part.state["folder"]]
-        if parts:
-            job.poll()
-        if any(not part.is_over and not part.lost for part in parts):
-            raise Error(
-                f"The job {job.id} is still going on {name}. Wait for it, or run `nbprofile jobs {job.id} --cancel`."
-            )
-    left = None
     try:
-        jobs = host.unsettle() if entry is None or entry.settled else []
-        if jobs:
-            left = (
-                f"{machine.dir} on {machine.target} was left: it holds jobs that were started elsewhere "
-                f"({', '.join(jobs)})."
-            )
-    except Error as error:
-        cause = getattr(error, "cause", error)
-        left = (
-            f"{cause} So the folder {machine.dir} was left on {machine.target}, with its runtimes and models. "
-            "Delete it by hand."
-        )
-    lost = [job.id for job in stored_jobs() if job.give_up_on(name)]
-    if lost:
-        left = f"{left or ''} The results of these jobs were not collected: {', '.join(lost)}.".strip()
-    host.link.close()
+        with user_action():
+            left = list(_empty(host)) if entry is None or entry.settled or _open_parts(machine) else []
+        for job, part in _open_parts(machine):
+            with job.held():
+                part.state["machine"] = msgspec.to_builtins(part.machine)
+        waiting = open_jobs(name)
+        host.link.close()
+    except KeyboardInterrupt as interrupt:
+        raise KeyboardInterrupt(f"{name} was not removed. {interrupt}".strip()) from None
     registry.forget(name)
-    return left
+    if waiting:
+        left.append(
+            f"The results of these jobs were not collected: {', '.join(waiting)}. They stay in the list of jobs, and "
+            "are collected once the machine answers, or is added again under any name."
+        )
+    return " ".join(left) or None

@@ -1,6 +1,7 @@
 """One machine's share of a job: starts its worker, and follows its events."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,10 +11,10 @@ import msgspec
 
 from ..analysis.readings import vitals
 from ..hosts import registry
-from ..hosts.faults import Unreachable
+from ..hosts.faults import Fault, Unreachable, is_connection_fault, without_colours
 from ..hosts.host import Progress, host_of
 from ..hosts.registry import LOCAL, Machine
-from ..record import peaks
+from ..record import console, peaks, printed, store
 from ..record.errors import Error
 from ..record.fileformat import Record
 from . import plans
@@ -23,15 +24,36 @@ Json = dict[str, Any]
 
 _MOST_LOG_LINES = 200
 _VITALS_EVERY_S = 2.0
+_CANCELLED = "It was cancelled."
+
+
+def is_over(variant: Json) -> bool:
+    return "error" in variant or bool(variant.get("finished"))
+
+
+def was_cancelled(variant: Json) -> bool:
+    return _CANCELLED in variant.get("error", "")
+
+
+def quietly(text: str, fraction: float) -> None:
+    """The progress of work that nobody watches."""
 
 
 class Part:
-    """`state` and `variants` are kept in the job's file. All else is rebuilt from the worker's events."""
+    """`state` and `variants` are kept in the job's files. All else is rebuilt from the worker's events.
+
+    Besides its `machine`, its `folder` there, its `log` and whether it is `running`, the state may hold:
+
+    - `started`: False until the worker may have been started.
+    - `sent`: the numbers of the variants that the worker was given, if not all.
+    - `scripts`: the numbers of those that run in the job's folder, and `files`: where what they wrote is.
+    - `client`: the process whose end is the worker's end too.
+    - `stopping`: the user has cancelled it, and the machine may have got that order.
+    """
 
     def __init__(self, state: Json, variants: Sequence[Json], folder: Path, keep: Callable[[Record], None]) -> None:
         self.state, self.variants, self._folder, self._keep = state, variants, folder, keep
-        self.machine = registry.current(msgspec.convert(state["machine"], Machine))
-        self.host = host_of(self.machine)
+        self.find_machine()
         self._outputs = 0
         self._collectors: dict[int, Collector] = {}
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
@@ -42,20 +64,39 @@ class Part:
         # Since when the machine has not been reached, and why not.
         self.lost: tuple[float, Error] | None = None
 
+    def find_machine(self) -> None:
+        """Its settings may have changed since the job began, or it may have been added again under another name."""
+        self.machine = registry.current(msgspec.convert(self.state["machine"], Machine))
+        self.host = host_of(self.machine)
+
     @property
     def name(self) -> str:
         return ":".join(filter(None, [self.machine.name, self.state.get("node_type")]))
 
     @property
     def is_over(self) -> bool:
-        return all("error" in variant or variant.get("finished") for variant in self.variants)
+        return all(map(is_over, self.variants))
+
+    @property
+    def may_run(self) -> bool:
+        return not self.is_over and self.state["folder"] is not None and bool(self.state.get("started", True))
+
+    @property
+    def has_more(self) -> bool:
+        """Whether results are still to come, or the files that its scripts wrote."""
+        return not self.is_over or bool(self.state["folder"] and self.state.get("scripts"))
+
+    @property
+    def _sent(self) -> Sequence[Json]:
+        return [self.variants[number] for number in self.state.get("sent", range(len(self.variants)))]
 
     def _note(self, line: str) -> None:
         if line not in self.state["log"]:
             self.state["log"] = [*self.state["log"][1 - _MOST_LOG_LINES :], line]
 
     def _fail(self, variant: Json, message: str) -> None:
-        if "error" not in variant and not variant.get("finished"):
+        if not is_over(variant):
+            message = without_colours(message)
             unnamed = self.machine != LOCAL and f" {self.machine.name}" not in message
             variant["error"] = f"On {self.name}: {message}" if unnamed else message
             self._note(f"failed: {message}")
@@ -65,27 +106,54 @@ class Part:
         for variant in self.variants:
             self._fail(variant, message)
 
+    def _install(self, specs: Sequence[Json], progress: Progress) -> dict[str, str | None]:
+        """Each runtime's folder. One that cannot be installed fails the variants that need it, and no others."""
+        libraries = {}
+        for runtime in sorted({spec["runtime"] for spec in specs if "runtime" in spec}):
+            try:
+                libraries[runtime] = self.host.install_runtime(runtime, progress)
+            except Fault as fault:
+                if is_connection_fault(fault):
+                    raise
+                for variant, spec in zip(self.variants, specs, strict=True):
+                    if spec.get("runtime") == runtime:
+                        self._fail(variant, str(fault))
+        return libraries
+
     def prepare(
         self, job_id: str, number: int, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
     ) -> list[Json]:
-        """Set the machine up and send it the files. Returns the variants as its worker needs them."""
+        """Set the machine up and send it the files. Returns the variants that can run, as its worker needs them."""
         if self.host.check_node_type(self.state.get("node_type")):
             for variant in self.variants:
                 variant["on_gpu_node"] = True
-        # A script runs in the user's own environment, and on a login node where it is.
-        models = [spec for spec in specs if "runtime" in spec]
-        libraries = self.host.set_up(sorted({spec["runtime"] for spec in models}), progress)
-        self.state["folder"] = self.host.job_folder(job_id, number)
+        self.host.set_up([], progress)
+        libraries = self._install(specs, progress)
+        usable = {index: spec for index, spec in enumerate(specs) if not is_over(self.variants[index])}
+        if not usable:
+            return []
+        folder = self.host.job_folder(job_id, number)
+        self.state.update(folder=folder, sent=list(usable))
         remember()
-        travels = [self.machine.target != "local" or "runtime" in spec for spec in specs]
-        paths = (path for spec, moves in zip(specs, travels, strict=True) if moves for path in plans.files_of(spec))
-        there = self.host.send(self.state["folder"], paths, progress)
+        # A script runs in the user's own environment, and on this machine or a login node where it is.
+        travelling = {n: spec for n, spec in usable.items() if self.machine.target != "local" or "runtime" in spec}
+        paths = [path for spec in travelling.values() for path in plans.files_of(spec)]
+        there = self.host.send(folder, paths, progress)
+        if scripts := {index: there(spec["cwd"]) for index, spec in travelling.items() if "runtime" not in spec}:
+            self.host.expect_outputs(folder, map(there, map(str, paths)), scripts.values())
+            self.state["scripts"] = list(scripts)
         return [
-            {**plans.relocated(spec, there if moves else str), "library": libraries.get(spec.get("runtime", ""))}
-            for spec, moves in zip(specs, travels, strict=True)
+            {
+                **plans.relocated(spec, there if index in travelling else str),
+                "library": libraries.get(spec.get("runtime", "")),
+            }
+            for index, spec in usable.items()
         ]
 
-    def start(self, request: Json) -> None:
+    def start(self, request: Json, remember: Callable[[], None]) -> None:
+        console.check_cancelled()
+        self.state.update(started=True, client=os.getpid() if request["attached"] else None)
+        remember()
         self.host.start(self.state["folder"], {**request, "node_type": self.state.get("node_type")})
 
     def _handle(self, event: Json) -> None:
@@ -95,16 +163,18 @@ class Part:
             self.state["running"] = not event.get("waiting")
             self._note(self.progress[0])
         elif kind == "output":
-            lines = str(event["text"]).splitlines()
+            lines = without_colours(str(event["text"])).splitlines()
             # Another process may have logged it already.
             self._outputs += 1
             if self._outputs > self.state.get("outputs", 0):
                 self.state["outputs"] = self._outputs
                 self.state["log"] = [*self.state["log"], *lines][-_MOST_LOG_LINES:]
-            self.progress = (next(filter(None, reversed(lines)), self.progress[0])[:200], self.progress[1])
+            # A notebook saves its progress bar and its widgets, and what a script prints is private.
+            if not (console.in_notebook() or console.ATTENDANT.get()):
+                self.progress = (next(filter(None, reversed(lines)), self.progress[0])[:200], self.progress[1])
         elif kind == "machine":
             self._outputs = 0
-            self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self.variants)}
+            self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self._sent)}
         elif kind == "sample":
             for collector in self._collectors.values():
                 collector.add(event)
@@ -115,10 +185,11 @@ class Part:
         elif kind == "end":
             self.fail("The worker ended without a result. Run it again.")
         else:
-            collector, variant = self._collectors[event["variant"]], self.variants[event["variant"]]
+            collector, variant = self._collectors[event["variant"]], self._sent[event["variant"]]
             collector.add(event)
-            if kind == "failed":
-                self._fail(variant, str(event["message"])[:4000])
+            if kind == "failed" and not is_over(variant):
+                output = without_colours(str(event.get("output", "")))
+                self._fail(variant, printed.keep_with(str(event["message"])[:4000], variant["heading"]["id"], output))
             elif kind == "finished" and not variant.get("finished"):
                 self._keep(collector.record())
                 variant["finished"] = True
@@ -126,18 +197,10 @@ class Part:
                 for measured in collector.new_peaks():
                     peaks.remember(*measured)
 
-    def _read(self) -> str | None:
-        """Handle the new events. Once the worker is gone, returns what to tell of variants that did not end."""
-        chunk, obituary, waiting, cancelled = self.host.watch(self.state["folder"], self._offset)
-        self.state["cancelled"] = cancelled
-        if waiting:
-            self.progress = (waiting, self.progress[1])
-            self._note(waiting)
-        if chunk:
-            self._changed = time.monotonic()
-        self._offset += len(chunk)
-        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+    def _take_in(self, chunk: bytes) -> None:
         try:
+            self._offset += len(chunk)
+            *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
             for line in lines:
                 self._handle(json.loads(line))
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -146,21 +209,79 @@ class Part:
             # Start over next time, so that no event is missed.
             self._offset, self._unfinished = 0, b""
             raise
-        return obituary
 
-    def poll(self) -> None:
-        """Take in what has happened. Once all is in, the job's files on the machine are deleted."""
+    def _read(self) -> None:
+        """Handle all new events. Once the worker is gone, the variants that did not end have failed."""
+        while not self.is_over:
+            chunk, obituary, waiting, self.state["cancelled"] = self.host.watch(self.state["folder"], self._offset)
+            if waiting:
+                self.progress = (waiting, self.progress[1])
+                self._note(waiting)
+            self._take_in(chunk)
+            if obituary:
+                self.fail(self._exit_reason() or obituary)
+            if not chunk:
+                return
+            self._changed = time.monotonic()
+
+    def _exit_reason(self) -> str | None:
+        """Why the worker is gone, where more is known of that here than on its machine."""
+        if self.state.get("stopping"):
+            return _CANCELLED
+        if not self.state.get("started", True):
+            return "Its start was interrupted. Submit it again."
+        if self.state.get("client") and not registry.is_running(self.state["client"]):
+            return "It ended with the kernel or command that started it. Submit a job for work that must outlast those."
+        return None
+
+    def _save_outputs(self, progress: Progress) -> None:
+        """Keep what its scripts wrote, and say where in each one's run or error."""
+        scripts = [self.variants[number] for number in self.state["scripts"]]
+        place = self.host.save_outputs(self.state["folder"], scripts[0]["heading"]["id"], progress)
+        if place:
+            message = f"The files that it wrote are in {place}."
+            for variant in scripts:
+                if variant.get("finished"):
+                    self._add_to_run(variant["heading"]["id"], place, message)
+                elif message not in variant["error"]:
+                    variant["error"] += f" {message}"
+            self._note(message)
+        self.state.update(scripts=[], files=place)
+
+    def _add_to_run(self, run_id: str, place: str, message: str) -> None:
+        try:
+            record = store.find(run_id)[0]._whole
+        except Error:
+            # It has been deleted. The job still tells where the files are.
+            return
+        notes = [note for note in record["notes"] if note["kind"] != "script_files"]
+        notes.append({"kind": "script_files", "message": message})
+        self._keep({**record, "environment": {**record["environment"], "output_folder": place}, "notes": notes})
+
+    @property
+    def is_due(self) -> bool:
         least_s, most_s = self.host.poll_s
         # The longer nothing has happened, the longer the next look can wait.
-        pause_s = min(most_s, max(least_s, (self._polled - self._changed) / 20))
-        if self.state["folder"] is None or time.monotonic() - self._polled < pause_s:
+        return time.monotonic() - self._polled >= min(most_s, max(least_s, (self._polled - self._changed) / 20))
+
+    def try_afresh(self) -> None:
+        """Forget when its machine was last asked, and that it did not answer."""
+        self._polled, self.lost = 0.0, None
+
+    def poll(self, progress: Progress = quietly) -> None:
+        """Take in what has happened. Once all is in, the job's files on the machine are deleted."""
+        if self.state["folder"] is None:
+            self.lost = None
+            self.fail("Its start was interrupted. Submit it again.")
+        if self.state["folder"] is None or not self.is_due:
             return
         asked = time.monotonic()
         try:
-            obituary = None if self.is_over else self._read()
-            if obituary:
-                self.fail(obituary)
+            self.find_machine()
+            self._read()
             if self.is_over:
+                if self.state.get("scripts"):
+                    self._save_outputs(progress)
                 self.host.discard(self.state["folder"])
                 self.state["folder"] = None
             self.lost = None
@@ -173,11 +294,18 @@ class Part:
             self._note(str(error))
         self._polled = time.monotonic()
 
-    def cancel(self) -> None:
-        if self.state["folder"] is not None:
+    def stop(self) -> None:
+        """What has ended by itself, well or badly, is not cancelled. After an Error, the worker may go on."""
+        self.find_machine()
+        if self.may_run:
+            try:
+                self._read()
+            except Error as error:
+                # Failing to store a run must not keep the worker alive.
+                if is_connection_fault(error):
+                    raise
+        if self.may_run:
+            self.state["stopping"] = True
             self.host.stop(self.state["folder"])
-            # Runs may have finished since the last look.
             self._read()
-        self.fail("It was cancelled.")
-        self._polled = 0.0
-        self.poll()
+        self.fail(_CANCELLED)

@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..record import files
+from ..record import console, files
 from ..record.errors import Error
 
 _WORTH_REMEMBERING = 4 << 20
 _MOST_REMEMBERED = 500
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            console.check_cancelled()
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def digests(paths: Sequence[Path]) -> list[tuple[str, int]]:
@@ -25,8 +34,7 @@ def digests(paths: Sequence[Path]) -> list[tuple[str, int]]:
             key = f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             digest = known.get(key)
             if digest is None:
-                with path.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+                digest = _sha256(path)
                 if status.st_size > _WORTH_REMEMBERING:
                     known[key], learnt = digest, True
         except OSError as error:

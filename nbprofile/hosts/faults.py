@@ -1,6 +1,10 @@
 """What can go wrong on the way to a machine."""
 
+import re
+
 from ..record.errors import Error
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 STEPS = (
     "reach",
@@ -14,12 +18,20 @@ STEPS = (
     "GPU driver and groups",
     "other users and load",
 )
+# The steps that any answer from the machine has passed.
+CONNECTING = STEPS[:4]
+
+
+def without_colours(text: str) -> str:
+    """What another program printed, without its codes for a terminal."""
+    return _COLOUR_CODE.sub("", text)
 
 
 class Fault(Error):
     """A failed step, with its cause and remedy apart."""
 
     def __init__(self, step: str, cause: str, remedy: str) -> None:
+        cause = without_colours(cause)
         super().__init__(f"{cause} {remedy}")
         self.step, self.cause, self.remedy = step, cause, remedy
 
@@ -35,3 +47,8 @@ class Unreachable(Fault):
     ) -> None:
         super().__init__("reach", cause, remedy)
         self.timed_out = timed_out
+
+
+def is_connection_fault(error: Error) -> bool:
+    """Whether the machine gave no answer at all, so that asking it anything else is of no use."""
+    return isinstance(error, Fault) and error.step in CONNECTING

@@ -4,12 +4,17 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from ..record import files
 from ..record.errors import Error
 from . import agent
 from .registry import LOCAL, Machine
+
+if TYPE_CHECKING:
+    from .link import Link
 
 # Told what is being done, and which fraction of it is done.
 Progress = Callable[[str, float], None]
@@ -44,6 +49,10 @@ class Host:
             raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")
         return dict.fromkeys(runtimes)
 
+    def install_runtime(self, runtime: str, progress: Progress) -> str | None:
+        """After `set_up`: one more runtime's folder, unless Python finds it itself."""
+        return None
+
     def job_folder(self, job_id: str, part: int = 0) -> str:
         own = files.folder("jobs") / job_id
         # The client may keep files of its own for the job, which must outlast the worker's.
@@ -73,7 +82,11 @@ class Host:
     def _full_disk(self) -> str:
         return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
 
-    def _obituary(self, status: int | None, log: str, disk_full: bool, started: bool = True) -> str:
+    def _obituary(
+        self, status: int | None, log: str, disk_full: bool, started: bool = True, deleted: bool = False
+    ) -> str:
+        if deleted:
+            return "The job's folder was deleted before its results were collected. Run it again."
         if not started:
             return "Its start was interrupted. Submit it again."
         if disk_full or any(words in log for words in ("No space left", "quota", "File too large")):
@@ -82,6 +95,13 @@ class Host:
             how = f" ({signal.Signals(-status).name})" if status else ", or its machine was restarted"
             return f"The worker was killed{how}. If memory ran out, free some or pass a smaller `batch`. {log}".strip()
         return f"The worker ended early (exit status {status}). Check this, and run again: {log.strip()}"
+
+    def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
+        """Say that a job's scripts run among the files that were sent, where what they write would go with the job."""
+
+    def save_outputs(self, folder: str, name: str, progress: Progress) -> str | None:
+        """End the job, keep what its scripts wrote under this name, and tell where that is, if they wrote anything."""
+        return None
 
     def stop(self, folder: str) -> None:
         self._call("stop", folder=folder)
@@ -92,6 +112,7 @@ class Host:
 
 
 _HOSTS: dict[tuple[Path, Machine], Host] = {}
+_LINKS: dict[tuple[Path, Machine], "Link"] = {}
 
 
 def host_of(machine: Machine) -> Host:
@@ -101,6 +122,11 @@ def host_of(machine: Machine) -> Host:
     from .cluster import Cluster
     from .remote import Remote
 
-    return _HOSTS.setdefault(
-        (files.home(), machine), (Remote if machine.scheduler in (None, "none") else Cluster)(machine)
-    )
+    key = (files.home(), machine)
+    if key not in _HOSTS:
+        host = (Remote if machine.scheduler in (None, "none") else Cluster)(machine)
+        # A machine whose scheduler is still to be found out has one login with the same machine afterwards.
+        login = (files.home(), msgspec.structs.replace(machine, scheduler=None))
+        host.link = _LINKS.setdefault(login, host.link)
+        _HOSTS.setdefault(key, host)
+    return _HOSTS[key]

@@ -3,18 +3,23 @@
 import json
 import shlex
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import paramiko
 
+from ..record import console
 from ..record.errors import Error
 from . import agent
 from .faults import Fault, Unreachable
 from .registry import Machine
 from .shell import LocalChannel
 from .ssh import Connection
+from .waiting import in_background, interruptibly
 
 ANSWER_TIMEOUT_S = 20
 _START_TIMEOUT_S = 60
@@ -23,14 +28,45 @@ _MOST_REPLY = 64 << 20
 _BOOT = """sh -c 'IFS= read -r line && eval "$line"'"""
 _NO_SETUP, _NO_PYTHON = 91, 92
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(14, 8, -1)), "python")
+_SET_UP = b"--nbprofile-set-up--\n"
+_LOAD_AGENT = """
+import types
+package = sys.modules["nbprofile_agent"] = types.ModuleType("nbprofile_agent")
+package.__path__ = []
+for name, source in {sources!r}:
+    full_name = "nbprofile_agent." + name
+    module = sys.modules[full_name] = types.ModuleType(full_name)
+    module.__package__ = "nbprofile_agent"
+    exec(compile(source, name + ".py", "exec"), vars(module))
+module.main()
+"""
+
+
+@cache
+def _agent_source() -> bytes:
+    """A program that holds the agent's modules, and runs them without writing a file."""
+    sources = [(name, Path(agent.__file__).with_name(f"{name}.py").read_bytes()) for name in agent.MODULES]
+    return _LOAD_AGENT.format(sources=sources).encode()
 
 
 def _word(path: str) -> str:
     return f'"$HOME"/{shlex.quote(path[2:])}' if path.startswith("~/") else shlex.quote(path)
 
 
+def _set_up_script(lines: Iterable[str]) -> str:
+    """sshd ends no command whose client has gone. So a watcher waits for the end of the input, and then ends these."""
+    return (
+        "exec 9<&0\n"
+        "nbprofile_watcher=$({ read -r line; kill -s TERM -- -$$; } <&9 >/dev/null 2>&1 & echo $!)\n"
+        "exec 9<&-\n"
+        "trap 'kill -s KILL $nbprofile_watcher' EXIT\n"
+        + "".join(f"{{ {line}\n}} </dev/null >&2 || exit {_NO_SETUP}\n" for line in lines)
+        + f"kill -s KILL $nbprofile_watcher; trap - EXIT; echo {_SET_UP.decode()}"
+    )
+
+
 def _boot_line(machine: Machine, source_bytes: int) -> bytes:
-    script = "".join(f"{{ {line}\n}} </dev/null >&2 || exit {_NO_SETUP}\n" for line in machine.setup)
+    script = _set_up_script(machine.setup) if machine.setup else ""
     recent = shlex.quote("import sys; sys.exit(sys.version_info < (3, 9))")
     # Nothing in the home folder may stand in for a module of the agent.
     load = shlex.quote(f"import sys; sys.path[:] = filter(None, sys.path); exec(sys.stdin.buffer.read({source_bytes}))")
@@ -43,6 +79,28 @@ def _boot_line(machine: Machine, source_bytes: int) -> bytes:
     return f's=$(printf %b {shlex.quote(escaped)}); {shell}eval "$s"\n'.encode()
 
 
+def _send(channel: paramiko.Channel, content: bytes, timeout_s: float) -> None:
+    channel.settimeout(timeout_s)
+    interruptibly(partial(channel.sendall, content), timeout_s + ANSWER_TIMEOUT_S)
+
+
+def _read_until(channel: paramiko.Channel, end: bytes, timeout_s: float) -> bytes:
+    channel.settimeout(console.CANCEL_POLL_S)
+    received, heard = bytearray(), time.monotonic()
+    while not received.endswith(end):
+        try:
+            chunk, heard = channel.recv(1 << 20), time.monotonic()
+        except TimeoutError:
+            console.check_cancelled()
+            if time.monotonic() - heard > timeout_s:
+                raise
+            continue
+        if not chunk or len(received) > _MOST_REPLY:
+            raise EOFError
+        received += chunk
+    return bytes(received)
+
+
 class Link:
     """It connects when it is first used, and again after a loss."""
 
@@ -51,30 +109,35 @@ class Link:
         self._connection: Connection | None = None
         self._channel: paramiko.Channel | None = None
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Another thread may hold the link for long, to install a runtime or to wait for a password."""
+        console.check_cancelled()
+        while not self._lock.acquire(timeout=console.CANCEL_POLL_S):
+            console.check_cancelled()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
     def connect(self) -> Connection:
-        with self._lock:
+        with self._turn():
             if not (self._connection and self._connection.transport.is_active()):
-                self.close()
+                self._disconnect()
                 machine = self._machine
                 self._connection = Connection(machine.target, machine.key, machine.jump, machine.fingerprint)
             return self._connection
 
-    def close(self) -> None:
-        with self._lock:
-            if self._connection:
-                self._connection.close()
-            elif self._channel:
-                self._channel.close()
-            self._connection = self._channel = None
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        elif self._channel:
+            self._channel.close()
+        self._connection = self._channel = None
 
-    def _read_until(self, channel: paramiko.Channel, end: bytes) -> bytes:
-        received = bytearray()
-        while not received.endswith(end):
-            chunk = channel.recv(1 << 20)
-            if not chunk or len(received) > _MOST_REPLY:
-                raise EOFError
-            received += chunk
-        return bytes(received)
+    def close(self) -> None:
+        with self._turn():
+            self._disconnect()
 
     def _why_no_agent(self, channel: paramiko.Channel) -> Error:
         channel.status_event.wait(5)
@@ -100,36 +163,33 @@ class Link:
             "Check that `ssh HOST python3 -V` works, and that no login script exits or waits for input.",
         )
 
-    def _open_channel(self) -> Any:
+    def _open_channel(self) -> paramiko.Channel:
         if self._machine.target == "local":
-            return LocalChannel(_BOOT)
-        transport = self.connect().transport
-        channel = transport.open_session(timeout=ANSWER_TIMEOUT_S)
-        # paramiko waits for the server's yes without a limit.
-        watchdog = threading.Timer(ANSWER_TIMEOUT_S, transport.close)
-        watchdog.start()
-        try:
-            channel.exec_command(_BOOT)
-        finally:
-            watchdog.cancel()
-        return channel
+            self._channel = cast(paramiko.Channel, LocalChannel(_BOOT))
+        else:
+            # paramiko waits for the server's yes without a limit.
+            self._channel = interruptibly(self.connect().transport.open_session, ANSWER_TIMEOUT_S)
+            interruptibly(partial(self._channel.exec_command, _BOOT), ANSWER_TIMEOUT_S)
+        return self._channel
 
     def _is_connected(self) -> bool:
         return self._machine.target == "local" or bool(self._connection and self._connection.transport.is_active())
 
     def _agent(self) -> paramiko.Channel:
-        if self._channel is None or self._channel.closed or not self._is_connected():
-            source, channel = Path(agent.__file__).read_bytes(), self._open_channel()
-            channel.settimeout(_START_TIMEOUT_S)
-            try:
-                channel.sendall(_boot_line(self._machine, len(source)) + source)
-                self._read_until(channel, agent.READY)
-            except (EOFError, OSError):
-                if self._is_connected() and (channel.eof_received or channel.closed):
-                    raise self._why_no_agent(channel) from None
-                raise
-            self._channel = channel
-        return self._channel
+        if self._channel and not self._channel.closed and self._is_connected():
+            return self._channel
+        source, channel = _agent_source(), self._open_channel()
+        try:
+            _send(channel, _boot_line(self._machine, len(source)), _START_TIMEOUT_S)
+            if self._machine.setup:
+                _read_until(channel, _SET_UP, _START_TIMEOUT_S)
+            _send(channel, source, _START_TIMEOUT_S)
+            _read_until(channel, agent.READY, _START_TIMEOUT_S)
+        except (EOFError, OSError):
+            if self._is_connected() and (channel.eof_received or channel.closed):
+                raise self._why_no_agent(channel) from None
+            raise
+        return channel
 
     def call(
         self,
@@ -139,30 +199,30 @@ class Link:
         timeout_s: float = ANSWER_TIMEOUT_S,
     ) -> Any:
         name = self._machine.name
-        with self._lock:
+        with self._turn():
             try:
                 channel = self._agent()
-                channel.settimeout(timeout_s)
-                channel.sendall(json.dumps([function, arguments, content and content[0]]).encode() + b"\n")
+                _send(channel, json.dumps([function, arguments, content and content[0]]).encode() + b"\n", timeout_s)
                 for chunk in content[1] if content else ():
-                    channel.sendall(chunk)
-                reply = json.loads(self._read_until(channel, b"\n"))
+                    _send(channel, chunk, timeout_s)
+                reply = json.loads(_read_until(channel, b"\n", timeout_s))
                 if "error" not in reply:
                     return reply["result"]
             except (OSError, EOFError, paramiko.SSHException) as error:
-                self.close()
+                self._disconnect()
                 if isinstance(error, TimeoutError):
                     raise Unreachable(f"{name} stopped answering.", timed_out=True) from None
                 raise Unreachable(f"The connection to {name} was lost.") from None
             except (ValueError, TypeError, KeyError, RecursionError):
-                self.close()
+                self._disconnect()
                 raise Error(
                     f"{name} sent an answer that cannot be read. Check what its login scripts leave running."
                 ) from None
             except BaseException:
-                # The agent is in the middle of a request. The login can stay.
+                # The agent gives up the request that it is in when its channel closes. The login can stay.
                 if self._channel:
-                    self._channel.close()
+                    in_background(self._channel.close)
+                self._channel = None
                 raise
         if reply.get("disk_full"):
             raise disk_full(self._machine)

@@ -6,19 +6,23 @@ import os
 import re
 import shlex
 import sys
-import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..record import files
+from ..record import console, files
 from ..record.errors import Error, did_you_mean
 from . import sshconfig
+from .faults import CONNECTING
 
 _VERSION = 1
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
+_BUSY = ("connecting", "configuring")
+# The colons that an address, or a list of jump hosts, may have before its last "@".
+_PLAIN_COLONS = re.compile(r"ssh://|\[[\w:.%]+\](?=[:,\s])|:\d{1,5}\s*,")
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A\w[^\x00-\x1f]*\Z")]
 
 
@@ -59,7 +63,21 @@ class Entry(msgspec.Struct, frozen=True):
     # As last seen: each device's runtimes, and whether each node type has a GPU.
     devices: dict[str, list[str]] = {}
     node_types: dict[str, bool] = {}
+    # The step of a check at which it failed.
+    failed_step: str | None = None
+    # While it is connecting or configuring: the state that holds again if that is interrupted.
+    state_before: str | None = None
     version: int = _VERSION
+
+
+def holds_password(address: str) -> bool:
+    """Whether it is written as user:password@host."""
+    return ":" in _PLAIN_COLONS.sub("", address.rpartition("@")[0])
+
+
+def _refuse_passwords(*addresses: object) -> None:
+    if any(isinstance(address, str) and holds_password(address) for address in addresses):
+        raise Error("An address cannot hold a password. Write user@host; the password is asked for when it is needed.")
 
 
 def _texts(value: Any) -> Any:
@@ -76,6 +94,7 @@ def _walltime(text: str) -> str:
 
 
 def make(name: str, target: str, given: dict[str, Any]) -> Machine:
+    _refuse_passwords(name, target, given.get("jump"))
     if not isinstance(name, str) or not name.strip() or name.lower() == "local" or re.search(r"[:@\x00-\x1f]", name):
         raise Error(f'{name!r} cannot name a machine. Choose a name that is not "local", without ":" or "@".')
     sshconfig.split(target)
@@ -119,7 +138,7 @@ def _path(name: str) -> Path:
     return files.home() / "machines" / f"{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}.json"
 
 
-def _is_running(pid: int | None) -> bool:
+def is_running(pid: int | None) -> bool:
     with suppress(ProcessLookupError, PermissionError):
         if pid:
             os.kill(pid, 0)
@@ -135,9 +154,13 @@ def _read(path: Path) -> Entry:
         entry = msgspec.convert(content, Entry)
     except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError):
         raise Error(f"{path} is damaged. Delete it, and add the machine again.") from None
-    if entry.state in ("connecting", "configuring") and not _is_running(entry.pid):
-        return msgspec.structs.replace(entry, state="failed", problem="Its set-up was interrupted. Check it again.")
-    return entry
+    return _no_longer_busy(entry) if entry.state in _BUSY and not is_running(entry.pid) else entry
+
+
+def _no_longer_busy(entry: Entry) -> Entry:
+    if entry.state_before:
+        return msgspec.structs.replace(entry, state=entry.state_before, state_before=None)
+    return msgspec.structs.replace(entry, state="failed", problem="Its set-up was interrupted. Check it again.")
 
 
 def entries() -> list[Entry]:
@@ -146,7 +169,7 @@ def entries() -> list[Entry]:
         try:
             found.append(_read(path))
         except Error as error:
-            warnings.warn(f"Left out of the machines: {error}", stacklevel=3)
+            console.warn(f"Left out of the machines: {error}")
     return sorted(found, key=lambda entry: entry.machine.name)
 
 
@@ -172,12 +195,50 @@ def save(entry: Entry) -> None:
     files.write(_path(entry.machine.name), msgspec.json.encode(entry))
 
 
-def update(machine: Machine, **changes: Any) -> None:
-    """Machines that were never added have no state to keep."""
+def _entry_of(machine: Machine) -> Entry | None:
     with suppress(Error):
         entry = lookup(machine.name)
-        if entry and entry.machine == machine and any(getattr(entry, key) != value for key, value in changes.items()):
+        return entry if entry and entry.machine == machine else None
+    return None
+
+
+def update(machine: Machine, **changes: Any) -> None:
+    """Machines that were never added have no state to keep."""
+    entry = _entry_of(machine)
+    if entry and any(getattr(entry, key) != value for key, value in changes.items()):
+        with suppress(Error):
             save(msgspec.structs.replace(entry, **changes, pid=os.getpid()))
+
+
+@contextmanager
+def busy(machine: Machine, state: str) -> Iterator[None]:
+    """Show a machine as connecting or configuring. Unless something is learnt meanwhile, its state then returns."""
+    before = _entry_of(machine)
+    if before:
+        update(machine, state=state, state_before=before.state_before if before.state in _BUSY else before.state)
+    try:
+        yield
+    finally:
+        after = _entry_of(machine)
+        # Whoever found it idle makes it so again.
+        if before and before.state not in _BUSY and after and after.state in _BUSY:
+            idle = _no_longer_busy(after)
+            update(machine, state=idle.state, problem=idle.problem)
+
+
+def note_failure(machine: Machine, error: Error) -> None:
+    update(machine, state="failed", problem=str(error), failed_step=getattr(error, "step", None))
+
+
+def note_available(machine: Machine) -> None:
+    update(machine, state="available", problem=None, failed_step=None)
+
+
+def note_answer(machine: Machine) -> None:
+    """An answer disproves a failure to connect, and no other."""
+    entry = _entry_of(machine)
+    if entry and entry.state == "failed" and entry.failed_step in (*CONNECTING, None):
+        note_available(machine)
 
 
 def forget(name: str) -> None:
@@ -187,6 +248,7 @@ def forget(name: str) -> None:
 
 def locate(on: str) -> tuple[Machine, str | None]:
     """The machine and the node type in "machine:node_type". Digits are a port."""
+    _refuse_passwords(on)
     name, _, node_type = on.rpartition(":") if isinstance(on, str) else ("", "", "")
     if not name or not node_type or node_type.isdigit() or node_type.endswith("]"):
         return resolve(on), None
@@ -200,6 +262,7 @@ def resolve(on: str) -> Machine:
     """What `on` stands for: this machine, one that was added, an alias or an address."""
     if not isinstance(on, str):
         raise Error(f"{on!r} is no machine. Pass its name.")
+    _refuse_passwords(on)
     if on.lower() == "local":
         return LOCAL
     if entry := lookup(on):

@@ -7,22 +7,25 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, TypedDict, TypeVar
 
 import msgspec
 
-from ..record import files
+from ..record import console, files
 from ..record.errors import Error
-from . import agent, registry, schedulers, wheels
+from . import agent, outputs, registry, schedulers, wheels
 from .digests import digests
-from .faults import Fault, Unreachable
+from .faults import Fault, Unreachable, is_connection_fault
 from .host import WORKER, Host, Json, Progress
 from .link import Link, disk_full
+from .login import Unanswered
 from .registry import Machine
 from .schedulers.base import Answer
 
-_CHUNK = 1 << 15
-_SLOW_CALLS = ("pip_install", "unpack", "unsettle", "take_cached", "execute", "submit")
+_Answer = TypeVar("_Answer")
+
+_CHUNK = 1 << 18
+_SLOW_CALLS = ("pip_install", "unpack", "unsettle", "take_cached", "execute", "submit", "keep_outputs", "pack_outputs")
 _TRIES = 3
 _HUNG_S = 2
 _INSTALL_TIMEOUT_S = 600
@@ -37,6 +40,13 @@ class Facts(TypedDict):
     architecture: Annotated[str, msgspec.Meta(pattern=r"\A\w{1,20}\Z")]
     glibc: Annotated[str, msgspec.Meta(pattern=r"\A(\d+(\.\d+)+)?\Z")]
     root: str
+
+
+class Left(msgspec.Struct):
+    """The names of what is still in our folder."""
+
+    jobs: list[str]
+    outputs: list[str]
 
 
 def _worker_files() -> dict[str, Path]:
@@ -69,14 +79,19 @@ class Remote(Host):
         tries_left = _TRIES if self._facts else 1
         while True:
             try:
-                return action()
-            except Unreachable as error:
+                answer = action()
+            except Fault as fault:
                 tries_left -= 1
-                if error.timed_out:
-                    self._hung = (time.monotonic(), error)
-                if error.timed_out or not tries_left:
-                    raise
-                time.sleep(0.2)
+                if isinstance(fault, Unreachable) and fault.timed_out:
+                    self._hung = (time.monotonic(), fault)
+                elif isinstance(fault, Unreachable) and tries_left:
+                    console.sleep(0.2)
+                    continue
+                if is_connection_fault(fault) and not isinstance(fault, Unanswered):
+                    registry.note_failure(self.machine, fault)
+                raise
+            registry.note_answer(self.machine)
+            return answer
 
     def _call(self, function: str, **arguments: Any) -> Any:
         slow = {"timeout_s": _INSTALL_TIMEOUT_S + 30} if function in _SLOW_CALLS else {}
@@ -113,20 +128,32 @@ class Remote(Host):
         registry.update(self.machine, settled=True)
         return free
 
-    def unsettle(self) -> list[str]:
-        """Delete our folder, unless it holds jobs, which are returned."""
-        return [str(job) for job in self._call("unsettle", root=self.facts()["root"])]
+    def unsettle(self) -> Left:
+        """After `facts`: delete our folder, unless it holds jobs. What scripts wrote stays."""
+        return self._checked(Left, "unsettle", root=self._facts["root"])
+
+    def _checked(self, kind: type[_Answer], function: str, **arguments: Any) -> _Answer:
+        try:
+            return msgspec.convert(self._call(function, **arguments), kind)
+        except msgspec.ValidationError as error:
+            raise Error(f"{self.machine.name} sent an answer that cannot be read ({error}). Try again.") from None
+
+    def can_follow(self, folder: str) -> bool:
+        """Whether a job's folder is there, and its progress can be told from there."""
+        return bool(self._call("can_follow", folder=folder, has_scheduler=self.machine.scheduler not in (None, "none")))
 
     @contextmanager
     def noting_state(self) -> Iterator[None]:
-        registry.update(self.machine, state="connecting")
-        try:
-            yield
-        except BaseException as error:
-            problem = str(error) if isinstance(error, Error) else "Its set-up was interrupted. Check it again."
-            registry.update(self.machine, state="failed", problem=problem)
-            raise
-        registry.update(self.machine, state="available", problem=None)
+        """What happens inside tells whether the machine works. An interrupt tells nothing."""
+        with registry.busy(self.machine, "connecting"):
+            try:
+                yield
+            except Error as error:
+                # A question that the user has declined says nothing of the machine.
+                if not (isinstance(error, Unanswered) and console.can_ask()):
+                    registry.note_failure(self.machine, error)
+                raise
+            registry.note_available(self.machine)
 
     def set_up(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
         with self.noting_state():
@@ -143,9 +170,9 @@ class Remote(Host):
             archive = files.folder("runtimes") / f"{name}.zip"
             wheels.pack(sources, archive)
             self._ship(archive, self._worker, "the worker", progress)
-        return {runtime: self._install_runtime(runtime, progress) for runtime in runtimes}
+        return {runtime: self.install_runtime(runtime, progress) for runtime in runtimes}
 
-    def _install_runtime(self, runtime: str, progress: Progress) -> str | None:
+    def install_runtime(self, runtime: str, progress: Progress) -> str | None:
         name, version = self.machine.name, wheels.release(agent.version_of(runtime))
         theirs = self._call("version_of", package=runtime)
         # Their Python may have it without its package's metadata, so the worker has the last word.
@@ -156,15 +183,14 @@ class Remote(Host):
             return None
         target = f"{self._facts['root']}/code/{wheels.build_name(runtime, version, self._facts)}"
         if not self._call("exists", path=target):
-            registry.update(self.machine, state="configuring")
-            progress(f"installing {runtime}", 0)
-            wanted = f"{runtime}=={version}" if version else runtime
-            root = self._facts["root"]
-            if not self._call(
-                "pip_install", root=root, requirement=wanted, target=target, timeout_s=_INSTALL_TIMEOUT_S
-            ):
-                progress(f"fetching {runtime} here", 0)
-                self._ship(wheels.fetch(runtime, version, self._facts, name), target, runtime, progress)
+            wanted, root = f"{runtime}=={version}" if version else runtime, self._facts["root"]
+            with registry.busy(self.machine, "configuring"):
+                progress(f"installing {runtime}", 0)
+                if not self._call(
+                    "pip_install", root=root, requirement=wanted, target=target, timeout_s=_INSTALL_TIMEOUT_S
+                ):
+                    progress(f"fetching {runtime} here", 0)
+                    self._ship(wheels.fetch(runtime, version, self._facts, name), target, runtime, progress)
         return target
 
     def _ship(self, archive: Path, target: str, what: str, progress: Progress) -> None:
@@ -223,6 +249,16 @@ class Remote(Host):
 
     def start(self, folder: str, request: Json) -> None:
         self._call("start", folder=folder, worker=self._worker, request=request, cwd=folder)
+
+    def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
+        self._call("note_inputs", folder=folder, paths=list(inputs), cwds=list(cwds))
+
+    def save_outputs(self, folder: str, name: str, progress: Progress) -> str | None:
+        # A batch job that has sent its last result is about to end by itself.
+        if not self._call("await_exit", folder=folder):
+            self.stop(folder)
+            self._call("await_exit", folder=folder)
+        return outputs.save(self._call, self.machine, folder, name, progress)
 
     def _full_disk(self) -> str:
         return str(disk_full(self.machine))

@@ -39,5 +39,6 @@ class LocalChannel:
 
     def close(self) -> None:
         self.closed = True
-        with suppress(OSError):
-            self._socket.close()
+        # Closing alone would not wake a thread that is sending.
+        with suppress(OSError), self._socket:
+            self._socket.shutdown(socket.SHUT_RDWR)

@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..record import files
+from ..record import console, files
+from .agent.commands import TIMED_OUT, run
 from .faults import Fault
 
 # The glibc versions that uv has a platform name for.
@@ -58,6 +59,7 @@ def pack(paths: Mapping[str, Path], archive: Path) -> None:
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed,
     ):
         for name, path in paths.items():
+            console.check_cancelled()
             packed.write(path, name)
 
 
@@ -87,20 +89,10 @@ def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: 
             "--python-platform",
             _platform(facts, machine),
         ]
-        try:
-            wanted = f"{runtime}<={version}" if version else runtime
-            done = subprocess.run(
-                [*command, wanted],
-                capture_output=True,
-                text=True,
-                cwd=folder,
-                env={**os.environ, **_index()},
-                timeout=_TIMEOUT_S,
-            )
-            said = " ".join(done.stderr.split())[-400:] if done.returncode else None
-        except subprocess.TimeoutExpired:
-            said = f"the download took over {_TIMEOUT_S} s"
-        if said is not None:
+        command += ["--color", "never", f"{runtime}<={version}" if version else runtime]
+        status, _, errors = run(command, console.check_cancelled, _TIMEOUT_S, cwd=folder, env=_index())
+        if status:
+            said = f"the download took over {_TIMEOUT_S} s" if status == TIMED_OUT else " ".join(errors.split())[-400:]
             raise Fault(
                 "runtime",
                 f"Cannot fetch {runtime} for Python {facts['python']} on {machine}, there or here: {said}.",

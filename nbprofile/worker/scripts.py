@@ -24,6 +24,14 @@ _MOST_OUTPUT = 20_000
 _SHOW_S = 1.0
 
 
+class _ScriptFailure(Failure):
+    """What a script printed is private, so it travels apart from the message."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message if output.strip() else f"{message} It printed nothing.")
+        self.output = output
+
+
 def _command(spec: Json, scratch: Path) -> list[str]:
     path = spec["model"]
     if spec["format"] == "python":
@@ -47,9 +55,13 @@ def _visible(device: str | None, scratch: Path) -> dict[str, str]:
     if device and device.startswith("cuda:"):
         # A scheduler has already chosen some, and the numbers count among those.
         given, wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","), device[5:].split(",")
-        return {
-            "CUDA_VISIBLE_DEVICES": ",".join(given[int(n)] if any(given) and int(n) < len(given) else n for n in wanted)
-        }
+        if any(given) and max(map(int, wanted)) >= len(given):
+            seen = ", ".join(f"cuda:{number}" for number in range(len(given)))
+            raise Failure(f'There is no device "{device}": this job sees only {seen}. Pass one of those.')
+        chosen = [given[int(number)] for number in wanted] if any(given) else wanted
+        # CUDA puts the fastest card first by default, and the monitor numbers them as nvidia-smi does.
+        order = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        return {"CUDA_VISIBLE_DEVICES": ",".join(chosen), "CUDA_DEVICE_ORDER": order}
     return {}
 
 
@@ -108,16 +120,14 @@ def _wait(pid: int, output: BinaryIO, timeout_s: float | None, show: Any) -> tup
 
 
 def _failure(spec: Json, status: int, output: str) -> Failure:
-    said = f" Its output ends:\n{output[-3000:].strip()}" if output.strip() else " It printed nothing."
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         # A scheduler that ends the job will end this process too, and knows better why.
         time.sleep(2)
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return Failure(
-            f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out.{said}"
-        )
+        killed = f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out."
+        return _ScriptFailure(killed, output)
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"failed with exit status {status}"
-    return Failure(f"{spec['label']} {how}.{said}")
+    return _ScriptFailure(f"{spec['label']} {how}.", output)
 
 
 def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
@@ -137,7 +147,7 @@ def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
         process.returncode, text = 0, _tail(output)
     if ended is None:
         stopped = f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`."
-        raise Failure(f"{stopped}\n{text[-1000:]}".strip())
+        raise _ScriptFailure(stopped, text)
     finished, status, usage = ended
     if status:
         raise _failure(spec, status, text)
@@ -168,7 +178,7 @@ def run_scripts(folder: Path, job_id: str, scripts: Sequence[tuple[int, Json]], 
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
                     found = _run_once(spec, Path(scratch), lambda text: emit("output", text=text))
             except Failure as failure:
-                emit("failed", variant=index, message=str(failure))
+                emit("failed", variant=index, message=str(failure), output=getattr(failure, "output", ""))
             else:
                 emit("script", variant=index, company=f"{job_id}/script/{number}", **found)
                 if number + 1 < spec.get("rounds", 1):

@@ -17,6 +17,7 @@ from typing import Any
 
 from . import hardware
 from .monitor import Monitor
+from .privacy import concealing
 from .protocol import Emit, Json
 from .rounds import Job
 from .scripts import run_scripts
@@ -60,10 +61,11 @@ def _check_node(request: Json) -> None:
 
 
 def _measure(folder: Path, request: Json, emit: Emit) -> None:
+    emit = concealing(emit, request["variants"])
     if request.get("batch"):
         _check_node(request)
-    elif "NBPROFILE_CAPTURE" not in os.environ:
-        # A scheduler shares out its nodes itself, and a script that is being timed has the host already.
+    if "NBPROFILE_CAPTURE" not in os.environ:
+        # A script that is being timed has the host already.
         _take_the_host(emit)
     waited = {"queue_ms": max(0.0, time.time() - request["queued_at"]) * 1e3}
     emit("machine", environment={**hardware.describe(), "other_users": len(hardware.other_users()), **waited})
@@ -71,6 +73,18 @@ def _measure(folder: Path, request: Json, emit: Emit) -> None:
     with Monitor(emit) as monitor:
         Job(folder, request, emit, monitor).run()
         run_scripts(folder, request["id"], scripts, emit)
+
+
+def _delete_inputs(folder: Path) -> None:
+    """The results may not be collected for days. Where scripts ran among the inputs, what they wrote stays."""
+    if not (folder / "inputs.json").exists():
+        shutil.rmtree(folder / "files", ignore_errors=True)
+        return
+    inputs = json.loads((folder / "inputs.json").read_text())
+    for path in inputs["paths"]:
+        with suppress(OSError):
+            if os.lstat(path).st_mtime_ns == inputs["mtime_ns"]:
+                os.unlink(path)
 
 
 def main(job_folder: str) -> None:
@@ -100,5 +114,4 @@ def main(job_folder: str) -> None:
     except OSError as error:
         sys.exit(f"Cannot work in {folder}: {error.strerror}.")
     finally:
-        # The results may not be collected for days.
-        shutil.rmtree(folder / "files", ignore_errors=True)
+        _delete_inputs(folder)

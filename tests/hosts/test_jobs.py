@@ -114,15 +114,6 @@ def test_a_job_is_collected_with_the_machines_new_key(lab, register, cnn, tmp_pa
     assert command("jobs", job.id).returncode == 0
 
 
-def test_removing_a_machine_that_is_down_names_the_jobs_left_on_it(lab, cnn):
-    job = nbprofile.submit(cnn, on="lab", **QUICK)
-    _wait_for_event(lab, "end")
-    lab.close()
-    with pytest.warns(UserWarning, match=f"not collected: {job.id}"):
-        machines.remove("lab")
-    assert job.status == "failed"
-
-
 def test_a_killed_remote_worker_loses_no_finished_run(lab, cnn):
     job = nbprofile.submit(cnn, on="lab", variants=[QUICK, {"rounds": 50}])
     _wait_for_event(lab, "finished")

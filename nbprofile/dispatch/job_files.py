@@ -1,0 +1,98 @@
+"""A job's state in its folder, which several processes may follow at once."""
+
+import copy
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..record import console, files, privacy
+from ..record.errors import Error
+
+Json = dict[str, Any]
+
+VERSION = 1
+STATE = "job.json"
+# Each part's log. It holds what scripts printed, so it is for its owner's eyes only, and apart from the state.
+_LOGS = "log.json"
+_LOCK = "lock"
+# What stays of a job that has ended.
+LASTING = (STATE, _LOGS, _LOCK)
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+class JobFiles:
+    """A job is polled many times a second. A file is read only if it has changed, and written only if it would."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Each file's stamp and content, as last read or written here.
+        self._known: dict[str, tuple[tuple[int, ...] | None, Any]] = dict.fromkeys((STATE, _LOGS), (None, None))
+
+    def has_changed(self) -> bool:
+        return any(_stamp(self._folder / name) != stamp for name, (stamp, _) in self._known.items())
+
+    def _read(self, name: str) -> Any:
+        stamp = _stamp(self._folder / name)
+        if stamp != self._known[name][0]:
+            self._known[name] = (stamp, json.loads((self._folder / name).read_bytes()))
+        return copy.deepcopy(self._known[name][1])
+
+    def read(self) -> Json:
+        state: Json = self._read(STATE)
+        if state["version"] > VERSION:
+            raise Error(f"The job in {self._folder} was started by a newer nbprofile. Upgrade nbprofile.")
+        for variant in state["variants"]:
+            # Earlier releases stored private values, and a script's output in its error and in the parts' logs.
+            public = privacy.public({**variant["heading"], "error": variant.get("error", "")})
+            variant["heading"]["options"] = public["options"]
+            variant.update({"error": public["error"]} if "error" in variant else {})
+        logs = {}
+        # Losing the log must not cost the results.
+        with suppress(OSError, ValueError, TypeError):
+            logs = dict(enumerate(self._read(_LOGS)))
+        for number, part in enumerate(state["parts"]):
+            part["log"] = logs.get(number, part.get("log", []))
+        return state
+
+    def write(self, state: Json) -> None:
+        parts = [{key: value for key, value in part.items() if key != "log"} for part in state["parts"]]
+        contents = {_LOGS: [part["log"] for part in state["parts"]], STATE: {**state, "parts": parts}}
+        for name, content in contents.items():
+            if content != self._known[name][1]:
+                with files.replacing(self._folder / name) as temporary:
+                    temporary.touch(0o600)
+                    temporary.write_bytes(json.dumps(content).encode())
+                self._known[name] = (_stamp(self._folder / name), copy.deepcopy(content))
+
+    @contextmanager
+    def locked(self, wait: bool) -> Iterator[bool]:
+        """Yields whether it is this caller's turn."""
+        with files.writing(self._folder):
+            lock = os.open(self._folder / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            while not (taken := _try_to_lock(lock)) and wait:
+                console.sleep(console.CANCEL_POLL_S)
+            yield taken
+        finally:
+            os.close(lock)
+
+
+def _try_to_lock(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        # Some network file systems have no locks. Runs have fixed ids, so collecting twice does no harm.
+        pass
+    return True

@@ -1,0 +1,62 @@
+"""Finds, on a machine, the jobs that were sent there under another name or address, or before it was removed."""
+
+import os
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..hosts import registry
+from ..models.prepare import prepare
+from ..record.errors import Error
+from .jobs import stored_jobs
+from .part import Part
+
+if TYPE_CHECKING:
+    from ..hosts.remote import Remote
+
+Json = dict[str, Any]
+
+# Stored jobs may have this error, and no folder any more, though their results are on the machine.
+_GIVEN_UP = "was removed before its results were collected."
+
+
+def _given_up(part: Part) -> list[Json]:
+    return [variant for variant in part.variants if variant.get("error", "").endswith(_GIVEN_UP)]
+
+
+def _has_no_machine(part: Part) -> bool:
+    """Whether it has something on a machine that is not in the list."""
+    listed = any(entry.machine == part.machine for entry in registry.entries())
+    return part.state["folder"] is not None and part.machine != registry.LOCAL and not listed
+
+
+def _restore_outline(variant: Json, folder: Path) -> None:
+    """It went when the job was given up. Unless the model is still as it was, the run has kernels and no graph."""
+    import onnx
+
+    from ..models.onnx_outline import Outline
+
+    with suppress(Error, OSError, KeyError):
+        model = variant["facts"]["model_file"]
+        if os.path.getmtime(model) <= datetime.fromisoformat(variant["created"]).timestamp():
+            variant["outline"] = prepare(model, variant["heading"]["options"], folder).outline
+            return
+    Outline(onnx.ModelProto()).save(folder / variant["outline"])
+
+
+def find_jobs(host: "Remote") -> None:
+    """The host must have described itself. The jobs that are there follow it from now on, and are collected."""
+    for job in stored_jobs():
+        for number, part in enumerate(job.parts):
+            folder = part.state["folder"] or host.job_folder(job.id, number)
+            if (_given_up(part) or _has_no_machine(part)) and host.can_follow(folder):
+                with job.held():
+                    part.state.update(machine=msgspec.to_builtins(host.machine), folder=folder)
+                    for variant in _given_up(part):
+                        if variant["outline"]:
+                            _restore_outline(variant, job.folder)
+                        del variant["error"]
+                job.poll()

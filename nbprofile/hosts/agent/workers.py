@@ -1,0 +1,95 @@
+"""Starts, watches and stops the worker of a job."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .commands import plain_environment
+from .storage import MOST_READ, Json, read_part
+
+_started: dict[str, subprocess.Popen[bytes]] = {}
+
+
+def start(folder: str, worker: str, request: Json, cwd: str | None) -> None:
+    """Start the worker, once, however often this is asked. In a session of its own, it outlives the connection."""
+    path = Path(folder)
+    if (path / "pid").exists():
+        return
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (path / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
+    (path / "host").write_text(platform.node())
+    with (path / "log").open("wb") as log:
+        _started[folder] = subprocess.Popen(
+            [sys.executable, os.path.join(worker, "__main__.py"), folder],
+            stdin=subprocess.PIPE if request["attached"] else subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=cwd,
+            env=plain_environment(),
+            start_new_session=True,
+        )
+    (path / "pid").write_text(str(_started[folder].pid))
+
+
+def _live_pid(folder: str) -> int | None:
+    if folder in _started:
+        return _started[folder].pid if _started[folder].poll() is None else None
+    with suppress(OSError, ValueError):
+        pid = int(Path(folder, "pid").read_text())
+        os.kill(pid, 0)
+        # The number may have gone to another process since.
+        if not os.path.isdir("/proc/self") or os.fsencode(folder) in Path(f"/proc/{pid}/cmdline").read_bytes():
+            return pid
+    return None
+
+
+def watch(folder: str, offset: int) -> Json:
+    """The events from `offset` on. Once the worker is gone and all are read, `ended` tells what is known of why."""
+    alive = _live_pid(folder) is not None
+    events = read_part(Path(folder, "events.jsonl"), offset)
+    ended = None
+    if not alive and len(events) < MOST_READ:
+        there = os.path.isdir(folder)
+        ended = {
+            "status": _started[folder].returncode if folder in _started else None,
+            "log": read_part(Path(folder, "log"), -1000).decode(errors="replace"),
+            "started": os.path.exists(os.path.join(folder, "pid")),
+            "deleted": not there,
+            "disk_full": there and shutil.disk_usage(folder).free < 1 << 16,
+        }
+    return {"events": events.decode("latin-1"), "ended": ended}
+
+
+def stop(folder: str) -> None:
+    """End the worker and its children."""
+    process = _started.pop(folder, None)
+    pid = process.pid if process and process.returncode is None else _live_pid(folder)
+    if pid:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+    if process:
+        process.communicate()
+
+
+def discard(folder: str) -> None:
+    stop(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def can_follow(folder: str, has_scheduler: bool) -> bool:
+    """Whether this job is here. Hosts may share a home folder, and one cannot tell if another's worker still runs."""
+    path = Path(folder)
+    if b'{"event": "end"}' in read_part(path / "events.jsonl", -100):
+        return True
+    if (path / "command.json").exists():
+        return has_scheduler
+    return path.is_dir() and read_part(path / "host", 0).decode() in ("", platform.node())
