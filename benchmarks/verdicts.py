@@ -67,20 +67,22 @@ def gate():
     def stored(model):
         return nbprofile.profile(model).id
 
-    def trips(base, new):
+    def judged(base, new):
         command = [harness.tool("nbprofile"), "compare", base, new, "--fail-slower", "5%"]
         status = subprocess.run(command, capture_output=True).returncode
-        assert status in (0, 1)
+        assert status in (0, 1, 3)
         return status
 
-    model, slower, caught, false = _model(), _model(planted=5), 0, 0
+    model, slower, planted, same = _model(), _model(planted=5), Counter(), Counter()
     base = stored(model)
     for number in range(20):
         if number % 2:
-            caught += trips(base, stored(slower))
+            planted[judged(base, stored(slower))] += 1
         unchanged = stored(model)
-        false += trips(base, unchanged)
+        same[judged(base, unchanged)] += 1
         base = unchanged
+    caught, false = planted[1], same[1]
+    harness.report("the gate passes 1.5 times", f"{planted[0]} of 10", "none", not planted[0])
     harness.report("the gate catches 1.5 times", f"{caught} of 10", "at least 9", caught >= 9)
     harness.report("the gate trips on an unchanged model", f"{false} of 20", "at most 1", false <= 1)
 

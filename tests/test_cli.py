@@ -154,6 +154,24 @@ def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, roun
     assert cli("compare", base, new, "--fail-slower", "5%")[0] == status
 
 
+def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
+    base, quick = (records.record([ms] * 3, company="one") for ms in (10, 5))
+    broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
+    path = records.compared(base, quick, {**broken, "error": "It crashed."}).export(tmp_path / "all.nbprofile")
+    status, _, err = cli("compare", path, "--fail-slower", "5%")
+    assert status == 2
+    assert "It crashed." in err
+
+
+def test_the_gate_refuses_latencies_of_two_definitions(tmp_path, cli):
+    old, new = (records.record([10] * 3, runtime="torch", device="cuda") for _ in range(2))
+    old["environment"].update(execution_devices=["cuda:0"])
+    new["environment"].update(execution_devices=["cuda:0"], includes_transfers=True)
+    status, _, err = cli("compare", records.compared(old, new).export(tmp_path / "a.nbprofile"), "--fail-slower", "50%")
+    assert status == 2
+    assert "copying to the GPU" in err
+
+
 def test_the_gate_compares_like_with_like(tmp_path, cli):
     base = _stored(tmp_path / "base.nbprofile", (10, "CPU"), (40, "GPU"))
     assert (

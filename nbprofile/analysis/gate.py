@@ -7,8 +7,10 @@ from typing import Literal, get_args
 
 from ..record.errors import Error
 from ..record.fileformat import Record
+from ..record.privacy import without_marks
 from .advice import is_busy
 from .comparing import Compared
+from .differences import transfers
 from .explanation import leading_layers
 from .phrases import ms
 from .ratios import Ratio, obstacle, shared_rounds
@@ -31,10 +33,13 @@ _IDENTITY = (
 def _counterpart(record: Record, baselines: Sequence[Record]) -> Record:
     """Among several baselines, the one that was measured like this run."""
 
+    def own(run: Record, key: str) -> object:
+        return without_marks(run["options"].get(key))
+
     def agreement(base: Record) -> int:
         settings, options = _IDENTITY
         same_settings = sum(base["settings"][key] == record["settings"][key] for key in settings)
-        return same_settings + sum(base["options"].get(key) == record["options"].get(key) for key in options)
+        return same_settings + sum(own(base, key) == own(record, key) for key in options)
 
     return max(baselines, key=agreement)
 
@@ -80,7 +85,8 @@ def _what_would_tell(found: Ratio, rounds: int, limit: float) -> str:
 
 
 def _judge(label: str, base: Record, new: Record, allowed: float) -> tuple[Verdict, list[str]]:
-    if reason := obstacle(base, new):
+    unlike = {transfers(base), transfers(new)} == {"included", "excluded"}
+    if reason := obstacle(base, new) or (unlike and "only one of the two latencies includes copying to the GPU"):
         raise Error(f"--fail-slower cannot judge {label}: {reason}. Measure both with `nbprofile run`.")
     compared = Compared([base, new], [None, None])
     side, limit, margin = compared.sides[1], 1 + allowed, f"more than {allowed * 100:g}% slower"

@@ -77,8 +77,7 @@ def _with_failures(result: Run | Comparison) -> Outcome:
 
 
 def _show(arguments: argparse.Namespace) -> Outcome:
-    runs = api.runs_in(arguments.run)
-    return Outcome(runs[0] if len(runs) == 1 else api.compare(runs))
+    return Outcome(api.open_result(arguments.run))
 
 
 def _compare(arguments: argparse.Namespace) -> Outcome:
@@ -87,6 +86,9 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
         return Outcome(comparison)
     from ..analysis import gate
 
+    # A variant that failed has not been shown to be fast enough, and a failed baseline leaves nothing to judge by.
+    if (failed := _with_failures(comparison)).status:
+        return failed
     # Where the first file holds several runs, each later run is checked against its like.
     baselines = 1 if len(arguments.runs) == 1 else len(api.runs_in(arguments.runs[0]))
     sides = comparison._compared.sides
@@ -96,8 +98,7 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
 
 
 def _delete(arguments: argparse.Namespace) -> Outcome:
-    store.delete(*arguments.runs)
-    return Outcome(None)
+    return Outcome(None, 0, store.delete(*arguments.runs))
 
 
 def _jobs(arguments: argparse.Namespace) -> Outcome:

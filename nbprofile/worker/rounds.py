@@ -335,7 +335,8 @@ class Job:
         settings = [
             spec["runtime"],
             spec.get("precision"),
-            spec.get("env"),
+            # The key travels to other machines, where a hash of a secret could be guessed at.
+            spec.get("public_env"),
             like["devices"],
             like["threads"],
             like["streams"],
