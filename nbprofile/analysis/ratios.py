@@ -60,7 +60,7 @@ def _welch(first: Sequence[float], second: Sequence[float]) -> float:
     )
 
 
-def _verdict(centre: float, low: float, high: float) -> str:
+def verdict(centre: float, low: float, high: float) -> str:
     if low >= 1 / (1 + MARGIN) and high <= 1 + MARGIN:
         return "same"
     if low > 1 and centre > 1 + MARGIN:
@@ -94,4 +94,4 @@ def ratio(base: Record, other: Record, value: float) -> Ratio:
         ]
         centre, half = value, math.hypot(DRIFT, _welch(*sides)) if min(map(len, sides)) > 1 else 2 * DRIFT
     low, high = min(value, centre / math.exp(half)), max(value, centre * math.exp(half))
-    return Ratio(value, low, high, _verdict(centre, low, high), bool(shared))
+    return Ratio(value, low, high, verdict(centre, low, high), bool(shared))

@@ -1,7 +1,7 @@
 """Runs every code block of the README and the manual, page by page, as a reader would.
 
-Hosts are a real sshd and a real Slurm on this machine. The CPU stands in for GPUs, small models for large ones, and each
-measurement is cut to a moment.
+Hosts are a real sshd and a real Slurm on this machine. The CPU stands in for GPUs, small models for large ones, and
+each measurement is cut to a moment.
 """
 
 import os

@@ -208,7 +208,7 @@ ALL = {
         TRTEXEC,
         {"Reformatting CopyNode for Input Tensor 0 to stem + relu": 0.1, "w + Conv_12 + PWN(Clip_16)": 0.9},
     ),
-    "onnxruntime": (ONNXRUNTIME, {"conv": 0.4, "branch": 0.1}),
+    "onnxruntime": (ONNXRUNTIME, {"conv": 0.4, "inner": 0.05, "branch": 0.05}),
     "pytorch": (PYTORCH, {"im2col": 0.1, "sgemm": 0.3}),
     "timeline": (gpu_timeline(), {"fc": 0.8}),
 }

@@ -161,7 +161,7 @@ def test_labels_mark_passes_and_warm_up_where_the_profiler_has_no_steps(load):
 def test_onnxruntime_calls_of_two_threads_are_kept_apart(load):
     calls = [samples.onnxruntime_call(1000 * n + 100 * tid, tid=tid) for n in range(3) for tid in (1, 2)]
     events = sorted((event for call in calls for event in call), key=lambda event: event["ts"] + event["dur"])
-    assert times(load(trace(events, bare=True))) == pytest.approx({"conv": 0.4, "branch": 0.1})
+    assert times(load(trace(events, bare=True))) == pytest.approx({"conv": 0.4, "inner": 0.05, "branch": 0.05})
 
 
 def test_onnxruntime_on_a_gpu_takes_the_kernels_time(load):
