@@ -26,7 +26,7 @@ _COLUMNS = {
         ["suite", "name", "device", "device_name", "runtime", "rank", "score", "score_low", "score_high"],
         5,
     ),
-    "jobs": (["id", "status", "created", "models", "machines"], 5),
+    "jobs": (["id", "status", "created", "models", "machines", "problem"], 6),
     "machine list": (["name", "target", "scheduler", "state", "problem"], 5),
     "machine nodes": (["node_type", "properties", "nodes", "free", "cores", "memory_gb", "gpus"], 2),
     "machine add": _STEPS,

@@ -109,7 +109,7 @@ def _jobs(arguments: argparse.Namespace) -> Outcome:
         if arguments.log or arguments.cancel:
             raise Error("--log and --cancel need a job's id. `nbprofile jobs` lists them.")
         rows = [{"status": job.status, **job._dispatch.describe()} for job in jobs.values()]
-        lost = [part.lost[1] for job in jobs.values() for part in job._dispatch.parts if part.lost]
+        lost = [row["unreached"] for row in rows if row["unreached"]]
         return Outcome(tables.jobs(rows), 0, [f"warning: a status may be out of date. {error}" for error in lost[:1]])
     if arguments.job not in jobs:
         raise Error(

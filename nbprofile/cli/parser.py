@@ -122,7 +122,8 @@ def _machine_commands(commands: "_Commands") -> None:
     add.add_argument("--own-runtime", action="store_true", help="install nothing, and use the runtimes of that Python")
     add.add_argument("--dir", metavar="FOLDER", help="our one folder there; default: ~/.nbprofile")
     add.add_argument("--setup", action="append", metavar="LINE", help="a shell line to run first, such as module load")
-    add.add_argument("--fingerprint", action="append", metavar="SHA256:...", help="accept a new host key that has it")
+    add.add_argument("--fingerprint", action="append", metavar="SHA256:...", help="accept only a host key that has it")
+    add.add_argument("--replace", action="store_true", help="change the settings of a machine of this name")
     add.add_argument("--no-cache", action="store_true", help="delete models and data there after each job")
     add.add_argument("--cache-gb", type=float, metavar="GB", help="the size of the cache there; default: 10")
     add.add_argument(
