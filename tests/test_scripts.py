@@ -39,7 +39,7 @@ def test_a_run_holds_wall_time_cpu_time_memory_and_output(tmp_path):
     assert summary[["rounds", "exit_status", "device"]].tolist() == [1, 0, None]
     assert run.environment["output"] == "['--name', 'a b; $(c)', '3']\n"
     assert run.layers.empty
-    assert "a b; $(c)" in run.export(tmp_path / "report.html").read_text()
+    assert "a b; $(c)" not in run.export(tmp_path / "report.html").read_text()
 
 
 def test_a_shell_script_may_have_windows_line_ends_and_sees_no_gpu_on_the_cpu(tmp_path, monkeypatch):

@@ -131,7 +131,7 @@ class Comparison:
         from ..analysis import quality
 
         label = quality.best(self._compared.rows, self._limits(max_latency_ms, min_accuracy))["run"]
-        return next(Run(side.record) for side in self._compared.sides if side.label == label)
+        return next(run for run, side in zip(self.runs, self._compared.sides, strict=True) if side.label == label)
 
     def _limits(self, max_latency_ms: float | None, min_accuracy: float | None) -> Limits:
         from ..analysis.quality import limits
