@@ -1,7 +1,6 @@
 """From requests to what a worker and a later collector need to know of each."""
 
 import copy
-import json
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from ..hosts.host import Progress
 from ..models import data
 from ..models.prepare import Prepared, label_of, prepare
 from ..models.probes import PROBED, probes
-from ..record import files, leftovers, privacy
+from ..record import leftovers, privacy
 from ..record.errors import Error
 from ..record.request import Request, is_torch_model
 from . import errands, quantizing
@@ -158,7 +157,7 @@ def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> 
     planner = _Planner(scratch, progress)
     with leftovers.preparing():
         planned = [_planned(planner, request) for request in requests]
-        files.write(scratch / leftovers.NEEDS, json.dumps([plan for plan, _ in planned]).encode())
+        leftovers.reserve(scratch, [plan for plan, _ in planned])
     return planned
 
 

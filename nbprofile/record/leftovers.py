@@ -151,10 +151,15 @@ def remove(released: Iterable[str]) -> None:
 
 @contextmanager
 def preparing() -> Iterator[None]:
-    """Nothing is removed meanwhile. The caller writes the job's NEEDS before it leaves."""
+    """Nothing is removed meanwhile. The caller makes a job's files, and reserves them before it leaves."""
     with _locked(fcntl.LOCK_SH):
         yield
     _remove_postponed()
+
+
+def reserve(job_folder: Path, plans: Any) -> None:
+    """Keep the files that the plans mention until the job's folder is tidied."""
+    files.write(job_folder / NEEDS, json.dumps([f"/{name}" for name in _names_in_value(plans)]).encode())
 
 
 def _offered(run_file: bytes) -> Path | None:

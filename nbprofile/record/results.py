@@ -6,7 +6,7 @@ A result's file names its runs, which are stored by themselves.
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,12 @@ def path_of(result_id: str) -> Path:
 
 def save(result: Comparison) -> None:
     """A single run needs no result. Failing to save one does not cost the measurement."""
-    if not result.runs or result._is_one_run or path_of(result._id).exists():
+    if not result.runs or result._is_one_run:
         return
-    content = {
-        "version": fileformat.VERSION,
-        "created": max(run._record["created"] for run in result.runs),
-        **result._outline(),
-    }
+    created = max(run._record["created"] for run in result.runs)
+    content = {"version": fileformat.VERSION, "created": created, **result._outline()}
+    # A machine that was out of reach may deliver later, through its job, which knows nothing of limits.
+    content["tuning"] = content["tuning"] or (read(result._id) or {}).get("tuning")
     try:
         files.folder("results")
         files.write(path_of(result._id), json.dumps(content, allow_nan=False).encode())
@@ -42,7 +41,7 @@ def read(result_id: str) -> Json | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         content: Json = json.loads(path_of(result_id).read_bytes())
         fileformat.validate_outline(content)
-        if content["version"] <= fileformat.VERSION and datetime.fromisoformat(content["created"]).astimezone(UTC):
+        if content["version"] <= fileformat.VERSION and datetime.fromisoformat(content["created"]):
             return content
     return None
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..record import results
+from ..record import privacy, results
 from ..record.comparison import Comparison, as_shown
 from ..record.fileformat import Record
 from ..record.options import OPTIONS
@@ -44,7 +44,10 @@ def repeating(records: Sequence[Record]) -> str | None:
     known = {record["settings"]["model"]: record["reference"] for record in records if record.get("reference")}
     models = [record.get("reference") or known.get(record["settings"]["model"], Name("model")) for record in records]
     points = [{"model": model, **record["options"]} for model, record in zip(models, records, strict=True)]
-    return python("sweep" if len(points) > 1 else "profile", condense(points))
+    lines = [python("sweep" if len(points) > 1 else "profile", condense(points))]
+    if any(privacy.lacking(record["options"]) for record in records):
+        lines.append("# Private values are not stored. Put each one in place of its mark.")
+    return "\n".join(lines)
 
 
 def opening(runs: Sequence[Run]) -> str:

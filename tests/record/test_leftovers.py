@@ -39,7 +39,7 @@ def _stored(reference=None, notes=(), environment=None, **options):
 
 
 def _left(*folders):
-    return [path for folder in folders for path in (files.home() / folder).glob("*")]
+    return {path for folder in folders for path in (files.home() / folder).glob("*")}
 
 
 def test_an_upload_its_images_and_a_failed_runs_arrays_go_and_the_users_files_stay(cnn, empty_store, tmp_path):

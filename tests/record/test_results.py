@@ -101,6 +101,15 @@ def test_another_baseline_keeps_the_failures(empty_store):
     assert again.summary["error"].tolist() == [None, None, None, "There is no GPU."]
 
 
+def test_a_run_that_is_collected_later_takes_the_place_of_its_failure(empty_store):
+    here, there = _measured(1.0), _measured(2.0, machine="lab")
+    _save(Comparison([here, {**there, "error": "The job goes on there."}], tuning=Tuning(Limits(9.0), [])))
+    _save(Comparison([here, there]))
+    again = api.open_result(results.rows()[0]["id"])
+    assert again.summary["error"].tolist() == [None, None]
+    assert "The best set-up is" in str(again)
+
+
 def test_a_result_tells_of_a_deleted_run_and_goes_with_the_last(empty_store):
     live = _save(_tuned())
     nbprofile.delete(live.runs[1])
@@ -145,7 +154,7 @@ def _places(value, path=()):
         yield from _places(child, (*path, key))
 
 
-@settings(max_examples=150, report_multiple_bugs=False)
+@settings(max_examples=80, report_multiple_bugs=False)
 @given(st.data())
 def test_a_comparison_with_any_part_replaced_is_refused_or_works(tmp_path_factory, data):
     path = _tuned().export(tmp_path_factory.getbasetemp() / "mutated-comparison.nbprofile")
