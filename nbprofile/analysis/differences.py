@@ -66,7 +66,7 @@ def _in_effect(record: Record) -> dict[str, Any]:
     options, environment = record["options"], record["environment"]
     ran = {**record["settings"], "requests": environment.get("requests")}
     ignored = " ".join(note["message"] for note in record["notes"] if note["kind"] == "ignored_option")
-    found = {"hint": "latency"} if "`hint`" in ignored else {}
+    found: dict[str, Any] = {"hint": "latency"} if "`hint`" in ignored else {}
     for key in options.keys() & {"precision", "streams", "threads", "requests"}:
         found[key] = ran[key] or (None if f"`{key}`" in ignored else f"{options[key]} (asked for)")
     if isinstance(options.get("device"), str):

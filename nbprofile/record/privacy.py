@@ -117,12 +117,12 @@ def without_marks(value: Any) -> Any:
     return json.loads(_MARK.sub(_UNKNOWN, json.dumps(value)))
 
 
-def _spellings(value: str) -> Iterator[str]:
+def _spellings(value: str, is_config: bool) -> Iterator[str]:
     """Patterns for the ways in which a message may quote a value."""
     for text in {value, repr(value)[1:-1], json.dumps(value)[1:-1], *value.splitlines()}:
         if pattern := r"\s+".join(map(re.escape, text.split())):
-            # A short value may also be a part of an ordinary word.
-            yield pattern if len(text) >= 8 else rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
+            # A short value may also be a part of an ordinary word. But OpenVINO runs a setting into the next word.
+            yield pattern if len(text) >= (3 if is_config else 8) else rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
 
 
 def replacements(options: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -130,7 +130,11 @@ def replacements(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     given = {option: options[option] for option in ("env", "config", "files") if option in options}
     pairs = zip(_entries(given), _entries(public_options(given)), strict=True)
     marks = {value: mark for (_, value), (_, mark) in pairs if value != mark}
-    found = [(f"(?i){pattern}", mark) for value, mark in marks.items() for pattern in _spellings(value)]
+    found = [
+        (f"(?i){pattern}", mark)
+        for value, mark in marks.items()
+        for pattern in _spellings(value, value in given.get("config", {}).values())
+    ]
     return sorted(found, key=lambda pair: -len(pair[0]))
 
 
