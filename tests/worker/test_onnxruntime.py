@@ -68,6 +68,16 @@ def test_a_body_is_found_by_nesting_and_counted_once(op, tmp_path):
     assert dict(zip(imported["layer"], imported["time_ms"], strict=True)) == pytest.approx(expected)
 
 
+def test_a_stall_is_not_layer_time_but_a_larger_input_is():
+    recorded = []
+    for number, duration in enumerate([10, 10, 4010, 10]):
+        start = 10_000 * number
+        recorded += [_event("stalled", start, duration, "Relu"), _event("grown", start + 5000, duration, "Relu")]
+        recorded[-1]["args"]["input_type_shape"] = [{"float": [duration]}]
+        recorded.append(_event("model_run", start, 9900))
+    assert [kernel["time_ms"] for kernel in _kernels(recorded).values()] == pytest.approx([0.01, 1.01])
+
+
 def test_a_mask_or_an_index_is_not_a_kernels_precision():
     types = {
         "Where": ["bool", "float16"],
@@ -86,7 +96,7 @@ def test_the_worker_reads_a_profile_with_a_comma_before_a_bracket(tmp_path):
     text = json.dumps([_event("a", 1, 30, "SequenceInsert"), _event("model_run", 0, 40)])
     (tmp_path / "profile.json").write_text(text.replace("[1]}]", "[1]},]"))
     _, (call,) = events.read_calls(tmp_path / "profile.json")
-    assert call.nodes_us() == 30
+    assert [node.times_us for node in Totals([call]).nodes()] == [[30]]
 
 
 def test_the_time_around_a_gpus_nodes_becomes_two_transfers():

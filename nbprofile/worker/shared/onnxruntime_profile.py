@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ PROVIDER_SUFFIX = "ExecutionProvider"
 _NODE_SUFFIX = "_kernel_time"
 # The event around the nodes of a graph: the model's once per call, and a body's once per iteration.
 _GRAPH = "SequentialExecutor::Execute"
+_SHAPES = ("input_type_shape", "output_type_shape")
 _COPIES = {"MemcpyFromHost": "CopyToDevice", "MemcpyToHost": "CopyToHost"}
 _INSERTED = {"ReorderInput", "ReorderOutput", *_COPIES}
 _PRECISIONS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "double": "fp64", "uint8": "int8"}
@@ -45,9 +47,6 @@ class Call(NamedTuple):
     start_us: float
     duration_us: float
     spans: Sequence[_Span]
-
-    def nodes_us(self) -> float:
-        return float(sum(span.event["dur"] for span in _node_spans(self.spans)))
 
     def margins_us(self) -> tuple[float, float]:
         """The time before and after its nodes, in which inputs go to their device and outputs come back."""
@@ -117,12 +116,28 @@ class Node:
     details: Json
     outer: Node | None
     body: dict[tuple[str, Any], Node] = field(default_factory=dict)
-    # Without the time of its body.
-    own_us: float = 0.0
-    executions: int = 0
+    # For each call in which it ran: how often it did, and its time without that of its body.
+    counts: list[int] = field(default_factory=list)
+    times_us: list[float] = field(default_factory=list)
+    last_call: int = 0
     # How often it ran a body.
     iterations: int = 0
     has_one_shape: bool = True
+
+    @property
+    def executions(self) -> int:
+        return sum(self.counts)
+
+    def steady_us(self) -> float:
+        """Its total time without stalls, which would each make one small node large.
+
+        The middle half of the calls stands for all. Where shapes vary, a slow call may be a large one, and all count.
+        """
+        if not self.has_one_shape:
+            return sum(self.times_us)
+        each_us = sorted(time_us / count for time_us, count in zip(self.times_us, self.counts))
+        quarter = len(each_us) // 4
+        return statistics.fmean(each_us[quarter : len(each_us) - quarter]) * self.executions
 
     @property
     def op(self) -> str:
@@ -145,8 +160,7 @@ class Node:
         is_product = _PRODUCTS.search(self.op)
         if is_product and (self.op.startswith(("Q", "DynamicQuantize")) or "Integer" in self.op):
             return "int8"
-        tensors = (*self.details.get("input_type_shape", ()), *self.details.get("output_type_shape", ()))
-        kinds: list[str] = [name for tensor in tensors for name in tensor]
+        kinds: list[str] = [name for side in _SHAPES for tensor in self.details.get(side, ()) for name in tensor]
         # A mask, an index or a shape may come before the values, as in Where and OneHot.
         kind = min(kinds, key=lambda name: name in ("bool", "int32", "int64"), default=None)
         if is_product and kind == "float" and device_of(self.provider) == "cuda":
@@ -175,13 +189,17 @@ class Totals:
             if key not in nodes:
                 nodes[key] = Node(event["name"].removesuffix(_NODE_SUFFIX), details, outer)
             node = nodes[key]
-            node.own_us += event["dur"]
-            node.executions += 1
-            if outer and details.get("output_type_shape") != node.details.get("output_type_shape"):
+            if node.last_call != self.calls:
+                node.last_call = self.calls
+                node.counts.append(0)
+                node.times_us.append(0.0)
+            node.counts[-1] += 1
+            node.times_us[-1] += event["dur"]
+            if any(details.get(side) != node.details.get(side) for side in _SHAPES):
                 node.has_one_shape = False
             if inner:
                 # The gaps between a body's nodes are mostly the profiler's work, and go with the body's own event.
-                node.own_us -= min(event["dur"], sum(span.event["dur"] for span in inner))
+                node.times_us[-1] -= min(event["dur"], sum(span.event["dur"] for span in inner))
                 node.iterations += sum(span.event["name"] == _GRAPH for span in inner)
                 self._add(inner, node)
 
@@ -199,7 +217,7 @@ class Totals:
             "kernel": f"{node.op} ({node.provider})" if node.provider else None,
             "device": device_of(node.provider) or None,
             "precision": node.precision(uses_tf32),
-            "time_ms": node.own_us / 1e3 / self.calls,
+            "time_ms": sum(node.times_us) / 1e3 / self.calls,
             "host_ms": None,
             "inserted": node.op in _INSERTED or node.name.startswith("InsertedPrecisionFreeCast"),
         }

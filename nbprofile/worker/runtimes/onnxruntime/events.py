@@ -87,13 +87,14 @@ def read_kernels(totals: Totals, edges: Edges, uses_tf32: bool | None) -> tuple[
     for node, (inputs, outputs, _) in _saved_nodes(list(totals.nodes()), edges).items():
         written, shapes = list(filter(None, outputs)), node.details.get("output_type_shape", ())
         # The profile leaves out the outputs that are no tensors, and does not say which.
-        if len(written) == len(shapes) and node.has_one_shape:
+        if len(written) == len(shapes) and (node.has_one_shape or not node.outer):
             for tensor, described in zip(written, shapes):
                 ((kind, dims),) = described.items()
                 tensors[tensor] = [_ITEM_BYTES.get(kind), dims]
         kernels.append(
             {
                 **totals.kernel(node, uses_tf32),
+                "time_ms": node.steady_us() / 1e3 / totals.calls,
                 "events": (node.executions + node.iterations) / totals.calls,
                 "origins": [_INLINED.sub("", node.name)],
                 "writes": outputs,
@@ -111,7 +112,7 @@ def with_transfers(
 
     The profile has no event for them. It is the time around a call's nodes, if the host waits for every kernel.
     """
-    before_us, after_us = map(statistics.fmean, zip(*(call.margins_us() for call in calls)))
+    before_us, after_us = map(statistics.median, zip(*(call.margins_us() for call in calls)))
     shifted = [{**kernel, "reads": [position + 1 for position in kernel["reads"]]} for kernel in kernels]
     writers = [position for position, kernel in enumerate(shifted, 1) if set(outputs).intersection(kernel["writes"])]
 

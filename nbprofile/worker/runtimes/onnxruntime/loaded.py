@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import hardware, measure, quantizing
+from ... import hardware, quantizing
 from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
 from ...session import Session, elapsed_ms, overlap_on_threads
@@ -183,8 +183,6 @@ class _Loaded(Session):
             raise Failure(
                 "ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`."
             )
-        # Each call has its own events here, so a stall need not spoil its whole lap.
-        kept = [kept[number] for number in measure.undisturbed([[call.duration_us] for call in kept])]
         kernels, tensors = events.read_kernels(Totals(kept), self._edges, providers.uses_tf32(self._session))
         providers.place(kernels, self._session)
         # Without knowing what a compiled subgraph covers, its layers would be put down to the kernels beside it.

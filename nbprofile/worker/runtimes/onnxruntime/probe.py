@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ...protocol import Json
+from ...shared.onnxruntime_profile import Totals
 from . import events, settings
 
 _NODES, _CALLS = 32, 15
@@ -59,5 +60,5 @@ def event_cost_ms(threads: int, folder: str, blocking: Sequence[tuple[str, Json]
     session = _Session(_chain(), options, list(blocking) or ["CPUExecutionProvider"])
     _call_ms(session)
     _, calls = events.read_calls(session.end_profiling())
-    counted_ms = statistics.median(call.nodes_us() for call in calls) / 1e3
+    counted_ms = sum(node.steady_us() for node in Totals(calls).nodes()) / 1e3 / len(calls)
     return max(0.0, counted_ms - (0 if blocking else _call_ms(session))) / _NODES
