@@ -15,7 +15,7 @@ from .host import Json, Seen
 from .registry import Machine
 from .remote import Remote
 from .schedulers import node_types
-from .schedulers.base import Answer, Node, Placement, Scheduler, Silent, State
+from .schedulers.base import Answer, Node, Placement, Queue, Scheduler, Silent, State
 
 # The wait between two status queries grows from the first to the second.
 QUERY_S = (1.0, 30.0)
@@ -25,7 +25,12 @@ _NODES_KEEP_S = 30
 # A job that has just ended may still count against the limit of jobs per user.
 _GRACE = 2
 _JOB_ID = re.compile(r"^(\d+(?:\.[\w.-]+)?)(?:;\S+)?\s*$", re.MULTILINE)
-_LIMIT = re.compile(r"MaxSubmit|job submit limit|Maximum number of jobs|would exceed .*limit|max_queued", re.IGNORECASE)
+# Slurm names the limit in a line of its own. The sentence after it, with "job submit limit", is the same for all.
+_JOB_LIMIT = re.compile(
+    r"(Max|Grp)Submit|Maximum number of jobs|would exceed .*limit(?! on resource)|max_queued", re.IGNORECASE
+)
+# PBS Pro can also limit the cores or the memory of all that a user has queued.
+_RESOURCE_LIMIT = re.compile(r"would exceed .*limit on resource")
 _NO_ANSWER = re.compile(
     r"timed out|unable to contact|cannot connect|connection refused|temporarily unavailable|end of file", re.IGNORECASE
 )
@@ -34,7 +39,10 @@ _ENDS = {
     "memory": "ran out of memory, and the scheduler ended it. Ask for more with `--scheduler-option`, or use less.",
     "node": "lost its node, which failed. Submit it again.",
     "cancelled": "was cancelled from outside nbprofile. Submit it again.",
-    "stuck": "asks for more than its partition allows, and was cancelled. Lower `--walltime`, `--cores` or `--gpus`.",
+    "stuck": (
+        "asks for more than its partition allows, or for what no node has, and was cancelled. "
+        "Change `--queue`, `--walltime`, `--cores`, `--gpus` or `--scheduler-option`."
+    ),
     "over": "ended before its work was done.",
     "gone": "vanished from the queue without a result: it was deleted, passed its wall time, or lost its node.",
 }
@@ -57,6 +65,12 @@ def _name(folder: str) -> str:
     return f"nbp{hashlib.sha256(folder.encode()).hexdigest()[:12]}"
 
 
+def _gpus_used(device: str) -> int:
+    """How many a job needs for this device. Numbers count among the GPUs that it is given."""
+    found = re.findall(r"(?:cuda|gpu|tensorrt)(?:[:.]([\d,]+))?", device.lower())
+    return max((int(index or 0) + 1 for indexes in found for index in indexes.split(",")), default=0)
+
+
 def job_script(machine: Machine, python: str, worker: str, folder: str) -> str:
     """It holds its own folder and writes its own exit status, since schedulers forget theirs."""
     setup = "".join(f"{{ {line}\n}} || exit\n" for line in machine.setup)
@@ -77,6 +91,7 @@ class Cluster(Remote):
         super().__init__(machine)
         self._scheduler: Scheduler | None = None
         self._nodes: tuple[float, list[Node]] = (-_NODES_KEEP_S, [])
+        self._queues: dict[str, Queue] = {}
         self._batches: dict[str, _Batch] = {}
         self._query_at, self._query_s = 0.0, QUERY_S[0]
         self._silence: str | None = None
@@ -93,29 +108,31 @@ class Cluster(Remote):
     def nodes(self, fresh: bool = True) -> list[Node]:
         if fresh or time.monotonic() - self._nodes[0] > _NODES_KEEP_S:
             try:
-                self._nodes = (time.monotonic(), self.scheduler.nodes(self.execute))
+                self._nodes = (time.monotonic(), self.scheduler.nodes(self.execute, self.machine.queue))
             except Silent as silence:
                 cause = f"The scheduler of {self.machine.name} does not answer: {silence}."
                 raise Fault(
                     "scheduler", cause, "Try again later. If it needs a module, pass that as `--setup`."
                 ) from None
+            self._queues = self.scheduler.queues(self.execute)
             rows = node_types.node_types(self._nodes[1])
             registry.update(self.machine, node_types={row["node_type"]: node_types.type_has_gpu(row) for row in rows})
         return self._nodes[1]
 
-    def _placement(self, node_type: str | None) -> Placement:
-        return node_types.place(self.nodes(fresh=False), node_type, self.machine)
+    def placement(self, node_type: str | None, devices: Sequence[str] = ()) -> Placement:
+        nodes, gpus_used = self.nodes(fresh=False), max(map(_gpus_used, devices), default=0)
+        return node_types.place(nodes, node_type, self.machine, self._queues, gpus_used)
 
     def check_node_type(self, node_type: str | None) -> bool:
-        return node_type is not None and all(map(node_types.has_gpu, self._placement(node_type).nodes))
+        return node_type is not None and all(map(node_types.has_gpu, self.placement(node_type).nodes))
 
     def start(self, folder: str, request: Json) -> None:
         if request["task"] == "survey" and not request.get("node_type"):
             super().start(folder, request)
             return
-        command = self.scheduler.submit_command(
-            self.machine, self._placement(request.get("node_type")), _name(folder), folder
-        )
+        devices = [variant.get("device") or "" for variant in request.get("variants", ())]
+        placement = self.placement(request.get("node_type"), devices)
+        command = self.scheduler.submit_command(self.machine, placement, _name(folder), folder)
         script = job_script(self.machine, self._facts["executable"], self._worker, folder)
         built_for = {key: self._facts[key] for key in ("python", "architecture")}
         self._call("stage", folder=folder, request={**request, "batch": built_for}, script=script, command=command)
@@ -145,18 +162,24 @@ class Cluster(Remote):
 
     def _reason_to_retry(self, batch: _Batch, complaint: str) -> str:
         """A refusal that will not pass is a Fault."""
-        if _LIMIT.search(complaint):
+        of_jobs = _JOB_LIMIT.search(complaint)
+        if of_jobs or _RESOURCE_LIMIT.search(complaint):
             others = any(other.id and not other.over for other in self._batches.values())
             batch.grace = _GRACE if others else batch.grace - 1
             if batch.grace >= 0:
-                return "waiting for your other jobs, at the limit of jobs per user"
+                return f"waiting for your other jobs, at the limit of {'jobs' if of_jobs else 'resources'} per user"
+        if of_jobs:
             cause = f"You are at the limit of jobs per user on {self.machine.name}: {complaint}."
             raise Fault("scheduler", cause, "Wait for your other jobs, or cancel some.")
         if _NO_ANSWER.search(complaint):
             batch.grace = _GRACE
             return f"the scheduler does not answer: {complaint}; trying again"
         cause = f"The scheduler of {self.machine.name} rejected the job: {complaint}."
-        raise Fault("scheduler", cause, "Check its `--queue`, `--account`, `--walltime`, `--cores` and `--gpus`.")
+        remedy = (
+            "Check its `--queue`, `--account`, `--walltime` and `--gpus`. "
+            "A job asks for a whole node with its memory, and `--cores` makes that a share of one."
+        )
+        raise Fault("scheduler", cause, remedy)
 
     def _query(self) -> None:
         """One query for all jobs, ever more rarely while nothing changes."""
@@ -200,6 +223,8 @@ class Cluster(Remote):
             return self._obituary(128 - status if 128 < status < 160 else status, seen["log"], seen["disk_full"]), False
         hint = "" if seen["started"] or phase != "over" else f" Check that the nodes can see {self.machine.dir}."
         output = f" Its last output: {seen['log'].strip()}" if seen["log"].strip() else ""
+        if batch.state and phase == "stuck":
+            hint = f" The scheduler says: {batch.state.reason}."
         return f"The job {batch.id} on {self.machine.name} {_ENDS[phase]}{hint}{output}", phase == "cancelled"
 
     def _watch(self, folder: str, offset: int) -> Seen:

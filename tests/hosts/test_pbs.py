@@ -60,13 +60,56 @@ def test_nodes_are_grouped_under_their_most_telling_property():
     [
         (Torque(), TORQUE_NODES, "edge1", "nodes=1:edge1:ppn=8"),
         (Torque(), TORQUE_NODES, "a02.example", "nodes=a02.example:ppn=8"),
-        (PbsPro(), PRO_NODES, "fast", "select=1:ncpus=24:ngpus=1:vntype=fast"),
-        (PbsPro(), PRO_NODES, "ssd", "select=1:ncpus=24:ngpus=1:ssd=True"),
+        (PbsPro(), PRO_NODES, "fast", "select=1:ncpus=24:ngpus=1:vntype=fast:mem=65536mb"),
+        (PbsPro(), PRO_NODES, "ssd", "select=1:ncpus=24:ngpus=1:ssd=True:mem=65536mb"),
     ],
 )
 def test_each_dialect_asks_for_nodes_in_its_own_words(scheduler, text, name, resources):
     placement = node_types.place(scheduler.parse_nodes(text), name, MACHINE)
     assert resources in scheduler.submit_command(MACHINE, placement, "job", "/folder")
+
+
+def _pro_node(name, cores, memory, *more):
+    lines = ["state = free", f"resources_available.ncpus = {cores}", f"resources_available.mem = {memory}", *more]
+    return "\n     ".join([name, *lines]) + "\n\n"
+
+
+PRO_SITE = {
+    "-a": _pro_node("c1", 8, "32883236kb", "resources_available.Qlist = work")
+    + _pro_node("g1", 32, "256gb", "resources_available.ngpus = 4", "resources_available.Qlist = ml")
+    + _pro_node("g2", 16, "128gb", "resources_available.ngpus = 1", "queue = tied"),
+    "-Bf": "Server: s\n    default_queue = work\n",
+    "-Qf": "Queue: work\n    default_chunk.Qlist = work\n\nQueue: tied\n    enabled = True\n\n"
+    "Queue: learn\n    default_chunk.ncpus = 1\n    default_chunk.Qlist = ml\n    resources_max.mem = 200gb\n",
+}
+TORQUE_SITE = {
+    "-a": "a\n  state = free\n  np = 4\n\nb\n  state = free\n  np = 16\n  gpus = 2\n  properties = ml\n",
+    "-Bf": "",
+    "-Qf": "Queue: learn\n    resources_default.neednodes = ml\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "name", "settings", "expected"),
+    [
+        (PbsPro(), None, {}, "-l select=1:ncpus=8:mem=32112mb -l place=exclhost"),
+        (PbsPro(), None, {"cores": 2}, "-l select=1:ncpus=2:mem=8028mb"),
+        (PbsPro(), None, {"queue": "learn"}, "-l select=1:ncpus=32:ngpus=1:mem=204800mb -l place=exclhost -q learn"),
+        (PbsPro(), "tied", {}, "-l select=1:ncpus=16:ngpus=1:mem=131072mb -l place=exclhost -q tied"),
+        (PbsPro(), None, {"scheduler_options": ":mem=1gb -l place=free"}, "-l select=1:ncpus=8:mem=1gb -l place=free"),
+        (Torque(), None, {"queue": "learn"}, "-l nodes=1:ppn=16:gpus=1 -q learn"),
+        (Torque(), None, {}, "-l nodes=1:ppn=4 -n"),
+        (Torque(), None, {"cores": 2}, "-l nodes=1:ppn=2"),
+    ],
+)
+def test_a_job_asks_for_a_whole_node_of_its_queue_or_for_a_share(scheduler, name, settings, expected):
+    def execute(command):
+        return Answer(0, (PRO_SITE if isinstance(scheduler, PbsPro) else TORQUE_SITE)[command[1]], "")
+
+    machine = registry.make("cloud", "local", settings)
+    placement = node_types.place(scheduler.nodes(execute, machine.queue), name, machine, scheduler.queues(execute))
+    words = scheduler.submit_command(machine, placement, "job", "/folder")
+    assert " ".join(words[words.index("-l") : -1]) == expected
 
 
 @pytest.mark.parametrize(
@@ -81,6 +124,8 @@ def test_a_type_that_cannot_run_is_refused_with_those_that_can(name, expected):
     ("scheduler", "lines", "phase"),
     [
         (Torque(), ["job_state = Q"], "queued"),
+        (PbsPro(), ["job_state = Q", "comment = Not Running: Insufficient amount of resource: ncpus"], "queued"),
+        (PbsPro(), ["job_state = Q", "comment = Can Never Run: Insufficient amount of server resource: fs"], "queued"),
         (Torque(), ["job_state = C", "exit_status = -11"], "walltime"),
         (Torque(), ["job_state = C", "exit_status = -10"], "memory"),
         (Torque(), ["job_state = C", "exit_status = 271"], "cancelled"),
@@ -142,11 +187,12 @@ def test_from_the_login_node_to_a_run_on_a_gpu_node(pbs, cnn):
     assert machines.nodes("cloud")["nodes"].tolist() == [2, 1]
     with pytest.raises(Error, match=r"With a GPU: (kind=)?idc001skl \(2 nodes\)"):
         quick(cnn, on="cloud:gpu")
+    with pytest.raises(Error, match='device="GPU" with runtime="openvino" for an Intel GPU; or device="CPU"'):
+        quick(cnn, on="cloud:idc001skl")
     assert not _submitted(pbs)
 
-    run = quick(cnn, on="cloud:idc001skl")
+    run = quick(cnn, on="cloud:idc001skl", device="CPU")
     assert "heavy" in run.layers["layer"].tolist()
-    assert "gpu_unused" in run.advice["kind"].tolist()
     (job,) = _submitted(pbs).values()
     assert "walltime=01:30:00" in job["words"]
     assert memory in " ".join(job["words"])
@@ -158,6 +204,39 @@ def test_a_rejection_is_explained(pbs, cloud, tmp_path):
     registry.save(registry.Entry(machine, "available"))
     with pytest.raises(Error, match=r"rejected the job: .*all possible destinations.*--cores"):
         cloud()
+
+
+QOS = (
+    "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "expected"),
+    [
+        (f"QOSMaxWallDurationPerJobLimit\n{QOS}", "rejected the job: QOSMaxWallDurationPerJobLimit"),
+        (f"QOSMinGRES\n{QOS}", "rejected the job: QOSMinGRES"),
+        (f"QOSMaxSubmitJobPerUserLimit\n{QOS}", "at the limit of jobs per user"),
+        ("would exceed user me's limit on resource ncpus in queue batch", "rejected the job: .*resource ncpus"),
+    ],
+    ids=["wall time", "no GPU", "jobs", "cores"],
+)
+def test_only_a_limit_of_jobs_is_called_one(pbs, cloud, complaint, expected):
+    # Slurm has a QOS only with an accounting database, so its words come from the stand-in too.
+    (pbs / "reject").write_text(complaint)
+    with pytest.raises(Error, match=expected):
+        cloud()
+
+
+@pytest.mark.parametrize("pbs", ["pbspro"], indirect=True)
+def test_a_job_that_can_never_run_is_deleted(pbs, cloud):
+    (pbs / "hold").touch()
+    (pbs / "comment").write_text("Can Never Run: Insufficient amount of resou\n\trce: mem (R: 6gb A: 4gb T: 4gb)")
+    job = cloud()
+    assert "select=1:ncpus=2:kind=xeon:mem=6144mb" in _submitted(pbs)["1"]["words"]
+    with pytest.raises(Error, match=r"was cancelled.*Insufficient amount of resource: mem \(R: 6gb"):
+        job.result()
+    assert (job.status, (pbs / "deleted").read_text()) == ("failed", "1.server.example")
 
 
 def test_jobs_over_the_limit_wait_for_their_turn(pbs, cloud):

@@ -1,35 +1,20 @@
-"""A real Slurm with two node types, from its login node and through SSH."""
+"""A real Slurm with three node types, from its login node and through SSH."""
+# ruff: noqa: F811
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
 import nbprofile
 from nbprofile import Error, machines
-from nbprofile.hosts import registry
+from nbprofile.hosts import cluster, registry
 from nbprofile.hosts.schedulers import node_types
 from nbprofile.hosts.schedulers.slurm import Slurm, parse_nodes
-from tests.support.running import command, need, need_root, quick, wait_for
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    need("slurmctld"), need_root()
-    script, folder = Path(__file__).parent.parent / "support/slurm.sh", Path(tempfile.mkdtemp(prefix="slurm-"))
-    try:
-        subprocess.run([script, "start", folder], check=True)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
-            yield folder
-    finally:
-        subprocess.run([script, "stop", folder], check=True)
-        shutil.rmtree(folder)
+from tests.support.running import command, quick_sweep, wait_for
+from tests.support.slurm import slurm, slurm_folder  # noqa
 
 
 @pytest.fixture
@@ -57,8 +42,8 @@ def test_sinfo_is_read_with_its_partitions_and_gpus():
         "g1|long|mix|64|512000|gpu:a100:4(S:0-1)|ib\ng1|gpu|mix|64|512000|gpu:a100:4(S:0-1)|ib\nc1|main*|idle*|8|1|(null)|(null)\n"
     )
     assert [tuple(node) for node in nodes] == [
-        ("g1", False, True, 64, 500.0, 4, ("ib",), ("long", "gpu")),
-        ("c1", False, False, 8, None, 0, (), ("main",)),
+        ("g1", False, True, 64, 500.0, 4, ("ib",), ("long", "gpu"), ("a100",)),
+        ("c1", False, False, 8, None, 0, (), ("main",), ()),
     ]
     machine = registry.Machine("hpc", "local", cores=8)
     words = Slurm().submit_command(machine, node_types.place(nodes, "ib", machine), "job", "/folder")
@@ -97,9 +82,67 @@ def test_a_model_runs_on_a_node_through_ssh(slurm, server, cnn):
     how = {"key": server.key, "fingerprint": server.fingerprint, "python": sys.executable}
     steps = machines.add("far", server.target, setup=f"export PATH={slurm}/bin:$PATH", **how)
     assert steps.set_index("step").loc["scheduler", "detail"].startswith("slurm")
-    run = quick(cnn, on="far:n2")
+    comparison = quick_sweep(cnn, on=["far:cpu", "far:gpu"])
+    (run,) = comparison.runs
     assert run.layers.set_index("layer")["time_ms"].idxmax() == "heavy"
-    assert "gpu_unused" in run.advice["kind"].tolist()
+    # The node's feature is all that it has of a GPU, which must not end as a number from its CPU.
+    assert comparison.summary["device"].tolist() == ["CPU", "GPU"]
+    assert "GPU" in comparison.summary["error"][1]
+
+
+def _held():
+    """What Slurm has noted of the one job in its queue."""
+    (number,) = _slurm("squeue", "-ah", "-t", "pending", "-o", "%i")
+    return set(_slurm("scontrol", "show", "job", number))
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "expected"),
+    [
+        ({}, {}, "Partition=batch NumCPUs=2 MinMemoryNode=2000M OverSubscribe=NO"),
+        ({"cores": 1}, {}, "NumCPUs=1 MinMemoryNode=1000M OverSubscribe=OK"),
+        ({"queue": "accel"}, {}, "Partition=accel TresPerNode=gres:gpu:1 NumCPUs=3 MinMemoryNode=3600M"),
+        ({"queue": "accel"}, {"device": "cuda:0,1"}, "TresPerNode=gres:gpu:2"),
+        ({"queue": "short"}, {}, "NumCPUs=3 MinMemoryNode=1500M OverSubscribe=NO"),
+        ({"queue": "capped"}, {}, "NumCPUs=2 MinMemoryNode=2400M OverSubscribe=OK"),
+        ({"scheduler_options": "--hold --mem-per-cpu=10 --oversubscribe"}, {}, "MinMemoryCPU=10M OverSubscribe=YES"),
+    ],
+)
+def test_a_job_asks_for_what_its_partitions_nodes_can_give(hpc, sleeper, settings, options, expected):
+    hpc(**{"scheduler_options": "--hold", **settings})
+    job = nbprofile.submit(sleeper, on="hpc", **options)
+    assert set(expected.split()) <= _held()
+    job.cancel()
+
+
+def test_a_counted_gpu_is_asked_about_before_anything_is_queued(hpc, cnn):
+    hpc(queue="accel", scheduler_options="--hold")
+    with pytest.raises(Error, match=r'an NVIDIA GPU, and openvino .* device="cuda" with runtime="onnxruntime"'):
+        quick_sweep(cnn, on=["hpc:cpu", "hpc"])
+    assert not _slurm("squeue", "-ah", "-t", "pending")
+
+
+def test_a_job_waits_for_the_one_of_its_hidden_partitions_that_allows_its_wall_time(hpc, sleeper, monkeypatch):
+    monkeypatch.setattr(cluster, "QUERY_S", (0.1, 0.3))
+    hpc(queue="accel,short", walltime="5m")
+    _slurm("scontrol", "update", "PartitionName=accel", "State=DOWN")
+    try:
+        job = nbprofile.submit(sleeper, on="hpc")
+        wait_for(lambda: "(PartitionTimeLimit)" in job.log or job.status != "queued")
+        assert job.status == "queued"
+    finally:
+        _slurm("scontrol", "update", "PartitionName=accel", "State=UP")
+    wait_for(lambda: "epoch 1 of many" in job.log)
+    job.cancel()
+
+
+def test_two_shares_of_one_node_do_not_measure_at_once(hpc, sleeper):
+    hpc(cores=1)
+    job = nbprofile.submit(sleeper, on=["hpc:cpu", "hpc:xeon"])
+    wait_for(lambda: "waiting for another measurement" in job.log and "epoch 1 of many" in job.log)
+    assert _slurm("squeue", "-h", "-t", "running", "-o", "%N") == ["n1", "n1"]
+    assert job.log.count("epoch 1 of many") == 1
+    job.cancel()
 
 
 def test_slurms_own_qsub_is_not_taken_for_pbs(slurm):
@@ -116,11 +159,14 @@ def test_an_unknown_type_or_a_bad_request_is_refused(hpc, sleeper):
     assert not _slurm("squeue", "-h")
 
 
-def test_a_job_that_can_never_start_is_not_waited_for(hpc, sleeper):
-    hpc(cores=64)
+@pytest.mark.parametrize(
+    ("settings", "on"), [({"cores": 64}, "hpc:cpu"), ({"queue": "short,capped", "walltime": "5m"}, "hpc")]
+)
+def test_a_job_that_can_never_start_is_not_waited_for(hpc, sleeper, settings, on):
+    hpc(**settings)
     with pytest.raises(Error, match="more than its partition allows"):
-        nbprofile.profile(sleeper, on="hpc:cpu")
-    assert not _slurm("squeue", "-h")
+        nbprofile.profile(sleeper, on=on)
+    assert not _slurm("squeue", "-ah")
 
 
 def test_a_new_process_sees_that_a_queued_job_was_cancelled(hpc, sleeper):

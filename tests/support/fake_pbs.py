@@ -59,7 +59,8 @@ class Server:
         if self.torque:
             allowed = rf"nodes=(1(:({properties}))*|{'|'.join(NODES)}):ppn=[12]|mem=\d+gb"
         else:
-            allowed = rf"select=1:ncpus=[12](:kind=({properties})|:vnode=({'|'.join(NODES)}))?(:mem=\d+gb)?"
+            which = rf":kind=({properties})|:vnode=({'|'.join(NODES)})"
+            allowed = rf"select=1:ncpus=[12]({which})?(:mem=\d+[mg]b)?|place=exclhost"
         if not re.fullmatch(rf"{allowed}|walltime=\d+:\d\d:\d\d", text):
             torque = "submit error (Job rejected by all possible destinations (check syntax, queue resources, ...))"
             sys.exit(f"qsub: {torque if self.torque else 'Unknown resource'}")
@@ -67,7 +68,7 @@ class Server:
     def qsub(self, words):
         if words == ["--version"]:
             return print("Version: 6.1.2", file=sys.stderr) if self.torque else print("pbs_version = 23.06.06")
-        pairs, (script,) = getopt.getopt(words, "A:j:l:N:o:q:r:S:" + "d:F:" * self.torque)
+        pairs, (script,) = getopt.getopt(words, "A:j:l:N:o:q:r:S:" + "d:F:n" * self.torque)
         options = dict(pairs)
         assert re.fullmatch(r"[A-Za-z]\S{0,14}", options["-N"])
         assert options["-j"] in ("oe", "eo", "n")
@@ -77,6 +78,8 @@ class Server:
         for flag, value in pairs:
             if flag == "-l":
                 self.check_resources(value)
+        if self.fault("reject"):
+            sys.exit(self.fault("reject"))
         if options.get("-q", "batch") != "batch":
             sys.exit("qsub: Unknown queue")
         if sum(map(self.is_running, self.jobs().values())) >= int(self.fault("limit") or 99):
@@ -96,6 +99,10 @@ class Server:
         return print(f"{number}.server.example")
 
     def qstat(self, words):
+        if words == ["-Bf"]:
+            return print("Server: server.example\n    default_queue = batch")
+        if words == ["-Qf"]:
+            return print("Queue: batch\n    queue_type = Execution\n    resources_max.mem = 6gb")
         pairs, ids = getopt.getopt(words, "fx")
         history, unknown = ("-x", "") in pairs, False
         assert not (history and self.torque), "that would print XML"
@@ -113,6 +120,7 @@ class Server:
             state = ("C" if self.torque else "F") if over else "R" if job["pid"] else "Q"
             lines = [f"job_state = {state}", "Variable_List = PATH=/usr/lo\n\tcal/bin"]
             lines += [f"{'exit' if self.torque else 'Exit'}_status = {over}"] if over else []
+            lines += [f"comment = {self.fault('comment')}"] if self.fault("comment") else []
             print(f"Job Id: {job_id}", *lines, sep="\n    ", end="\n\n")
         sys.exit(153 * unknown)
 

@@ -29,11 +29,26 @@ class Node(NamedTuple):
     free: bool
     # False where it is down or drained.
     usable: bool
+    # Without what it keeps for its system.
     cores: int | None
     memory_gb: float | None
     gpus: int | None
     properties: tuple[str, ...]
+    # The queues that it belongs to. Those of PBS mostly belong to none, and serve all.
     partitions: tuple[str, ...] = ()
+    # What the scheduler calls its GPUs, such as "a100".
+    gpu_models: tuple[str, ...] = ()
+
+
+class Queue(NamedTuple):
+    """A queue or partition, with the most that a job may have of one node."""
+
+    is_default: bool = False
+    cores: int | None = None
+    memory_gb: float | None = None
+    memory_gb_per_core: float | None = None
+    # What it requires of the nodes that its jobs run on.
+    properties: frozenset[str] = frozenset()
 
 
 class Placement(NamedTuple):
@@ -43,8 +58,14 @@ class Placement(NamedTuple):
     kind: str | None
     name: str | None
     nodes: Sequence[Node]
+    # Empty for the default queue.
+    queues: Sequence[str]
     cores: int
+    # None where the nodes' memory is unknown.
+    memory_mb: int | None
     gpus: int
+    # Whether no other job may run on the node.
+    exclusive: bool
 
 
 class State(NamedTuple):
@@ -54,7 +75,11 @@ class State(NamedTuple):
 
 
 class Scheduler(Protocol):
-    def nodes(self, execute: Execute) -> list[Node]: ...
+    def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
+        """Those of `queue` are among them, even if it is hidden."""
+
+    def queues(self, execute: Execute) -> dict[str, Queue]:
+        """Empty where a site keeps them to itself."""
 
     def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
         """It prints the job's id. The script is job.sh in `folder`."""

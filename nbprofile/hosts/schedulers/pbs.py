@@ -1,16 +1,18 @@
 """The two dialects of PBS: Torque, which DevCloud ran, and PBS Pro with OpenPBS."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..registry import Machine
-from .base import Answer, Execute, Node, Placement, Silent, State
+from .base import Answer, Execute, Node, Placement, Queue, Silent, State
 
 _UNITS = {"b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
 _BROKEN = re.compile(r"down|offline|unknown|stale|maintenance")
 _FORGOTTEN = re.compile(r"Unknown Job Id|Job has finished", re.IGNORECASE)
 _AVAILABLE = "resources_available."
 _NO_KINDS = {"arch", "host", "vnode"}
+# Sites withdraw a resource of the server for a while, such as a file system or a licence, and that reads the same.
+_NEVER = re.compile(r"Can Never Run(?!: Insufficient amount of server resource)")
 
 
 def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -32,11 +34,25 @@ def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _gigabytes(text: str | None) -> float | None:
     found = re.fullmatch(r"(\d+)([kmgt]?b)", (text or "").lower())
-    return round(int(found[1]) * 2.0 ** (_UNITS[found[2]] - 30), 1) if found else None
+    return int(found[1]) * 2.0 ** (_UNITS[found[2]] - 30) if found else None
 
 
 def _count(text: str | None) -> int | None:
     return int(text) if text and text.isdigit() else None
+
+
+def _under(prefix: str, values: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+
+
+def _properties(resources: Mapping[str, str]) -> tuple[str, ...]:
+    """A site of PBS Pro marks its kinds of node with resources whose values are words."""
+    return tuple(
+        f"{key}={word}"
+        for key, value in resources.items()
+        for word in value.split(",")
+        if key not in _NO_KINDS and word != "False" and not re.fullmatch(r"[\d.]*([kmgt]?[bw])?", word.lower())
+    )
 
 
 class _Pbs:
@@ -47,7 +63,12 @@ class _Pbs:
     def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
         raise NotImplementedError
 
-    def _resources(self, placement: Placement) -> str:
+    def _required(self, queue: Mapping[str, str]) -> Iterable[str]:
+        """The properties of the nodes on which a queue's jobs run."""
+        raise NotImplementedError
+
+    def _request(self, placement: Placement, chunk: str, own: str) -> list[str]:
+        """The words that ask for the node. The user adds `chunk` to them, and has the options `own`."""
         raise NotImplementedError
 
     def parse_nodes(self, text: str) -> list[Node]:
@@ -59,11 +80,24 @@ class _Pbs:
             for name, values in blocks
         ]
 
-    def nodes(self, execute: Execute) -> list[Node]:
+    def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
         answer = execute(["pbsnodes", "-a"])
         if answer.status:
             raise Silent(answer.complaint)
         return self.parse_nodes(answer.out)
+
+    def queues(self, execute: Execute) -> dict[str, Queue]:
+        server = next((values for _, values in parse_blocks(execute(["qstat", "-Bf"]).out)), {})
+        found = {}
+        for title, values in parse_blocks(execute(["qstat", "-Qf"]).out):
+            name, most = title.removeprefix("Queue:").strip(), _under("resources_max.", {**server, **values})
+            found[name] = Queue(
+                is_default=name == server.get("default_queue"),
+                cores=_count(most.get("ncpus")),
+                memory_gb=_gigabytes(most.get("mem")),
+                properties=frozenset(self._required(values)),
+            )
+        return found
 
     def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
         # The script writes its own log: PBS would deliver its output only after the end, and DevCloud adds a banner.
@@ -71,7 +105,8 @@ class _Pbs:
         # PBS Pro refuses a chunk's resources, such as its memory, anywhere but in the select statement.
         chunk = "".join(word for word in machine.scheduler_options if word.startswith(":"))
         raw = [word for word in machine.scheduler_options if not word.startswith(":")]
-        options = [("-l", self._resources(placement) + chunk), ("-q", machine.queue), ("-A", machine.account)]
+        command += self._request(placement, chunk, " ".join(raw))
+        options = [("-q", next(iter(placement.queues), None)), ("-A", machine.account)]
         options.append(("-l", machine.walltime and f"walltime={machine.walltime}"))
         command += [word for flag, value in options if value for word in (flag, value)]
         return [*command, *raw, f"{folder}/job.sh"]
@@ -84,6 +119,8 @@ class _Pbs:
 
     def _state(self, values: Mapping[str, str]) -> State:
         letter, comment = values.get("job_state", ""), values.get("comment", "")
+        if letter == "Q" and _NEVER.match(comment):
+            return State("stuck", comment)
         if letter not in ("C", "F", "X"):
             return (
                 State("running") if letter in ("R", "E", "B") else State("queued", "held" if letter == "H" else comment)
@@ -151,9 +188,17 @@ class Torque(_Pbs):
             properties,
         )
 
-    def _resources(self, placement: Placement) -> str:
-        which = placement.name if placement.kind == "node" else f"1:{placement.name}" if placement.kind else "1"
-        return f"nodes={which}:ppn={placement.cores}" + (f":gpus={placement.gpus}" if placement.gpus else "")
+    def _required(self, queue: Mapping[str, str]) -> Iterable[str]:
+        words = queue.get("resources_default.neednodes", "").split(":")
+        return [word for word in words if word and not word.isdigit() and "=" not in word]
+
+    def _request(self, placement: Placement, chunk: str, own: str) -> list[str]:
+        which = {"node": placement.name, "property": f"1:{placement.name}"}.get(placement.kind or "", "1")
+        gpus = f":gpus={placement.gpus}" if placement.gpus else ""
+        # Torque hands out the slots that `np` counts, so a job that has them all shares the node with none. Only
+        # a node with more slots than the others of its type needs -n, which Torque 2 lacks.
+        uneven = placement.exclusive and len({node.cores for node in placement.nodes}) > 1
+        return ["-l", f"nodes={which}:ppn={placement.cores}{gpus}{chunk}", *["-n"] * uneven]
 
 
 class PbsPro(_Pbs):
@@ -165,14 +210,7 @@ class PbsPro(_Pbs):
     }
 
     def _node(self, name: str, values: dict[str, str], free: bool, usable: bool) -> Node:
-        has = {key.removeprefix(_AVAILABLE): value for key, value in values.items() if key.startswith(_AVAILABLE)}
-        # A site marks its kinds of node with resources whose values are words.
-        properties = tuple(
-            f"{key}={word}"
-            for key, value in has.items()
-            for word in value.split(",")
-            if key not in _NO_KINDS and word != "False" and not re.fullmatch(r"[\d.]*([kmgt]?[bw])?", word.lower())
-        )
+        has = _under(_AVAILABLE, values)
         return Node(
             name,
             free,
@@ -180,11 +218,17 @@ class PbsPro(_Pbs):
             _count(has.get("ncpus")),
             _gigabytes(has.get("mem")),
             _count(has.get("ngpus")),
-            properties,
+            _properties(has),
+            tuple(filter(None, [values.get("queue")])),
         )
 
-    def _resources(self, placement: Placement) -> str:
-        which = (
-            f":vnode={placement.name}" if placement.kind == "node" else f":{placement.name}" if placement.kind else ""
-        )
-        return f"select=1:ncpus={placement.cores}" + (f":ngpus={placement.gpus}" if placement.gpus else "") + which
+    def _required(self, queue: Mapping[str, str]) -> Iterable[str]:
+        return _properties(_under("default_chunk.", queue))
+
+    def _request(self, placement: Placement, chunk: str, own: str) -> list[str]:
+        which = {"node": f":vnode={placement.name}", "property": f":{placement.name}"}.get(placement.kind or "", "")
+        gpus = f":ngpus={placement.gpus}" if placement.gpus else ""
+        # The cgroup hook gives a job that asks for no memory 256 MB.
+        memory = f":mem={placement.memory_mb}mb" if placement.memory_mb and ":mem=" not in chunk else ""
+        alone = ["-l", "place=exclhost"] if placement.exclusive and "place=" not in own else []
+        return ["-l", f"select=1:ncpus={placement.cores}{gpus}{which}{memory}{chunk}", *alone]

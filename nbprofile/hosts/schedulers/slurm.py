@@ -1,16 +1,23 @@
 """Slurm. It needs no accounting: squeue remembers a job for some minutes after its end."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..registry import Machine
-from .base import Execute, Node, Placement, Silent, State
+from .base import Execute, Node, Placement, Queue, Silent, State
 
 _FIELDS = "%N|%P|%t|%c|%m|%G|%f"
-_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:(\d+)")
+_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)")
 _WORKING = ("idle", "mix", "alloc", "comp", "plnd", "resv")
-# Reasons for which a job would wait for ever.
-_NEVER = ("PartitionConfig", "PartitionTimeLimit", "PartitionNodeLimit", "BadConstraints")
+# Reasons for which a job would wait for ever in a partition. Limits per user or group pass as other jobs end.
+_NEVER = re.compile(
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|MaxMemPerLimit|(QOS|Account)NotAllowed"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
+)
+# sbatch refuses two options of one kind, so the user's take the place of ours.
+_OWN_MEMORY = re.compile(r"--mem(-per-[cg]pu)?(=|$)")
+_OWN_SHARING = re.compile(r"--exclusive|--oversubscribe|-s$")
 _PHASES = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "SUSPENDED"), "queued"),
     **dict.fromkeys(("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT"), "running"),
@@ -21,6 +28,43 @@ _PHASES = {
 
 def _number(text: str) -> int | None:
     return int(text.rstrip("+")) if text.rstrip("+").isdigit() else None
+
+
+def _gigabytes(megabytes: str | None) -> float | None:
+    return (_number(megabytes or "") or 0) / 1024 or None
+
+
+def _seconds(limit: str) -> float:
+    """From [days-][hours:]minutes:seconds. Words such as UNLIMITED mean no limit."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
+    units_s = (86400, 3600, 60, 1)
+    return sum(int(part or 0) * unit for part, unit in zip(found.groups(), units_s, strict=True)) if found else math.inf
+
+
+def _output(execute: Execute, command: Sequence[str]) -> str:
+    answer = execute(command)
+    if answer.status:
+        raise Silent(answer.complaint)
+    return answer.out
+
+
+def _show(execute: Execute, what: str) -> Iterator[dict[str, str]]:
+    for line in execute(["scontrol", "--all", "--oneliner", "show", what]).out.splitlines():
+        # The last values are free text, such as a comment, and must not replace earlier ones.
+        yield dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+
+
+def _for_jobs(node: Node, details: Mapping[str, str]) -> Node:
+    """sinfo also counts the cores and the memory that a node keeps for its system."""
+    # Before CPUEfctv, which came with Slurm 22.05, the kept CPUs have to be counted.
+    spans = re.findall(r"(\d+)(?:-(\d+))?", details.get("CPUSpecList", ""))
+    kept = sum(int(last or first) - int(first) + 1 for first, last in spans) or math.prod(
+        _number(details.get(key, "")) or 0 for key in ("CoreSpecCount", "ThreadsPerCore")
+    )
+    return node._replace(
+        cores=_number(details.get("CPUEfctv", "")) or (node.cores and node.cores - kept),
+        memory_gb=node.memory_gb and node.memory_gb - (_gigabytes(details.get("MemSpecLimit")) or 0),
+    )
 
 
 def parse_nodes(text: str) -> list[Node]:
@@ -36,51 +80,88 @@ def parse_nodes(text: str) -> list[Node]:
                 free=answering and state.startswith("idle"),
                 usable=answering and state.startswith(_WORKING),
                 cores=_number(cores),
-                memory_gb=round(memory_mb / 1024, 1) if memory_mb and memory_mb > 1 else None,
-                gpus=sum(map(int, _GPUS.findall(gres))),
+                memory_gb=memory_mb / 1024 if memory_mb and memory_mb > 1 else None,
+                gpus=sum(int(count) for _, count in _GPUS.findall(gres)),
                 properties=() if features == "(null)" else tuple(filter(None, features.split(","))),
                 partitions=(partition[:-1], *earlier) if partition.endswith("*") else (*earlier, partition),
+                gpu_models=tuple(model for model, _ in _GPUS.findall(gres) if model),
             )
     return list(found.values())
 
 
 class Slurm:
-    def nodes(self, execute: Execute) -> list[Node]:
-        answer = execute(["sinfo", "--noheader", "--Node", f"--format={_FIELDS}"])
-        if answer.status:
-            raise Silent(answer.complaint)
-        return parse_nodes(answer.out)
+    def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
+        command = ["sinfo", "--noheader", "--Node", f"--format={_FIELDS}"]
+        text = _output(execute, command)
+        # A hidden partition is listed when it is named. --all would add those that the user may not use.
+        listed = {partition for node in parse_nodes(text) for partition in node.partitions}
+        if hidden := [name for name in (queue or "").split(",") if name and name not in listed]:
+            text += _output(execute, [*command, f"--partition={','.join(hidden)}"])
+        details = {values.get("NodeName"): values for values in _show(execute, "node")}
+        return [_for_jobs(node, details.get(node.name, {})) for node in parse_nodes(text)]
+
+    def queues(self, execute: Execute) -> dict[str, Queue]:
+        keys = ("MaxMemPerNode", "MaxMemPerCPU")
+        config = dict(re.findall(r"^(\w+) += (\S+)", execute(["scontrol", "show", "config"]).out, re.MULTILINE))
+        found = {}
+        for values in _show(execute, "partition"):
+            # A partition without a limit of its own has the cluster's.
+            limits = values if any(_gigabytes(values.get(key)) for key in keys) else config
+            found[values.get("PartitionName", "")] = Queue(
+                is_default=values.get("Default") == "YES",
+                cores=_number(values.get("MaxCPUsPerNode", "")),
+                memory_gb=_gigabytes(limits.get("MaxMemPerNode")),
+                memory_gb_per_core=_gigabytes(limits.get("MaxMemPerCPU")),
+            )
+        return found
 
     def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
-        # A feature or a node may lie outside the default partition.
-        reachable = ",".join(dict.fromkeys(node.partitions[0] for node in placement.nodes)) if placement.kind else None
+        own = machine.scheduler_options
         options = {
             "job-name": name,
             "output": f"{folder.replace('%', '%%')}/scheduler.log",
             "nodes": 1,
             "ntasks": 1,
             "cpus-per-task": placement.cores,
+            # Not 0, which stands for all of the node's, but is rejected where memory has a limit.
+            "mem": not any(map(_OWN_MEMORY.match, own)) and placement.memory_mb,
             "gres": placement.gpus and f"gpu:{placement.gpus}",
-            "partition": placement.name if placement.kind == "partition" else machine.queue or reachable,
+            "partition": ",".join(placement.queues),
             "constraint": placement.kind == "property" and placement.name,
             "nodelist": placement.kind == "node" and placement.name,
             "account": machine.account,
             "time": machine.walltime,
         }
         flags = [f"--{option}={value}" for option, value in options.items() if value]
-        return ["sbatch", "--parsable", "--no-requeue", *flags, *machine.scheduler_options, f"{folder}/job.sh"]
+        if placement.exclusive and not any(map(_OWN_SHARING.match, own)):
+            flags.append("--exclusive")
+        return ["sbatch", "--parsable", "--no-requeue", *flags, *own, f"{folder}/job.sh"]
 
     @staticmethod
-    def _ask(execute: Execute, names: list[str]) -> dict[str, State]:
-        # Asking by id would be an error once a job is forgotten.
-        answer = execute(["squeue", "--noheader", "--states=all", f"--name={','.join(names)}", "--format=%i|%T|%r"])
-        if answer.status:
-            raise Silent(answer.complaint)
-        rows = [line.strip().split("|", 2) for line in answer.out.splitlines() if line.count("|") >= 2]
-        return {
-            id_: State("stuck" if why in _NEVER else _PHASES.get(state, "over"), "" if why == "None" else why)
-            for id_, state, why in rows
-        }
+    def _fits_another(execute: Execute, partitions: str, time_limit: str, cpus: str) -> bool:
+        """A job that lists several partitions shows the reason of only one, which may be one that it does not need."""
+        if "," not in partitions:
+            return False
+        command = ["sinfo", "--noheader", "--exact", f"--partition={partitions}", "--format=%l|%c|%B"]
+        rows = [line.strip().split("|") for line in _output(execute, command).splitlines() if line.count("|") == 2]
+        # A job without a time limit of its own gets that of the partition in which it starts.
+        seconds = 0 if time_limit in ("NOT_SET", "Partition_Limit") else _seconds(time_limit)
+        return any(
+            seconds <= _seconds(most_time) and all((_number(cpus) or 0) <= (_number(most) or math.inf) for most in rest)
+            for most_time, *rest in rows
+        )
+
+    def _ask(self, execute: Execute, names: list[str]) -> dict[str, State]:
+        # Asking by id would be an error once a job is forgotten. Without --all, hidden partitions are left out.
+        which = ["--all", "--states=all", f"--name={','.join(names)}"]
+        found = {}
+        for line in _output(execute, ["squeue", "--noheader", *which, "--format=%i|%T|%P|%l|%C|%r"]).splitlines():
+            if line.count("|") >= 5:
+                job_id, state, partitions, time_limit, cpus, why = line.strip().split("|", 5)
+                refused = state == "PENDING" and _NEVER.fullmatch(why)
+                stuck = refused and not self._fits_another(execute, partitions, time_limit, cpus)
+                found[job_id] = State("stuck" if stuck else _PHASES.get(state, "over"), "" if why == "None" else why)
+        return found
 
     def find(self, execute: Execute, name: str) -> str | None:
         return next(iter(self._ask(execute, [name])), None)
