@@ -99,8 +99,9 @@ class Child:
             return f"numpy cannot be imported, so there is no runtime. Run `{sys.executable} -m pip install openvino`."
         how = f"{signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
         return (
-            f"The worker crashed ({how}). Try another `device` or `precision`, leave out `config`, `env` and "
-            f"`extensions`, or find the layer with `cut_at`.{' Its last output: ' + last_words if last_words else ''}"
+            f"The worker crashed ({how}). Pass real inputs as `data`, try another `device` or `precision`, leave out "
+            "`config`, `env` and `extensions`, or find the layer with `cut_at`."
+            f"{' Its last output: ' + last_words if last_words else ''}"
         )
 
     def close(self) -> None:
