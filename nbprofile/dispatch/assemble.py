@@ -35,9 +35,6 @@ class Collector:
         if release(here) not in (release(version), None):
             ran = f"{options['on']} ran {options['runtime']} {version}, and this machine has {here}."
             yield "different_version", f"{ran} Speed can differ for that alone."
-        if self._plan.get("on_gpu_node") and not self._plan["device_named"]:
-            ran = f"{options['on']} has a GPU, but the model ran on its CPU because no device was named."
-            yield "gpu_unused", f'{ran} Pass device="GPU", or "cuda" with another runtime.'
 
     def _model_parts(self) -> Json:
         about, rounds = self._events["model"][0], self._events["round"]

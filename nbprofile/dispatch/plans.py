@@ -58,7 +58,6 @@ def _plan(request: Request, model: Prepared | None) -> Json:
         "version_here": None
         if options["on"] == "local" or "runtime" not in options
         else version_of(options["runtime"]),
-        "device_named": request.device_named,
         "outline": model and model.outline,
     }
 
