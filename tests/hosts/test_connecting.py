@@ -127,8 +127,9 @@ def test_known_hosts_may_be_hashed_and_hold_markers_and_wildcards(server, dot_ss
     known.write_text(f"[127.0.0.?]:* {key}")
     assert _whoami(server.target, server.key)
     known.write_text(f"[127.0.0.?]:* {key}@revoked * {key}")
-    with pytest.raises(Error, match="revoked"):
-        _whoami(server.target, server.key, fingerprints=[server.fingerprint])
+    for fingerprints in ([], [server.fingerprint]):
+        with pytest.raises(Error, match="revoked"):
+            _whoami(server.target, server.key, fingerprints=fingerprints)
 
 
 def _alias(name, server, *lines):

@@ -1,7 +1,6 @@
 """Logins that go wrong, against a real sshd: wrong, missing and late answers, and cancels."""
 
 import threading
-import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -32,12 +31,15 @@ class Attendant(console.Attendant):
 
     def __init__(self, *answers):
         super().__init__()
-        self.answers, self.asked = list(answers), []
+        self.answers, self.asked, self.warned = list(answers), [], []
 
     def ask(self, question, secret):
         self.asked.append(question)
         answer = self.answers.pop(0)
         return answer() if callable(answer) else answer
+
+    def warn(self, message):
+        self.warned.append(message)
 
 
 @contextmanager
@@ -110,14 +112,11 @@ def test_two_open_jobs_cost_one_login(serve, register, tmp_path, empty_store):
     with attended("hunter2", *["wrong"] * 3, "hunter2") as user:
         jobs = [nbprofile.submit(tmp_path / "job.sh", on="lab") for _ in range(2)]
         host_of(machine).link.close()
-        with user_action():
-            assert all("was refused" in job.log for job in jobs)
-        time.sleep(host_of(machine).poll_s[0])
+        machines.remove("lab")
+        assert "password or code was refused" in user.warned[0]
         assert all("does not try again" in job.log for job in jobs)
         assert len(user.asked) == 4
-        time.sleep(host_of(machine).poll_s[0])
-        with user_action():
-            assert [job.result().runs[0].summary["exit_status"] for job in jobs] == [0, 0]
+        assert [job.result().runs[0].summary["exit_status"] for job in jobs] == [0, 0]
     assert _wrong_passwords(server, logins=2) == 3
 
 

@@ -12,6 +12,7 @@ import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import cluster, registry
 from nbprofile.hosts.schedulers import node_types
+from nbprofile.hosts.schedulers.base import Answer
 from nbprofile.hosts.schedulers.slurm import Slurm, parse_nodes
 from tests.support.running import command, quick_sweep, wait_for
 from tests.support.slurm import slurm, slurm_folder  # noqa
@@ -48,6 +49,13 @@ def test_sinfo_is_read_with_its_partitions_and_gpus():
     machine = registry.Machine("hpc", "local", cores=8)
     words = Slurm().submit_command(machine, node_types.place(nodes, "ib", machine), "job", "/folder")
     assert {"--constraint=ib", "--partition=long", "--gres=gpu:1", "--cpus-per-task=8"} <= set(words)
+
+
+@pytest.mark.parametrize("kept", ["CoreSpecCount=2 ThreadsPerCore=2", "CPUSpecList=0,5-7 ThreadsPerCore=2"])
+def test_the_cores_kept_for_the_system_are_counted_where_an_older_slurm_does_not(kept):
+    printed = {"sinfo": "n|main*|idle|16|2048|(null)|(null)", "scontrol": f"NodeName=n CPUTot=16 {kept}"}
+    (node,) = Slurm().nodes(lambda command: Answer(0, printed[command[0]], ""), None)
+    assert node.cores == 12
 
 
 def test_a_crlf_script_is_compared_on_two_node_types_across_a_restart(slurm, tmp_path):
