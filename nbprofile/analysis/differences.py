@@ -79,7 +79,8 @@ def _facets(record: Record, as_ran: bool) -> dict[str, str]:
     options, settings = record["options"], record["settings"]
     values = {
         "hint": None if "imported" in record else "latency",
-        "mode": None if "imported" in record or record.get("script") else "infer",
+        # A script that failed is known by its lack of a runtime.
+        "mode": None if "imported" in record or record.get("script") or "runtime" not in options else "infer",
         "on": settings["machine"],
         **{key: settings[key] for key in ("runtime", "device")},
         **options,

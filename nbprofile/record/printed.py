@@ -26,7 +26,10 @@ def read(run_id: str) -> str | None:
 
 def keep_with(message: str, run_id: str, output: str | None) -> str:
     """Save the output of a script that failed, and return its error with the place of that file."""
-    if not output or not output.strip():
+    # The job may have been started before an upgrade.
+    message, quoted = privacy.split_error(message)
+    output = output or quoted
+    if not output.strip():
         return message
     try:
         save(run_id, output)

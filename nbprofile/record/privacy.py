@@ -26,8 +26,7 @@ _UNKNOWN = "<secret>"
 _MARK = re.compile(rf"<private:[0-9a-f]{{8}}>|{_UNKNOWN}")
 _ASSIGNMENT = re.compile(r"([^=]+)=([^=].*)", re.S)
 _VARIABLE = re.compile(r"[A-Za-z_][\w.]{0,63}")
-# Earlier releases ended a failed script's error with its output.
-_OUTPUT_IN_ERROR = re.compile(r"( Its output ends:|(?<=Raise `timeout`\.))\n.*", re.S)
+_BEFORE_OUTPUT = re.compile(r"(?: Its output ends:|(?<=Raise `timeout`\.))\n")
 _KEY_OF_PROCESS = secrets.token_bytes(32)
 _VALUES: dict[str, str] = {}
 
@@ -152,12 +151,18 @@ def whole_options(record: Json) -> Json:
     return {**options, "env": {**dropped, **options.get("env", {})}} if dropped else dict(options)
 
 
+def split_error(error: str) -> tuple[str, str]:
+    """An error, and the script's output with which earlier releases ended it."""
+    message, *output = _BEFORE_OUTPUT.split(error, maxsplit=1)
+    return message, "".join(output)
+
+
 def public(entry: Json) -> Json:
     """A run's record or a failed variant, without private values and without a script's output."""
     options = whole_options(entry)
     shown, patterns = {**entry, "options": public_options(options)}, replacements(options)
     if "error" in entry:
-        return {**shown, "error": concealed(_OUTPUT_IN_ERROR.sub("", entry["error"]), patterns)}
+        return {**shown, "error": concealed(split_error(entry["error"])[0], patterns)}
     shown["notes"] = [{**note, "message": concealed(note["message"], patterns)} for note in entry["notes"]]
     shown["environment"] = environment = dict(entry["environment"])
     if "output" in environment:

@@ -15,7 +15,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 import nbprofile
 from nbprofile import Error
 from nbprofile.notebook.cell import as_script
-from nbprofile.record import console, fileformat, privacy
+from nbprofile.record import console, fileformat, printed, privacy
 from nbprofile.record.request import make_request
 from nbprofile.views import code, terminal
 from nbprofile.views.export import as_json
@@ -119,8 +119,7 @@ def test_a_scripts_values_and_output_are_in_no_run_job_or_export(scripts, tmp_pa
     folder, result = scripts
     words = ["sesame", "wandbvalue", "printed-42"]
     assert result.summary["verdict"].tolist()[::2] == ["baseline", "failed"]
-    assert all(re.match(f"DB={MARK}", label) for label in result.summary["run"])
-    assert result.summary["run"].is_unique
+    assert [re.sub(MARK, "*", label) for label in result.summary["run"]] == ["DB=*", "DB=*", "DB=*, FAIL=1"]
     kept = [*folder.glob("store/jobs/*/job.json"), *folder.glob("store/runs/*"), *folder.glob("store/results/*")]
     assert len(kept) == 4
     assert not _found(words, "".join(path.read_text() for path in kept))
@@ -137,8 +136,8 @@ def test_a_scripts_output_stays_at_hand_in_its_own_store(scripts, tmp_path):
     screen.isatty = lambda: True
     terminal.show(run, screen)
     assert "printed-42" in screen.getvalue()
-    with open(re.search(r"is in (\S+)\.", scripts[1].summary["error"][2])[1]) as printed:
-        assert "sesame-3" in printed.read()
+    with open(re.search(r"is in (\S+)\.", scripts[1].summary["error"][2])[1]) as file:
+        assert "sesame-3" in file.read()
 
 
 def test_a_repeat_works_where_it_was_measured_and_elsewhere_names_what_it_lacks(scripts, empty_store):
@@ -195,6 +194,12 @@ def test_a_run_of_an_earlier_release_opens_whole_and_is_shared_without_its_value
     failed = {**run._whole, "id": "0" * 8, "error": "train.sh failed with exit status 1. Its output ends:\nsesame-4"}
     comparison = nbprofile.Comparison([run._whole, records.record([2.0] * 3), failed])
     assert not _found(["sesame"], _shared(run, tmp_path) + _shared(comparison, tmp_path))
+
+
+def test_a_failure_from_an_earlier_worker_has_its_output_moved_to_a_private_file(empty_store):
+    error = printed.keep_with("a.sh failed with exit status 1. Its output ends:\nsesame", "0a1b2c3d", "")
+    assert error == f"a.sh failed with exit status 1. What it printed is in {empty_store}/private/0a1b2c3d.txt."
+    assert printed.read("0a1b2c3d") == "sesame"
 
 
 def test_what_an_earlier_release_dropped_makes_a_repeat_an_error(empty_store):
