@@ -11,10 +11,12 @@ import pytest
 
 import nbprofile
 from nbprofile.analysis import candidates, quality
+from nbprofile.models.network import Network
 from nbprofile.record.options import with_batch
 from nbprofile.worker import accuracy
+from tests.support import models
 from tests.support.records import compared, record
-from tests.support.running import QUICK_FLAGS, command, quick, quick_sweep, refusal
+from tests.support.running import QUICK, QUICK_FLAGS, command, quick, quick_sweep, refusal
 
 
 def _answered(latency_ms, batch, classes, accuracy=None):
@@ -43,8 +45,47 @@ def test_int8_without_data_is_not_fit_to_ship_and_is_made_once(cnn, monkeypatch)
     run = quick(cnn, precision="int8")
     assert "not fit to ship" in run.advice.set_index("kind").loc["not_calibrated", "message"]
     assert run.layers.set_index("layer").loc["heavy", "precision"] == "int8"
+    assert "-int8." not in json.dumps(run._record)
+    with pytest.raises(nbprofile.Error, match="No run is fit to ship"):
+        nbprofile.Comparison([run._record]).best()
     monkeypatch.setattr("nbprofile.dispatch.errands.run_here", None)
-    assert quick(cnn, precision="int8", batch=2).environment["quantized_model"] == run.environment["quantized_model"]
+    assert quick(cnn, precision="int8", batch=2).summary["precision"] == "int8"
+
+
+def test_tuning_measures_but_never_picks_what_was_calibrated_on_a_made_up_input(tmp_path, capsys):
+    net = Network()
+    both = net.layer("Add", "add", net.input("x", [1, 512]), net.input("style", [1, 512]))
+    net.linear("fc", both, 512, 2048)
+    model = models.save(net.finish("y", [1, 2048]), tmp_path / "m.onnx")
+    given = {"data": {"x": np.random.default_rng(0).random((4, 512))}, "batch": 1, "streams": 1, "min_accuracy": 0}
+    tuned = nbprofile.tune(model, **given, **QUICK)
+    assert tuned.summary["precision"].tolist()[1:] == ["int8"]
+    assert tuned.best() == tuned.runs[0]
+    printed = capsys.readouterr().out
+    assert "made-up values for style, so" in printed
+    assert f"read_model({str(model)!r})" in printed
+    assert "-int8." not in printed + json.dumps(tuned._entries)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "kind", "message", "is_offered"),
+    [
+        (["float32[1]"], "not_calibrated", "It is /store/m-int8.xml.", False),
+        (["float32[1]"], "assumed_inputs", "Assumed: the model takes pixels as RGB from 0 to 255.", False),
+        (["int64[1]"] * 2, "assumed_inputs", "Assumed: input_ids random ids below 50.", False),
+        (["float32[1]"] * 2, "quantized", "It is /store/m-int8.xml.", False),
+        (["int64[1]"] * 2, "assumed_inputs", "Assumed: attention_mask all ones.", True),
+        (["float32[1]"], "quantized", "It is /store/m-int8.xml.", True),
+    ],
+)
+def test_a_stored_run_offers_its_int8_file_only_if_it_had_real_inputs(tmp_path, inputs, kind, message, is_offered):
+    old = {**record([1.0], precision="int8"), "notes": [{"kind": kind, "message": message}]}
+    old["environment"].update(dict.fromkeys(("quantized_model", "model_file"), "/store/m-int8.xml"))
+    old["environment"]["inputs"] = dict(zip("ab", inputs, strict=False))
+    (tmp_path / "old.nbprofile").write_text(json.dumps({"format": "nbprofile", "version": 1, "runs": [old]}))
+    run = nbprofile.load(tmp_path / "old.nbprofile")
+    assert ("m-int8.xml" in json.dumps(run._record)) == is_offered
+    assert (compared(record([2.0]), run._record).best() == run) == is_offered
 
 
 def test_labels_need_data_and_as_many_as_it_has(cnn):
