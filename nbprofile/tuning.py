@@ -159,7 +159,7 @@ def tune(
     It takes `profile`'s options. A list for on, device, runtime, precision, batch, streams or threads replaces our own
     candidates. The result's `best()` is the winner.
 
-    >>> tune("model.onnx", max_latency_ms=20, min_accuracy=0.95, data="images", labels="subfolders")
+    >>> tune("model.onnx", max_latency_ms=20, data="images", labels="subfolders", preprocess="imagenet")
     """
     from .views.deployment import announcement
 

@@ -1,5 +1,7 @@
 """Models that need more than made-up numbers: text, settings and offsets."""
 
+import ast
+import re
 import subprocess
 import sys
 
@@ -17,6 +19,7 @@ from nbprofile.views import deployment
 from nbprofile.worker import alternatives
 from nbprofile.worker.protocol import Failure
 from nbprofile.worker.runtimes import Refusal
+from nbprofile.worker.runtimes.torch import source
 from tests.support import models
 from tests.support.running import quick, quick_sweep, refusal
 
@@ -92,6 +95,16 @@ def test_openvino_takes_text_too(tmp_path):
     assert run.environment["inputs"] == {"words": "str[1, 2]"}
 
 
+def test_tensorflow_takes_text_and_a_scalar(tmp_path):
+    (tmp_path / "m.pbtxt").write_text("""
+        node { name: "words" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }
+        node { name: "start" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
+        node { name: "cut" op: "Substr" input: ["words", "start", "start"] attr { key: "T" value { type: DT_INT32 } } }
+    """)
+    run = quick(tmp_path / "m.pbtxt", runtime="tensorflow", data={"words": [["Köln", "Rome"]], "start": 1})
+    assert run.environment["inputs"] == {"words:0": "str[1, 2]", "start:0": "int32[]"}
+
+
 def test_an_input_that_is_no_tensor_is_refused_as_that(tmp_path):
     many = helper.make_tensor_sequence_value_info("many", TensorProto.FLOAT, None)
     count = helper.make_tensor_value_info("count", TensorProto.INT64, [])
@@ -120,6 +133,19 @@ def test_a_setting_that_was_made_up_is_asked_for_and_can_be_given_alone(tmp_path
         assert "`batch`" not in message
     assert result.runs[0].environment["inputs_from_data"] == {"scales": "scales"}
     _runs_alone(result.runs[0])
+
+
+@pytest.mark.parametrize(
+    "module", [torch.nn.Embedding(50, 4), torch.nn.Linear(20, 4), torch.nn.Conv1d(1, 2, 400), torch.nn.Conv2d(1, 2, 3)]
+)
+def test_a_module_takes_the_shape_that_is_suggested_for_it(module):
+    variant = {"label": "m", "scripted": False, "format": "module", "seed": 0}
+    with pytest.raises(Failure) as caught:
+        source.feed(source._of_module(module, variant), variant)
+    variant["shapes"] = ast.literal_eval(re.search(r"shapes=(\{.*?\})", str(caught.value))[1])
+    values = source.feed(source._of_module(module, variant), variant).values(0)["input"]
+    assert module(torch.tensor(values)).shape[0] == 1
+    assert values.shape[-1] != 224 or isinstance(module, torch.nn.Conv2d)
 
 
 def test_an_embedding_bag_is_given_its_offsets():

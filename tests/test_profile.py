@@ -79,7 +79,7 @@ def test_options_take_effect_and_repeat_the_run(cnn):
     assert (run.summary["batch"], run.summary["threads"]) == (2, 1)
     assert run.layers[~run.layers["inserted"]]["layer"].tolist() == ["stem", "heavy"]
     assert math.isnan(run.summary["latency_low_ms"])
-    assert run.options["env"] == {"MODE": "fast"}
+    assert list(run.options["env"]) == list(secrets)
     assert "hunter2" not in str(run._record)
 
     again = nbprofile.profile(cnn, **run.options)

@@ -31,16 +31,6 @@ def is_available() -> bool:
     return version_of("nncf") is not None
 
 
-def note(path: str, calibrated: bool) -> Json:
-    if calibrated:
-        return {"kind": "quantized", "message": f"The INT8 model, calibrated on `data`, is {path}."}
-    message = (
-        "The INT8 model was calibrated on made-up inputs, so it shows the speed but is not fit to ship. "
-        f"Pass real inputs as `data`. It is {path}."
-    )
-    return {"kind": "not_calibrated", "message": message}
-
-
 def outcome(path: str) -> tuple[Json, Json]:
     """The facts and the note for a run of this INT8 file. They name it only if it was calibrated on real inputs."""
     made_up = json.loads(Path(path).with_name(_MADE_UP).read_bytes())

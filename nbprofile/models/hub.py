@@ -10,7 +10,11 @@ from ..record.errors import Error, did_you_mean
 from .checks import SUFFIXES, WEIGHTS_SUFFIXES, check_runtime, format_by_name
 
 
-class _Absent(Error):
+class _Unavailable(Error):
+    """The file is not at hand, and the Hub or its mirror does not give it."""
+
+
+class _Absent(_Unavailable):
     """The repository has no such file."""
 
 
@@ -39,7 +43,7 @@ def _fetch(repository: str, name: str) -> Path:
             "gated one, run `hf auth login`."
         ) from None
     except errors.LocalEntryNotFoundError:
-        raise Error(
+        raise _Unavailable(
             f"Cannot get {name} of {repository} from the Hugging Face Hub. Check the name and your connection, or "
             "download the file elsewhere and pass its path."
         ) from None
@@ -67,7 +71,7 @@ def fetch_beside(reference: str, relative: str) -> Path | None:
     """A file that may lie beside the model, by its path from the model's folder."""
     repository, model = _split(reference)
     name = posixpath.normpath(model.parent / relative)
-    with suppress(_Absent):
+    with suppress(_Unavailable):
         return None if name.startswith("../") else _fetch(repository, name)
     return None
 

@@ -82,11 +82,11 @@ def _transformers_geometry(config: Json, mean: Any) -> tuple[Json, tuple[int, in
 def _of_transformers(config: Json) -> Stated | None:
     for step in (key for key in config if key.startswith("do_") and config[key]):
         if step not in (*_FOLLOWED, *_FOR_LABELS):
-            raise ValueError(f"it asks for {step}")
+            raise ValueError(step)
     values = _transformers_values(config)
     geometry, size = _transformers_geometry(config, values["mean"])
     channels = "bgr" if any(map(config.get, _FLIPS)) else "rgb"
-    interpolation = dict(enumerate(_INTERPOLATIONS))[config.get("resample", 2)]
+    interpolation = dict(enumerate(_INTERPOLATIONS))[int(config.get("resample", 2))]
     return Stated({**values, **geometry, "channels": channels, "interpolation": interpolation}, size)
 
 
@@ -120,7 +120,7 @@ def _of_model_info(info: Mapping[str, str]) -> Stated | None:
     if not (info.get("mean_values") or info.get("scale_values")):
         return None
     if info.get("intensity_mode", "none") != "none":
-        raise ValueError(f"it asks for intensity_mode {info['intensity_mode']}")
+        raise ValueError(f"intensity_mode {info['intensity_mode']}")
     resize = _RESIZE_TYPES[info.get("resize_type", "standard")]
     preprocess = {"mean": info.get("mean_values") or 0, "scale": info.get("scale_values") or 1, "resize": resize}
     padding = {"pad": info.get("pad_value", 0)} if resize in ("fit", "letterbox") else {}
@@ -169,6 +169,14 @@ def _sources(model: Prepared) -> Iterator[tuple[str, Callable[[], Stated | None]
                 yield up + name, partial(_of_json, of_config, found)
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not valid JSON ({error})"
+    if isinstance(error, KeyError):
+        return f"{error} is missing or unknown"
+    return f"it has a value that cannot be used ({str(error).rstrip('.')})"
+
+
 def stated_by(model: Prepared) -> tuple[str, Stated] | None:
     """What the model's files state, and which of them does."""
     for source, read in _sources(model):
@@ -176,6 +184,5 @@ def stated_by(model: Prepared) -> tuple[str, Stated] | None:
             if stated := read():
                 return source, stated._replace(preprocess=OPTIONS["preprocess"].check(stated.preprocess))
         except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise Error(f"Cannot take the preprocessing of images from {source}: {cause}.") from None
+            raise Error(f"Cannot take the preprocessing of images from {source}: {_cause(error)}.") from None
     return None

@@ -8,12 +8,15 @@ import numpy as np
 
 from ..analysis.phrases import count, is_known, ms, number
 from ..analysis.quality import best, quality
+from ..record import privacy
 from ..record.comparison import Comparison
 from ..record.errors import Error, printable
 from ..record.fileformat import Record
 from . import code
 
 _SECONDS = 5
+# Other providers are given more settings than a few lines can repeat.
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -102,10 +105,15 @@ def _openvino(record: Record, path: str) -> list[str]:
     ]
 
 
+def _provider(record: Record) -> str:
+    return str(record["environment"]["properties"]["providers"].split(",")[0])
+
+
 def _onnxruntime(record: Record, path: str) -> list[str]:
     inputs, properties = _inputs(record)[1], record["environment"]["properties"]
     callers, index = record["environment"]["requests"], record["options"]["device"].replace(".", ":").partition(":")[2]
-    provider = (properties["providers"].split(",")[0], {"device_id": index} if index else {})
+    on_cuda, settings = _provider(record) == _CUDA, {"device_id": index} if index else {}
+    settings.update({"use_tf32": "0"} if on_cuda and record["options"].get("precision") == "fp32" else {})
     return [
         "import time",
         "from concurrent.futures import ThreadPoolExecutor",
@@ -123,7 +131,8 @@ def _onnxruntime(record: Record, path: str) -> list[str]:
         "        value.type.tensor_type.ClearField('shape')",
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {int(properties['intra_op_num_threads'])}",
-        f"session = ort.InferenceSession(model.SerializeToString(), options, [{provider}])",
+        *(["ort.preload_dlls()"] if on_cuda else []),
+        f"session = ort.InferenceSession(model.SerializeToString(), options, [{(_provider(record), settings)}])",
         "session.run(None, inputs)",
         "",
         "def caller(_):",
@@ -140,10 +149,11 @@ def _onnxruntime(record: Record, path: str) -> list[str]:
 def standalone(record: Record) -> str:
     """Where the runtime alone cannot repeat it in a few lines, our own call."""
     options, path = record["options"], record["environment"].get("model_file")
-    simple = path and not options.get("cut_at")
+    simple = path and not options.get("cut_at") and not privacy.lacking(options)
+    is_plain_session = options["runtime"] == "onnxruntime" and not {"config", "extensions"} & set(options)
     if simple and options["runtime"] == "openvino":
         lines = _openvino(record, path)
-    elif simple and options["runtime"] == "onnxruntime" and not {"config", "extensions"} & set(options):
+    elif simple and is_plain_session and _provider(record) in (_CPU, _CUDA):
         lines = _onnxruntime(record, path)
     else:
         return code.repeating([record]) or ""

@@ -174,18 +174,19 @@ class _Commands:
 def _explain(error: Exception, command: str, variant: Json) -> str:
     """Where the model failed on inputs that were made up, those are the first thing to replace."""
     made_up = Feed.latest.remedy() if Feed.latest else None
-    if isinstance(error, runtimes.Refusal) and made_up and command in _RUN_THE_MODEL:
+    # Values are seldom to blame in a model's only input.
+    is_likely = bool(made_up and Feed.latest and len(Feed.latest.shapes) > 1)
+    if isinstance(error, runtimes.Refusal) and is_likely and command in _RUN_THE_MODEL:
         return f"{error} {made_up}."
     if isinstance(error, Failure):
         return str(error)
     sizes = [f"`{name}`" for name in ("batch", "shapes") if variant.get(name)]
     if isinstance(error, MemoryError):
-        return "The machine ran out of memory. Pass a smaller `batch` or `shapes`." + f" {made_up}." * bool(made_up)
+        return "The machine ran out of memory. Pass a smaller `batch` or `shapes`." + f" {made_up}." * is_likely
     remedies = [made_up or "Check the values, types and shapes of `data`"]
     if sizes:
-        # Values are seldom to blame in a model's only input.
-        at = 1 if Feed.latest and len(Feed.latest.shapes) > 1 else 0
-        remedies.insert(at, f"If the model has its sizes built in, check {' and '.join(sizes)}, or export it again")
+        built_in = f"If the model has its sizes built in, check {' and '.join(sizes)}, or export it again"
+        remedies.insert(1 if is_likely else 0, built_in)
     return runtimes.explain(error, "run the model", ". ".join(remedies))
 
 

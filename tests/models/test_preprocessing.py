@@ -102,10 +102,10 @@ def test_the_configuration_beside_a_model_gives_its_values_and_size(folder, at, 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("{", "Expecting"),
+        ("{", "not valid JSON"),
         ("[1]", "preprocessor_config.json"),
         ('{"do_normalize": true, "sampling_rate": 16000}', "'image_mean' is missing"),
-        (json.dumps({**HALF, "do_color_quantize": True}), "asks for do_color_quantize"),
+        (json.dumps({**HALF, "do_color_quantize": True}), "do_color_quantize"),
         (json.dumps({**HALF, "image_std": [0, 0, 0]}), "cannot be 0"),
     ],
 )
