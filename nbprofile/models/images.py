@@ -94,8 +94,10 @@ def complete(preprocess: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
     found = {**usual, "interpolation": "bilinear", **preprocess}
     pads = found["resize"] in ("letterbox", "fit")
     if ("crop" if pads else "pad") in found:
-        raise Error(f'`preprocess` has {"crop" if pads else "pad"}, which resize="{found["resize"]}" does not use.')
-    found.setdefault(*(("pad", 0.0) if pads else ("crop", 1.0)))
+        raise Error(
+            f'`preprocess` has {"crop" if pads else "pad"}, which resize="{found["resize"]}" does not use. Drop it.'
+        )
+    found.setdefault("pad" if pads else "crop", 0.0 if pads else 1.0)
     for key in ("mean", "scale", "pad"):
         if np.size(found.get(key, 0)) not in (1, frame.channels):
             raise Error(

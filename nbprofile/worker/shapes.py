@@ -16,14 +16,15 @@ USUAL_SEQUENCE = 128
 _BATCH = re.compile(r"batch|^n$|^b$", re.IGNORECASE)
 _SEQUENCE = re.compile(r"seq|token", re.IGNORECASE)
 _CACHE = re.compile(r"past|cache|total", re.IGNORECASE)
+_AUDIO = r"input_values|audio|wav|speech|pcm"
 _IMAGE, _WAVEFORM = (1, 3, 224, 224), (1, 16000)
 # By an input's name: the first that fits is suggested where its size is open.
 _TYPICAL_SHAPES = (
     (r"offsets|lengths?$|_lens?$", (1,)),
     (r"ids$|tokens?$|(attention|padding)_mask", (1, USUAL_SEQUENCE)),
     (r"input_features|(^|_)mels?($|_)|spectrogram", (1, 80, 3000)),
-    (r"input_values|audio|wav|speech|pcm", _WAVEFORM),
-    (r"input_values|audio|wav|speech|pcm", (1, *_WAVEFORM)),
+    (_AUDIO, _WAVEFORM),
+    (_AUDIO, (1, *_WAVEFORM)),
     (r"pixel_values$", _IMAGE),
 )
 
@@ -184,12 +185,13 @@ def _example(port: Port, shape: Sequence[int | None] | None, named: dict[str, in
         return list(typical) if shape is None else [size or 0 for size in shape]
     sizes = []
     for axis, (dim, size) in enumerate(zip(port.dims or [], shape)):
-        # The cached tokens and the new ones together.
-        usual = 2 * USUAL_SEQUENCE if re.search(r"total|\+", str(dim)) else USUAL_SEQUENCE
         if isinstance(dim, int) or (size and not _is_sequence(port, axis, dim)):
             sizes.append(size or 0)
         else:
-            guess = typical[axis] if typical else 3 if "channel" in dim.lower() else size or usual
+            guess = typical[axis] if typical else 3 if "channel" in dim.lower() else size or USUAL_SEQUENCE
+            if re.search(r"total_seq|past.*\+", dim):
+                # The cached tokens and the new ones together.
+                guess = 2 * USUAL_SEQUENCE
             guess = min(guess, (port.limits[axis] if port.limits else None) or guess)
             sizes.append(named.setdefault(dim, guess) if dim else guess)
     return sizes

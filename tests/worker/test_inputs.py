@@ -206,6 +206,7 @@ def test_made_up_inputs_are_named_and_the_settings_among_them_are_asked_for():
         (_port("input_ids", None, "int64"), (1, 128)),
         (_port("x", None, "int64"), (1, 128)),
         (_port("attention_mask", None), (1, 128)),
+        (_port("attention_mask", ["batch", "total_sequence_length"], "int64"), (1, 256)),
         (_port("pixel_values", None, "int64"), (1, 3, 224, 224)),
         (_port("input_values", None), (1, 16000)),
         (_port("input_values", ["batch_size", "sequence_length"]), (1, 16000)),
