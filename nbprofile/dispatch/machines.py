@@ -121,13 +121,16 @@ def add(machine: registry.Machine, progress: Progress, replace: bool = False) ->
     except KeyboardInterrupt:
         raise KeyboardInterrupt(_undo(machine.name, earlier)) from None
     except Error as error:
-        tried = registry.resolve(machine.name)
-        if earlier and _has_worked(earlier):
-            kept = _undo(machine.name, earlier)
-            if _changes(earlier.machine, machine) or earlier.machine.fingerprint != machine.fingerprint:
-                raise Error(f"{error} {kept}") from None
-            tried = earlier.machine
-        registry.note_failure(tried, error)
+        tried = registry.lookup(machine.name)
+        if not (earlier and _has_worked(earlier)):
+            registry.note_failure(tried.machine if tried else machine, error)
+            raise
+        kept = _undo(machine.name, earlier)
+        if _changes(earlier.machine, machine) or earlier.machine.fingerprint != machine.fingerprint:
+            raise Error(f"{error} {kept}") from None
+        if tried and tried.state == "failed":
+            # It is the earlier settings themselves that have failed.
+            registry.note_failure(earlier.machine, error)
         raise
     except BaseException:
         _undo(machine.name, earlier)

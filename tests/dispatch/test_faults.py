@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 import nbprofile
@@ -56,11 +57,16 @@ def test_a_dead_supervisor_is_explained(running):
     wait_for(lambda: not any(map(is_alive, workers)), seconds=10)
 
 
-def test_a_hanging_worker_is_stopped_at_its_timeout(cnn, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(600)")
-    started = time.monotonic()
-    assert "passed its timeout of 1 s" in refusal(cnn, timeout=1, env={"PYTHONPATH": str(tmp_path)})
-    assert time.monotonic() - started < 60
+def test_a_hanging_worker_is_stopped_at_its_timeout(cnn, tmp_path, empty_store):
+    hang = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}.pid', 'w'); time.sleep(600)"
+    (tmp_path / "sitecustomize.py").write_text(hang)
+    assert "passed its timeout of 2 s" in refusal(cnn, timeout=2, env={"PYTHONPATH": str(tmp_path)})
+    hung = list(tmp_path.glob("*.pid"))
+    # Counted from the hang, since the wait for other measurements on this host is no part of the timeout.
+    assert time.time() - min(path.stat().st_mtime for path in hung) < 15
+    wait_for(lambda: not any(psutil.pid_exists(int(path.stem)) for path in hung), seconds=10)
+    assert not list((empty_store / "jobs").iterdir())
+    assert nbprofile.history().empty
 
 
 @pytest.mark.parametrize("limit", [100, 3000])

@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+from nbprofile.dispatch import inspection
 from nbprofile.hosts import registry
 from tests.support import sshd
+from tests.support.gated import Gated
 from tests.support.running import need, need_root
 
 
@@ -66,6 +68,41 @@ def register():
 def lab(server, register):
     register(server)
     return server
+
+
+@pytest.fixture
+def how(server, tmp_path):
+    """The settings of a machine for scripts that are not there to be timed, and so need not wait for this host."""
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nNBPROFILE_CAPTURE= exec {sys.executable} "$@"\n')
+    python.chmod(0o700)
+    return {"key": server.key, "fingerprint": server.fingerprint, "python": python}
+
+
+@pytest.fixture
+def box(server, register, how, empty_store):
+    """Such a machine, called "box"."""
+    register(server, "box", **how)
+    return server
+
+
+@pytest.fixture
+def no_survey(monkeypatch):
+    """Adding a machine then ends before its devices are listed, which takes seconds."""
+    monkeypatch.setattr(inspection, "_inside", lambda host, progress: progress("listing devices", 1) or ())
+
+
+@pytest.fixture
+def gated(tmp_path):
+    scripts = []
+
+    def write(before=""):
+        scripts.append(Gated(tmp_path / f"script-{len(scripts)}", before))
+        return scripts[-1]
+
+    yield write
+    for script in scripts:
+        script.gate.touch()
 
 
 @pytest.fixture
