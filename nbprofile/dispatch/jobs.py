@@ -20,9 +20,9 @@ from ..record.errors import Error
 from ..record.fileformat import Record
 from ..record.request import Request
 from ..record.run import Run
+from .accelerators import plan_on_devices
 from .job_files import LASTING, STATE, VERSION, JobFiles
 from .part import Part, quietly, was_cancelled
-from .plans import plan_all
 
 Json = dict[str, Any]
 
@@ -56,7 +56,7 @@ class Dispatch:
             with files.writing(folder):
                 folder.mkdir(mode=0o700)
             progress("preparing", 0)
-            variants, specs = zip(*plan_all(requests, folder, progress), strict=True)
+            variants, specs = zip(*plan_on_devices(requests, folder, progress), strict=True)
             shares: dict[tuple[registry.Machine, str | None], list[int]] = {}
             for index, request in enumerate(requests):
                 if specs[index]:
@@ -155,11 +155,12 @@ class Dispatch:
             results.save(Comparison(self.entries()))
 
     def _take_over(self, seen: Json) -> None:
-        # The parts hold these very dicts.
+        # The parts hold these very dicts, and another thread may be reading them.
         for key in ("variants", "parts"):
             for ours, theirs in zip(self._state[key], seen[key], strict=True):
-                ours.clear()
                 ours.update(theirs)
+                for dropped in ours.keys() - theirs.keys():
+                    del ours[dropped]
 
     def _tidy(self) -> None:
         try:

@@ -124,9 +124,7 @@ class Part:
         self, job_id: str, number: int, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
     ) -> list[Json]:
         """Set the machine up and send it the files. Returns the variants that can run, as its worker needs them."""
-        if self.host.check_node_type(self.state.get("node_type")):
-            for variant in self.variants:
-                variant["on_gpu_node"] = True
+        self.host.check_node_type(self.state.get("node_type"))
         self.host.set_up([], progress)
         libraries = self._install(specs, progress)
         usable = {index: spec for index, spec in enumerate(specs) if not is_over(self.variants[index])}
@@ -237,7 +235,8 @@ class Part:
     def _save_outputs(self, progress: Progress) -> None:
         """Keep what its scripts wrote, and say where in each one's run or error."""
         scripts = [self.variants[number] for number in self.state["scripts"]]
-        place = self.host.save_outputs(self.state["folder"], scripts[0]["heading"]["id"], progress)
+        name, cancelled = scripts[0]["heading"]["id"], any(map(was_cancelled, scripts))
+        place = self.host.save_outputs(self.state["folder"], name, cancelled, progress)
         if place:
             message = f"The files that it wrote are in {place}."
             for variant in scripts:
@@ -284,6 +283,8 @@ class Part:
                     self._save_outputs(progress)
                 self.host.discard(self.state["folder"])
                 self.state["folder"] = None
+                # Its machine may have been added again while it was down, and then not know that our folder is there.
+                registry.update(self.machine, settled=True)
             self.lost = None
         except Error as error:
             # Only a lost connection may come back by itself.

@@ -65,9 +65,8 @@ class Host:
     def start(self, folder: str, request: Json) -> None:
         self._call("start", folder=folder, worker=str(WORKER), request=request, cwd=None)
 
-    def check_node_type(self, node_type: str | None) -> bool:
-        """Refuse one that does not exist, and tell whether its nodes have a GPU."""
-        return False
+    def check_node_type(self, node_type: str | None) -> None:
+        """Refuse one that does not exist."""
 
     def _watch(self, folder: str, offset: int) -> Seen:
         seen = self._call("watch", folder=folder, offset=offset)
@@ -99,7 +98,7 @@ class Host:
     def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
         """Say that a job's scripts run among the files that were sent, where what they write would go with the job."""
 
-    def save_outputs(self, folder: str, name: str, progress: Progress) -> str | None:
+    def save_outputs(self, folder: str, name: str, cancelled: bool, progress: Progress) -> str | None:
         """End the job, keep what its scripts wrote under this name, and tell where that is, if they wrote anything."""
         return None
 

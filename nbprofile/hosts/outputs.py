@@ -52,10 +52,10 @@ def _fetch(call: Call, folder: str, kept: str, here: Path, progress: Progress) -
             _unpack(file, here)
 
 
-def save(call: Call, machine: Machine, folder: str, name: str, progress: Progress) -> str | None:
+def save(call: Call, machine: Machine, folder: str, name: str, cancelled: bool, progress: Progress) -> str | None:
     """Returns where they are, in words. It can be repeated after it was interrupted anywhere."""
     kept, here = str(PurePosixPath(folder).parent.parent / "outputs" / name), files.home() / "outputs" / name
-    found = call("keep_outputs", folder=folder, target=kept)
+    found = call("keep_outputs", folder=folder, target=kept, cancelled=cancelled)
     # They are safe there by now. Whatever keeps them from coming here, such as a full disk, they stay there.
     with suppress(OSError, ValueError, TypeError, LookupError, zipfile.BadZipFile):
         try:

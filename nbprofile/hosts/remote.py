@@ -176,10 +176,10 @@ class Remote(Host):
         name, version = self.machine.name, wheels.release(agent.version_of(runtime))
         theirs = self._call("version_of", package=runtime)
         # Their Python may have it without its package's metadata, so the worker has the last word.
-        # Their torch, of any version, is built for their driver, and another would take gigabytes.
-        if self.machine.own_runtime or (
-            theirs and (runtime == "torch" or version in (wheels.release(str(theirs)), None))
-        ):
+        if self.machine.own_runtime or (theirs and version in (wheels.release(str(theirs)), None)):
+            return None
+        # Their torch, or their build for a GPU, fits their driver. Another would take gigabytes, or hide the GPU.
+        if theirs and (runtime == "torch" or self._call("is_accelerated", package=runtime)):
             return None
         target = f"{self._facts['root']}/code/{wheels.build_name(runtime, version, self._facts)}"
         if not self._call("exists", path=target):
@@ -253,12 +253,11 @@ class Remote(Host):
     def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
         self._call("note_inputs", folder=folder, paths=list(inputs), cwds=list(cwds))
 
-    def save_outputs(self, folder: str, name: str, progress: Progress) -> str | None:
+    def save_outputs(self, folder: str, name: str, cancelled: bool, progress: Progress) -> str | None:
         # A batch job that has sent its last result is about to end by itself.
-        if not self._call("await_exit", folder=folder):
+        if cancelled or not self._call("await_exit", folder=folder):
             self.stop(folder)
-            self._call("await_exit", folder=folder)
-        return outputs.save(self._call, self.machine, folder, name, progress)
+        return outputs.save(self._call, self.machine, folder, name, cancelled, progress)
 
     def _full_disk(self) -> str:
         return str(disk_full(self.machine))

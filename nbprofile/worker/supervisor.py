@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import platform
 import shutil
 import signal
 import sys
@@ -15,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import hardware
+from . import compute_node, hardware
 from .monitor import Monitor
 from .privacy import concealing
 from .protocol import Emit, Json
@@ -45,25 +44,10 @@ def _take_the_host(emit: Emit) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-def _check_node(request: Json) -> None:
-    """Runtimes were installed for the login node, which a compute node need not be like."""
-    here = {"python": platform.python_version(), "architecture": platform.machine()}
-    built_for = request["batch"]
-    differs = (
-        here["architecture"] != built_for["architecture"]
-        or here["python"].split(".")[:2] != built_for["python"].split(".")[:2]
-    )
-    if differs and any(variant.get("library") for variant in request["variants"]):
-        sys.exit(
-            f"This node has Python {here['python']} on {here['architecture']}, unlike the login node. "
-            "Pass a `--python` that both share, or install the runtime for it and pass `--own-runtime`."
-        )
-
-
 def _measure(folder: Path, request: Json, emit: Emit) -> None:
     emit = concealing(emit, request["variants"])
     if request.get("batch"):
-        _check_node(request)
+        compute_node.check(request)
     if "NBPROFILE_CAPTURE" not in os.environ:
         # A script that is being timed has the host already.
         _take_the_host(emit)

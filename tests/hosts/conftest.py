@@ -8,6 +8,7 @@ from nbprofile.hosts import registry
 from tests.support import sshd
 from tests.support.gated import Gated
 from tests.support.running import need, need_root
+from tests.support.slurm import slurm, slurm_folder  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

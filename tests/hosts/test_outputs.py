@@ -87,6 +87,18 @@ def test_what_cannot_travel_stays_there_even_when_the_machine_is_removed(box, em
     assert sorted(path.name for path in folder.parent.parent.iterdir()) == [".nbprofile-folder", "outputs"]
 
 
+def test_on_a_cluster_they_come_back_or_stay_with_what_is_saved_on_a_cancel(slurm, server, register, how, gated):
+    register(server, "far", **how, scheduler="slurm", setup=f"export PATH={slurm}/bin:$PATH")
+    finishing, cancelled = gated(WRITE), gated("trap 'sleep 1; echo last > model.ckpt; exit' TERM")
+    finishing.gate.touch()
+    assert _files(nbprofile.profile(finishing.path, on="far:cpu").environment["output_folder"]) == WRITTEN
+    job = nbprofile.submit(cancelled.path, on="far:cpu")
+    cancelled.await_start()
+    job.cancel()
+    cancelled.await_end()
+    assert _files(_place_in(job.log)) == {"model.ckpt": "last\n"}
+
+
 def test_they_stay_there_if_they_cannot_be_written_here(box, empty_store):
     (empty_store / "outputs").write_text("in the way")
     Path("train.sh").write_text(WRITE)

@@ -181,6 +181,13 @@ def test_a_target_with_an_index_installs_for_itself(server, register, tmp_path, 
     assert Path(library).is_relative_to(server.home / OURS)
 
 
+def test_a_hosts_build_for_a_gpu_is_not_hidden_by_the_plain_one(server, register, tmp_path, python39):
+    (tmp_path / "onnxruntime_gpu-1.dist-info").mkdir()
+    (tmp_path / "onnxruntime_gpu-1.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1")
+    machine = register(server, python=python39, setup=f"export PYTHONPATH={tmp_path} PIP_NO_INDEX=1")
+    assert Remote(machine).set_up(["onnxruntime"], _silent) == {"onnxruntime": None}
+
+
 def test_own_runtime_installs_nothing_and_says_what_is_missing(server, register, python39, cnn):
     register(server, python=python39, own_runtime=True)
     assert f"Run `{python39} -m pip install openvino`" in refusal(cnn, on="lab")

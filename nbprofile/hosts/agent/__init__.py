@@ -17,7 +17,7 @@ from typing import BinaryIO
 from .batch import await_exit, note_submitted, over_for, stage, submit, watch_batch
 from .commands import execute
 from .outputs import keep_outputs, note_inputs, pack_outputs, read_chunk
-from .packages import describe, pip_install, unpack, version_of
+from .packages import describe, is_accelerated, pip_install, unpack, version_of
 from .storage import exists, receive, settle, take_cached, unsettle
 from .workers import can_follow, discard, start, stop, watch
 
@@ -29,6 +29,7 @@ __all__ = [
     "discard",
     "execute",
     "exists",
+    "is_accelerated",
     "keep_outputs",
     "note_inputs",
     "note_submitted",

@@ -8,18 +8,19 @@ import platform
 import shutil
 import sys
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from .commands import check_client, run
 from .storage import Json, find_root, scratch_folder
 
-# What a runtime may be installed as. An index is asked for its plain name, which has builds for every platform.
-_DISTRIBUTIONS = {
-    "onnxruntime": ("onnxruntime", "onnxruntime-gpu"),
-    "tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-rocm", "tf-nightly"),
+# The builds for accelerators that a runtime may be installed as. An index is asked for its plain name only.
+_ACCELERATED = {
+    "onnxruntime": ("onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-migraphx", "onnxruntime-openvino"),
+    "tensorflow": ("tensorflow-gpu", "tensorflow-rocm"),
 }
-
+_OTHER_NAMES = {"tensorflow": ("tensorflow-cpu", "tf-nightly")}
 _PIP_FLAGS = "--quiet --no-input --no-cache-dir --disable-pip-version-check --only-binary :all: --retries 0 --timeout 5"
 
 
@@ -35,11 +36,20 @@ def describe(folder: str) -> Json:
     }
 
 
-def version_of(package: str) -> str | None:
-    for name in _DISTRIBUTIONS.get(package, (package,)):
+def _first_version(names: Iterable[str]) -> str | None:
+    for name in names:
         with suppress(importlib.metadata.PackageNotFoundError):
             return importlib.metadata.version(name)
     return None
+
+
+def version_of(package: str) -> str | None:
+    return _first_version([package, *_ACCELERATED.get(package, ()), *_OTHER_NAMES.get(package, ())])
+
+
+def is_accelerated(package: str) -> bool:
+    """Whether this Python has a build of it for devices that the plain one cannot use."""
+    return _first_version(_ACCELERATED.get(package, ())) is not None
 
 
 def _publish(built: Path, target: str) -> None:

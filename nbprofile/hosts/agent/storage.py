@@ -54,6 +54,13 @@ def _names_in(folder: Path) -> list[str]:
     return sorted(os.listdir(folder)) if folder.is_dir() else []
 
 
+def files_in(folder: Path) -> Iterator[Path]:
+    """Links are not followed, and count as files."""
+    for place, folders, names in os.walk(folder):
+        yield from (Path(place, name) for name in names)
+        yield from (Path(place, name) for name in folders if Path(place, name).is_symlink())
+
+
 def unsettle(root: str) -> Json:
     """Delete what we put here, unless `jobs` are left. What scripts wrote is the user's, and stays in `outputs`."""
     path = Path(root)
@@ -61,7 +68,8 @@ def unsettle(root: str) -> Json:
         return {"jobs": [], "outputs": []}
     # A survey has no result that anybody would come back for.
     jobs = [name for name in _names_in(path / "jobs") if not name.startswith("survey-")]
-    outputs = _names_in(path / "outputs")
+    # The folder of a cancelled job is kept in case its script saves something, and may have stayed empty.
+    outputs = [name for name in _names_in(path / "outputs") if any(files_in(path / "outputs" / name))]
     if not jobs:
         for name in _OURS:
             shutil.rmtree(path / name, ignore_errors=True)
