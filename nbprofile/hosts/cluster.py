@@ -123,8 +123,9 @@ class Cluster(Remote):
         nodes, gpus_used = self.nodes(fresh=False), max(map(_gpus_used, devices), default=0)
         return node_types.place(nodes, node_type, self.machine, self._queues, gpus_used)
 
-    def check_node_type(self, node_type: str | None) -> bool:
-        return node_type is not None and all(map(node_types.has_gpu, self.placement(node_type).nodes))
+    def check_node_type(self, node_type: str | None) -> None:
+        if node_type is not None:
+            self.placement(node_type)
 
     def start(self, folder: str, request: Json) -> None:
         if request["task"] == "survey" and not request.get("node_type"):

@@ -1,5 +1,4 @@
 """A real Slurm with three node types, from its login node and through SSH."""
-# ruff: noqa: F811
 
 import json
 import subprocess
@@ -15,7 +14,6 @@ from nbprofile.hosts.schedulers import node_types
 from nbprofile.hosts.schedulers.base import Answer
 from nbprofile.hosts.schedulers.slurm import Slurm, parse_nodes
 from tests.support.running import command, quick_sweep, wait_for
-from tests.support.slurm import slurm, slurm_folder  # noqa
 
 
 @pytest.fixture
