@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .operations import family, is_epilogue, is_heavy, layer_name, prominence
+from .operations import TRANSFERS, family, has_body, is_epilogue, is_heavy, layer_name, prominence
+from .phrases import listing
 
 Json = dict[str, Any]
 
@@ -19,6 +20,10 @@ _SEPARATOR = re.compile(r"[/_.:]")
 _REACH = 64
 
 
+def _names_of(node: Json) -> list[str]:
+    return [*node.get("aliases", ()), *node["outputs"], node["name"]]
+
+
 class _Claims:
     """Nodes and kernels are known by their positions."""
 
@@ -26,17 +31,28 @@ class _Claims:
         self.kernels, self.nodes = kernels, graph["nodes"]
         self._tensors, inputs = graph["tensors"], set(graph["inputs"])
         writer = {name: index for index, node in enumerate(self.nodes) for name in node["outputs"] if name}
-        aliases = {name: index for index, node in enumerate(self.nodes) for name in node.get("aliases", ())}
+        outermost = [(index, node) for index, node in enumerate(self.nodes) if "inside" not in node]
+        aliases = {name: index for index, node in outermost for name in node.get("aliases", ())}
         self._writer = writer
         self._named = {**aliases, **writer, **{node["name"]: index for index, node in enumerate(self.nodes)}}
         self._has_commas = any("," in name for name in self._named)
         self._inputs = inputs
-        self.producers = [list(dict.fromkeys(writer[n] for n in node["inputs"] if n in writer)) for node in self.nodes]
+        # No kernel spans the edge of a body, so only edges within one count.
+        scopes = [node.get("inside") for node in self.nodes]
+        self.producers = [
+            list(dict.fromkeys(writer[n] for n in node["inputs"] if n in writer and scopes[writer[n]] == scope))
+            for node, scope in zip(self.nodes, scopes, strict=True)
+        ]
+        self._bodies: dict[str | None, list[int]] = defaultdict(list)
+        for index, scope in enumerate(scopes):
+            self._bodies[scope].append(index)
         self.consumers: list[list[int]] = [[] for _ in self.nodes]
         for index, producers in enumerate(self.producers):
             for producer in producers:
                 self.consumers[producer].append(index)
-        self.entries = [index for index, node in enumerate(self.nodes) if inputs.intersection(node["inputs"])]
+        self.entries = [
+            index for index, node in enumerate(self.nodes) if not scopes[index] and inputs.intersection(node["inputs"])
+        ]
         self.owners: list[list[int]] = [[] for _ in self.nodes]
         self.owned: list[list[int]] = [[] for _ in kernels]
         # The kernels that each one reads from, looking through inserted ones.
@@ -73,13 +89,38 @@ class _Claims:
             yield ",".join(pieces[start:end])
             start = end
 
+    def _body_of(self, index: int) -> list[int]:
+        """The layers of the body that a kernel is in. Its outer kernel comes after it, unless that was unrolled."""
+        kernel = self.kernels[index]
+        if "inside" not in kernel:
+            return []
+        later = (at for at in range(index + 1, len(self.kernels)) if has_body(self.kernels[at]["op"]))
+        outer = next((at for at in later if self.kernels[at]["name"] == kernel["inside"]), None)
+        nodes = [self._named.get(kernel["inside"])] if outer is None else self.owned[outer]
+        return [
+            inner
+            for node in nodes
+            for inner in (() if node is None else self._bodies[self.nodes[node]["name"]])
+            if kernel.get("branch") in (None, self.nodes[inner].get("branch"))
+        ]
+
+    def _by_own_names(self, index: int) -> None:
+        kernel, body = self.kernels[index], self._body_of(index)
+        # Bodies may use the same names as each other, and as the model around them.
+        local = {name: node for node in body for name in _names_of(self.nodes[node])}
+        names = (*self._whole_names(kernel["origins"]), kernel["name"])
+        nodes = [local[name] if name in local else self._lookup(name) for name in names]
+        for node in (*nodes, *(local.get(name, self._writer.get(name)) for name in kernel.get("writes", ()))):
+            if node is not None and (node in body or not body):
+                self.give(node, index)
+
     def by_name(self) -> None:
-        for index, kernel in enumerate(self.kernels):
-            if not kernel["inserted"]:
-                nodes = [self._lookup(name) for name in (*self._whole_names(kernel["origins"]), kernel["name"])]
-                for node in (*nodes, *map(self._writer.get, kernel.get("writes", ()))):
-                    if node is not None:
-                        self.give(node, index)
+        in_bodies = [index for index, kernel in enumerate(self.kernels) if "inside" in kernel]
+        others = [index for index, kernel in enumerate(self.kernels) if "inside" not in kernel]
+        # Backwards, each outer kernel comes before those of its body.
+        for index in (*others, *reversed(in_bodies)):
+            if not self.kernels[index]["inserted"]:
+                self._by_own_names(index)
         for index, kernel in enumerate(self.kernels):
             # A reorder that restores one of the model's tensors tells how far the kernel before it went.
             if kernel["inserted"] and len(self.feeders[index]) == 1:
@@ -91,13 +132,19 @@ class _Claims:
         kernels = [self.kernels[kernel]["op"] for kernel in self.owners[node]]
         return is_heavy(self.nodes[node]["op"]) and not any(is_heavy(op) or op == "Subgraph" for op in kernels)
 
+    def _entries_for(self, kernel: int) -> list[int]:
+        """The first layers of the model, or of the body that the kernel is in."""
+        if "inside" not in self.kernels[kernel]:
+            return self.entries
+        return [node for node in self._body_of(kernel) if not self.producers[node]]
+
     def by_position(self) -> None:
         """A kernel that has only generated names takes the first free layer of its kind after its inputs."""
         for index, kernel in enumerate(self.kernels):
             if self.owned[index] or kernel["inserted"]:
                 continue
             starts = [c for feeder in self.feeders[index] for node in self.owned[feeder] for c in self.consumers[node]]
-            reached = [node for node in dict.fromkeys(starts or self.entries) if not self.owners[node]]
+            reached = [node for node in dict.fromkeys(starts or self._entries_for(index)) if not self.owners[node]]
             # The steps that prepare a heavy layer's inputs may have taken its name.
             reached += [
                 node for feeder in self.feeders[index] for node in self.owned[feeder] if self._lacks_kernel(node)
@@ -190,7 +237,8 @@ class _Claims:
                 for n in node["inputs"]
             ]
             kinds.append(hash((node["op"], *reads, str(self._tensors.get(node["outputs"][0])))))
-            if family(node["op"]) == "Conv":
+            # A layer of a branch that was not taken is no duplicate.
+            if family(node["op"]) == "Conv" and (self.owners[index] or "inside" not in node):
                 twins[kinds[-1]].append(index)
 
         def is_run(node: int) -> bool:
@@ -204,6 +252,8 @@ class _Claims:
         for nodes in (nodes for nodes in twins.values() if len(nodes) > 1):
             running = list(filter(is_run, nodes))
             for node in (node for node in nodes if running and node not in running and not self._certain[node]):
+                if any(self.kernels[kernel].get("compiled") for kernel in self.owners[node]):
+                    continue
                 for kernel in self.owners[node]:
                     self.owned[kernel].remove(node)
                 self.owners[node] = []
@@ -213,6 +263,8 @@ class _Claims:
         """OpenVINO may fuse a depthwise convolution into the one before it, and names it in neither kernel."""
         for kernel, nodes in enumerate(self.owned):
             convs = sorted(node for node in nodes if family(self.nodes[node]["op"]) == "Conv")
+            if self.kernels[kernel].get("compiled"):
+                continue
             if len(convs) != 2 or self._certain[convs[0]] or len(self.producers[convs[0]]) != 1:
                 continue
             moved, before = [convs[0]], self.owners[self.producers[convs[0]][0]]
@@ -230,6 +282,23 @@ class _Claims:
             if candidates and not self.owners[index]:
                 self.give(index, max(candidates))
 
+    def whole_bodies(self) -> None:
+        """Where a loop or a branch has no kernels for its body, its own kernel computes all of that."""
+        # An outer layer stands after its body.
+        for index in reversed(range(len(self.nodes))):
+            body = self._bodies[self.nodes[index]["name"]]
+            if not any(self.owners[node] for node in body):
+                for kernel in self.owners[index] if body else ():
+                    if has_body(self.kernels[kernel]["op"]) or self.kernels[kernel].get("compiled"):
+                        for node in body:
+                            self.give(node, kernel)
+
+    def _copied_for(self, kernel: Json) -> int | None:
+        """The kernel that first reads the tensor which a transfer brings, or that writes the one which it takes."""
+        side, names = "inputs" if kernel["op"] == "CopyToDevice" else "outputs", set(kernel["origins"])
+        touching = (owners for node, owners in zip(self.nodes, self.owners, strict=True) if names & {*node[side]})
+        return min((kernel for owners in touching for kernel in owners), default=None)
+
     def leading(self, kernel: int) -> int:
         kind = family(self.kernels[kernel]["op"])
 
@@ -246,6 +315,9 @@ class _Claims:
             for other in kernel["reads"]:
                 readers[other].append(index)
         served = {index: index for index, nodes in enumerate(self.owned) if nodes}
+        for index, kernel in enumerate(self.kernels):
+            if kernel["op"] in TRANSFERS and (found := self._copied_for(kernel)) is not None:
+                served[index] = found
         for order, neighbours in (
             (reversed(range(len(self.kernels))), readers.__getitem__),
             (range(len(self.kernels)), lambda index: self.kernels[index]["reads"]),
@@ -281,9 +353,11 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims.merged_convolutions()
     claims.fused_depthwise()
     claims.to_producers()
+    claims.whole_bodies()
     served, nodes = claims.served(), claims.nodes
     leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}
 
+    tensors = {*graph["inputs"], *graph["tensors"]}
     result = []
     taken: Counter[tuple[str, str | None]] = Counter()
     for index, kernel in enumerate(kernels):
@@ -297,6 +371,8 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
             name = f"{sources[0]} ({kernel['op']})"
         else:
             name, sources = kernel["name"], []
+        if kernel["op"] in TRANSFERS and (copied := [each for each in kernel["origins"] if each in tensors]):
+            name = f"{listing(copied)} ({kernel['op']})"
         taken[name, kernel.get("phase")] += 1
         layer = name if (times := taken[name, kernel.get("phase")]) == 1 else f"{name} #{times}"
         inserted = kernel["inserted"] or (index not in leaders and prominence(kernel["op"]) == 0)

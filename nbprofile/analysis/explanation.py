@@ -11,8 +11,10 @@ from ..record.fileformat import Record
 from .advice import is_reference, on_wrong_device
 from .alignment import Alignment
 from .groups import Groups
+from .operations import TRANSFERS
 from .phrases import count, listing, ms, number, percent
 from .ratios import MARGIN, Ratio, obstacle, shared_rounds
+from .summary import uncounted
 
 Json = Mapping[str, Any]
 
@@ -96,6 +98,8 @@ def _reason(slow: Side, slow_kernels: Sequence[Json], fast: Side, fast_kernels: 
     def excess(test: Any) -> float:
         return _total(list(filter(test, slow_kernels))) - _total(list(filter(test, fast_kernels)))
 
+    if excess(lambda kernel: kernel["op"] in TRANSFERS) > gap_ms / 2:
+        return f", where {slow.label} spends more on copying between the host and the device"
     if excess(lambda kernel: kernel["inserted"]) > gap_ms / 2:
         return f", where {slow.label} spends more on reordering and converting data"
     if excess(is_reference) > gap_ms / 2:
@@ -115,7 +119,16 @@ def _share(part_ms: float, gap_ms: float, of: str = "the gap") -> str:
 def _on_the_cpu(side: Side) -> list[str]:
     stray = on_wrong_device(side.record)
     ops = listing([kernel["op"] for kernel in stray])
-    return [f"In {side.label}, {ops} runs on the CPU ({ms(_total(stray))})."] if stray else []
+    known = all(kernel["time_ms"] is not None for kernel in stray)
+    return [f"In {side.label}, {ops} runs on the CPU{f' ({ms(_total(stray))})' if known else ''}."] if stray else []
+
+
+def _elsewhere(slow: Side, fast: Side) -> str:
+    """Where the part of a gap lies that no layer's time accounts for."""
+    for side in (slow, fast):
+        if layers := uncounted(side.record):
+            return f"in {listing(layers)}, which {side.label} did not time, or outside the layers"
+    return "outside the layers: starting kernels, copying and waiting"
 
 
 def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_ms") -> list[str]:
@@ -152,9 +165,7 @@ def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_m
     found = [(layers_ms, f"{_share(layers_ms, *whole)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
 
     outside_ms = gap_ms - float(parts.sum())
-    found.append(
-        (outside_ms, f"{_share(outside_ms, gap_ms)} outside the layers: starting kernels, copying and waiting.")
-    )
+    found.append((outside_ms, f"{_share(outside_ms, gap_ms)} {_elsewhere(slow, fast)}."))
     found.sort(reverse=True)
     sentences = [text for rank, (part_ms, text) in enumerate(found) if part_ms > (rank and _WORTH_A_MENTION * gap_ms)]
     # Where other layers gained time, two shares would add up to more than the gap.

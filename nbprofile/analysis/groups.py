@@ -23,7 +23,7 @@ class Groups(NamedTuple):
     """One run's figures, with an entry per group."""
 
     present: Flags
-    # NaN where the run lacks the group.
+    # NaN where the run lacks the group, or the time of one of its kernels.
     time_ms: Floats
     # What the group adds to the gap: all of its time, where only one side has it.
     delta_ms: Floats
@@ -44,9 +44,8 @@ def _spread(record: Record, assigned: Sequence[int], time_ms: Floats) -> Floats:
 def _times(record: Record, assigned: Sequence[int], count: int) -> tuple[Flags, Floats]:
     times = np.array([kernel["time_ms"] for kernel in record["kernels"]], float)
     index = np.array(assigned, int)
-    total = np.bincount(index, np.nan_to_num(times), count)
-    timed = np.bincount(index, ~np.isnan(times), count) > 0
-    return np.bincount(index, minlength=count) > 0, np.where(timed, total, np.nan)
+    present = np.bincount(index, minlength=count) > 0
+    return present, np.where(present, np.bincount(index, times, count), np.nan)
 
 
 def measure_groups(records: Sequence[Record], alignment: Alignment) -> list[Groups]:

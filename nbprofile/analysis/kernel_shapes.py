@@ -12,6 +12,8 @@ def kernel_shapes(record: Record) -> list[str | None]:
     for node in graph["nodes"]:
         parts[layer_name(node)].append(node)
     live = {*graph["inputs"], *(name for node in graph["nodes"] for name in node["outputs"])}
+    # What a loop hands to its body has no writer.
+    live.update(name for node in graph["nodes"] if "inside" in node for name in node["inputs"][:1])
 
     def shown(names: list[str]) -> str:
         shapes = (graph["tensors"].get(name, (None, None))[1] for name in dict.fromkeys(names))

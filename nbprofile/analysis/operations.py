@@ -43,7 +43,9 @@ _FAMILIES = {
     "Pad": "PadV2 MirrorPad",
     "Cast": "Convert",
     "Quantize": "FakeQuantize QuantizeLinear DequantizeLinear DynamicQuantizeLinear DynamicQuantize",
-    "Reorder": "ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost Memcpy",
+    "Reorder": "ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost Memcpy CopyToDevice CopyToHost",
+    "Loop": "Scan TensorIterator SequenceMap loop",
+    "If": "condition",
 }
 _FAMILY_OF = {op: name for name, others in _FAMILIES.items() for op in others.split()}
 # TensorFlow calls its fused and oneDNN kernels after their main operation.
@@ -59,6 +61,8 @@ MOVE_ONLY = {
     *("Expand", "Shape", "Cast", "Reorder", "ConstantOfShape", "Range", "DepthToSpace", "SpaceToDepth", "Where"),
     *("ShuffleChannels", "Size"),
 }
+# Copies between the host and a device.
+TRANSFERS = {"CopyToDevice", "CopyToHost", "MemcpyFromHost", "MemcpyToHost"}
 
 
 def family(op: str) -> str:
@@ -78,6 +82,10 @@ def is_heavy(op: str) -> bool:
 
 def is_epilogue(op: str) -> bool:
     return family(op) in _EPILOGUES
+
+
+def has_body(op: str) -> bool:
+    return family(op) in ("Loop", "If")
 
 
 @cache

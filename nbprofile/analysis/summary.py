@@ -36,6 +36,17 @@ def total_ms(kernel: Mapping[str, Any]) -> float:
     return float((kernel["time_ms"] or 0) * kernel.get("calls", 1))
 
 
+def counted_ms(record: Record) -> float:
+    """The time of the kernels that have one, which is the base of their shares. NaN if none has."""
+    times = [kernel["time_ms"] for kernel in record["kernels"] if kernel["time_ms"] is not None]
+    return math.fsum(times) if times else math.nan
+
+
+def uncounted(record: Record) -> list[str]:
+    """The layers that ran, and whose time is unknown."""
+    return [kernel["layer"] for kernel in record["kernels"] if kernel["time_ms"] is None]
+
+
 def trains(record: Record) -> bool:
     return any("phase" in kernel for kernel in record["kernels"])
 
@@ -70,8 +81,7 @@ def summarize(record: Record) -> dict[str, Any]:
     latency = stated.get("latency_ms", latency)
     # Calls within one process are not independent, so the interval comes from the processes' medians.
     spread = math.exp(half_width([math.log(np.median(values)) for values in per_round]))
-    times = [kernel["time_ms"] for kernel in record["kernels"] if kernel["time_ms"] is not None]
-    layers_ms = math.fsum(times) if times else math.nan
+    complete = bool(record["kernels"]) and not uncounted(record)
     calls_per_s = median(turn["calls_per_s"] for measured in rounds for turn in measured["turns"])
     return {
         **{key: settings[key] for key in SETTINGS},
@@ -85,8 +95,8 @@ def summarize(record: Record) -> dict[str, Any]:
             key: stated.get(key, median(measured[key] for measured in rounds))
             for key in ("compile_ms", "first_inference_ms", "peak_memory_mb")
         },
-        "layers_ms": layers_ms,
-        "outside_layers_ms": latency - (math.fsum(map(total_ms, record["kernels"])) if times else math.nan),
+        "layers_ms": counted_ms(record) if complete else math.nan,
+        "outside_layers_ms": latency - (math.fsum(map(total_ms, record["kernels"])) if complete else math.nan),
         "rounds": len(rounds) or math.nan,
         "iterations": len(calls) or stated.get("iterations", math.nan),
         "cpu_time_ms": median(measured.get("cpu_time_ms") for measured in rounds),

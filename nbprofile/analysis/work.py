@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .operations import MOVE_ONLY, family, is_epilogue, is_heavy, layer_name
+from .operations import MOVE_ONLY, TRANSFERS, family, is_epilogue, is_heavy, layer_name
 
 Json = Mapping[str, Any]
 Shapes = Sequence[Sequence[int]]
 
-_ITEM_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+_ITEM_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # They read only as much of their first input as they write.
 _PICK = {"Gather", "GatherND", "GatherElements", "Slice"}
 _PER_ELEMENT = {
@@ -95,13 +95,63 @@ def _traffic(nodes: Sequence[Json], precision: str | None, tensors: Json, reader
             if name and name not in written and kind != "Shape":
                 moved[name] = node["outputs"][0] if kind in _PICK and position == 0 else name
     moved.update({name: name for name in written if inner_reads[name] < readers.get(name, 1)})
+    return _bytes(moved.values(), precision, tensors)
+
+
+def _bytes(names: Iterable[str], precision: str | None, tensors: Json) -> float:
     total = 0.0
-    for name in moved.values():
+    for name in names:
         size, dims = tensors.get(name, (None, None))
         if size is None or dims is None:
             return math.nan
         total += math.prod(dims) * (min(size, _ITEM_BYTES.get(precision or "", size)) if size <= 4 else size)
     return total
+
+
+def _is_depthwise(node: Json, tensors: Json) -> bool:
+    """Whether each filter reads one channel. OpenVINO's grouped weights have a leading axis of groups."""
+    weights, output = (
+        tensors.get("".join(names), (None, None))[1] for names in (node["inputs"][1:2], node["outputs"][:1])
+    )
+    if not weights or not output or len(weights) < len(output):
+        return False
+    # TensorFlow's weights have another order, and its operation says so by name.
+    return bool(node["op"].startswith("Depthwise") or weights[1 + len(weights) - len(output)] == 1)
+
+
+def _without_duplicates(nodes: Sequence[Json], tensors: Json) -> Sequence[Json]:
+    """The layers that a kernel really computes, or none if that is unknown.
+
+    A runtime fuses a depthwise convolution into the convolution before it. Any other convolutions in one kernel are
+    duplicates that it merged, of which one ran.
+    """
+    separate: list[Json] = []
+    convolved: set[str] = set()
+    for node in nodes:
+        follows = not convolved.isdisjoint(node["inputs"])
+        is_conv = family(node["op"]) == "Conv"
+        if is_conv and not (follows and _is_depthwise(node, tensors)):
+            separate.append(node)
+        if is_conv or follows:
+            convolved.update(node["outputs"])
+    if len(separate) > 1 and len({flops(node, tensors) for node in separate}) > 1:
+        return []
+    return [node for node in nodes if not any(node is other for other in separate[1:])]
+
+
+def _work(kernel: Json, nodes: Sequence[Json], tensors: Json, readers: Mapping[str, int]) -> tuple[float, float]:
+    """The operations and the bytes of one execution of a kernel that computes these layers."""
+    if kernel["inserted"]:
+        copied = kernel.get("origins") if kernel["op"] in TRANSFERS else None
+        return 0, _bytes(copied, None, tensors) if copied else math.nan
+    nodes = nodes if kernel.get("compiled") else _without_duplicates(nodes, tensors)
+    if not nodes:
+        return math.nan, math.nan
+    # Beside a convolution or a product, an activation that has no formula makes no difference.
+    minor = any(is_heavy(node["op"]) for node in nodes)
+    counts = [(flops(node, tensors), is_heavy(node["op"])) for node in nodes]
+    total = math.fsum(amount for amount, heavy in counts if heavy or not minor or not math.isnan(amount))
+    return total, _traffic(nodes, kernel["precision"], tensors, readers)
 
 
 def add_work(kernels: Sequence[Json], graph: Json) -> list[dict[str, Any]]:
@@ -119,23 +169,20 @@ def add_work(kernels: Sequence[Json], graph: Json) -> list[dict[str, Any]]:
                 if not exact or any(family(node["op"]) == family(kernel["op"]) for node in parts[name]):
                     computed_by.setdefault(name, index)
 
+    # The work of these loops and branches is that of the layers in their bodies.
+    opened = {node["inside"] for name in computed_by for node in parts[name] if "inside" in node}
     result = []
     for index, kernel in enumerate(kernels):
         nodes = [node for name in kernel["sources"] if computed_by.get(name) == index for node in parts[name]]
-        convs = [node for node in nodes if family(node["op"]) == "Conv"]
-        total = traffic = math.nan
-        if kernel["inserted"]:
-            total = 0
-        # Several convolutions in one kernel are duplicates that the runtime merged, and it is not known which ran.
-        elif nodes and len({flops(node, tensors) for node in convs}) <= 1:
-            nodes = [node for node in nodes if not any(node is other for other in convs[1:])]
-            # Beside a convolution or a product, an activation that has no formula makes no difference.
-            minor = any(is_heavy(node["op"]) for node in nodes)
-            counts = [(flops(node, tensors), is_heavy(node["op"])) for node in nodes]
-            total = math.fsum(amount for amount, heavy in counts if heavy or not minor or not math.isnan(amount))
-            traffic = _traffic(nodes, kernel["precision"], tensors, readers)
+        working = [node for node in nodes if node["name"] not in opened]
+        # A kernel that holds a whole body does not tell how often that ran.
+        if len({node.get("inside") for node in nodes}) > 1:
+            amounts = math.nan, math.nan
+        else:
+            amounts = (0, math.nan) if nodes and not working else _work(kernel, working, tensors, readers)
         known = {
-            key: None if math.isnan(value) else int(value) for key, value in (("flops", total), ("bytes", traffic))
+            key: None if math.isnan(amount) else round(amount * kernel.get("repeats", 1))
+            for key, amount in zip(("flops", "bytes"), amounts, strict=True)
         }
         result.append({**kernel, **known})
     return result

@@ -20,6 +20,7 @@ def _keys(kernels: Sequence[Json], known: set[str]) -> Iterator[tuple[Any, ...]]
         key = (
             kernel["op"],
             kernel.get("phase"),
+            "inside" in kernel,
             *sorted({name if name in known else _NUMBERS.sub("", name) for name in names}),
         )
         # Such kernels may run in another order each time, so only their whole names tell them apart.
@@ -60,8 +61,8 @@ def join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
 
 def main_precision(kernels: Sequence[Json]) -> str | None:
     """What most of the convolutions and matrix products ran in. A device may replace the precision asked for."""
-    typed = [kernel for kernel in kernels if kernel["precision"] and not kernel["inserted"]]
-    heavy = [kernel for kernel in typed if operations.is_heavy(kernel["family"])]
-    floating = [kernel for kernel in typed if kernel["precision"].startswith(("fp", "bf"))]
-    counts = Counter(kernel["precision"] for kernel in heavy or floating or typed)
+    own = [kernel for kernel in kernels if not kernel["inserted"]]
+    heavy = [kernel for kernel in own if operations.is_heavy(kernel["family"])]
+    floating = [kernel for kernel in own if (kernel["precision"] or "").startswith(("fp", "bf", "tf"))]
+    counts = Counter(kernel["precision"] for kernel in heavy or floating or own if kernel["precision"])
     return str(counts.most_common(1)[0][0]) if counts else None

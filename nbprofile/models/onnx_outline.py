@@ -1,7 +1,9 @@
 """The structure of an ONNX model, without its weights. Runtimes rename and split layers, so this is the reference."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,14 @@ import numpy as np
 import onnx
 
 from ..record import files
-from .onnx_file import reads, real_inputs, replace, symbol
+from .onnx_file import reads, real_inputs, replace, subgraphs, symbol
 
 # Constants up to this size may hold shapes or axes, which shape inference has to read.
 _SMALL = 256
 _ATTRIBUTES = {"transA": "transpose_a", "kernel_shape": "kernel", "axis": "axis"}
 _RANDOM = {"RandomNormal", "RandomUniform"}
+_BRANCHES = {"then_branch": "then", "else_branch": "else"}
+_RENAMED = re.compile(r"(.*) \(body \d+\)")
 
 
 def _port(value: onnx.ValueInfoProto) -> dict[str, Any]:
@@ -40,13 +44,65 @@ def _item_bytes(element_type: int) -> float | None:
         return None
 
 
-def _known_tensors(graph: onnx.GraphProto) -> dict[str, list[Any]]:
+def _with_bodies(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from _with_bodies(body)
+
+
+def _defined(graph: onnx.GraphProto) -> set[str]:
+    written = (name for node in graph.node for name in node.output if name)
+    return {*(value.name for value in (*graph.input, *graph.initializer)), *written}
+
+
+def _separate_names(graph: onnx.GraphProto) -> None:
+    """Rename the tensors of each body whose names another body, or the model itself, uses too."""
+    graphs = list(_with_bodies(graph))
+    uses = Counter(name for each in graphs for name in _defined(each))
+    # Inner bodies come first, so that a name which hides an outer one is gone before that is renamed.
+    for number, body in reversed(list(enumerate(graphs))[1:]):
+        renamed = {name: f"{name} (body {number})" for name in _defined(body) if uses[name] > 1}
+        for each in _with_bodies(body) if renamed else ():
+            for value in (*each.input, *each.output, *each.value_info, *each.initializer):
+                value.name = renamed.get(value.name, value.name)
+            for names in (side for node in each.node for side in (node.input, node.output)):
+                replace(names, [renamed.get(name, name) for name in names])
+
+
+def _attributes(node: onnx.NodeProto, constants: Mapping[str, onnx.TensorProto]) -> dict[str, Any]:
+    found = {_ATTRIBUTES[item.name]: list(item.ints) or item.i for item in node.attribute if item.name in _ATTRIBUTES}
+    if node.op_type == "Reshape" and (shape := constants.get("".join(node.input[1:]))):
+        found["shape"] = onnx.numpy_helper.to_array(shape).ravel().tolist()
+    return found
+
+
+def _layers(graph: onnx.GraphProto, live: set[str]) -> Iterator[dict[str, Any]]:
+    """The nodes that depend on a tensor in `live`, which gains their outputs. A body stands before its node."""
+    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.data_location != tensor.EXTERNAL}
+    for node in graph.node:
+        names = reads(node)
+        if node.op_type in _RANDOM or live.intersection(names):
+            for item in (item for item in node.attribute if item.type == item.GRAPH):
+                live.update(value.name for value in real_inputs(item.g))
+                place = {"inside": node.name, "branch": _BRANCHES.get(item.name)}
+                yield from ({**place, **inner} for inner in _layers(item.g, live))
+            live.update(filter(None, node.output))
+            described = {"name": node.name, "op": node.op_type, "inputs": names, "outputs": list(node.output)}
+            aliases = [found[1] for name in node.output if (found := _RENAMED.fullmatch(name))]
+            more = {"attributes": _attributes(node, constants), "aliases": aliases}
+            yield {**described, **{key: value for key, value in more.items() if value}}
+
+
+def _known_tensors(model: onnx.ModelProto) -> dict[str, list[Any]]:
     known: dict[str, list[Any]] = {}
-    for value in (*graph.input, *graph.value_info, *graph.output):
+    graphs = list(_with_bodies(model.graph))
+    for value in (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output)):
         kind = value.type.tensor_type
         dims = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in kind.shape.dim]
         known[value.name] = [_item_bytes(kind.elem_type), dims if kind.HasField("shape") and -1 not in dims else None]
-    known.update({tensor.name: [_item_bytes(tensor.data_type), list(tensor.dims)] for tensor in graph.initializer})
+    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
+        known[tensor.name] = [_item_bytes(tensor.data_type), list(tensor.dims)]
     return known
 
 
@@ -73,19 +129,8 @@ class Outline:
             else:
                 bare.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
 
-        live = set(self._inputs)
-        self._nodes: list[dict[str, Any]] = []
-        for node in bare.node:
-            names = reads(node)
-            if node.op_type in _RANDOM or live.intersection(names):
-                live.update(filter(None, node.output))
-                described = {"name": node.name, "op": node.op_type, "inputs": names, "outputs": list(node.output)}
-                attributes = {
-                    _ATTRIBUTES[item.name]: list(item.ints) or item.i
-                    for item in node.attribute
-                    if item.name in _ATTRIBUTES
-                }
-                self._nodes.append({**described, "attributes": attributes} if attributes else described)
+        _separate_names(bare)
+        self._nodes = list(_layers(bare, set(self._inputs)))
 
     def save(self, path: Path) -> None:
         bare = onnx.ModelProto()
@@ -111,7 +156,7 @@ class Outline:
             "ports": ports,
             "node_count": max(1, len(self._nodes)),
             "nodes": self._nodes if integers else [],
-            "tensors": _known_tensors(self._infer(self._model).graph) if integers else {},
+            "tensors": _known_tensors(self._infer(self._model)) if integers else {},
         }
 
     @staticmethod
@@ -129,14 +174,14 @@ class Outline:
             if value.name in input_shapes:
                 _set_shape(value, input_shapes[value.name])
         model = self._infer(model)
-        known = _known_tensors(model.graph)
+        known = _known_tensors(model)
         used = dict.fromkeys(name for node in self._nodes for name in (*node["inputs"], *node["outputs"]) if name)
         if any(known.get(name, [None, None])[1] is None and name not in reported for name in used):
             # Inference loses track where shapes are computed. The runtime's shapes let it go on from there.
             for value in model.graph.value_info:
                 if reported.get(value.name, [None, None])[1] is not None and known[value.name][1] is None:
                     _set_shape(value, reported[value.name][1])
-            known = _known_tensors(self._infer(model).graph)
+            known = _known_tensors(self._infer(model))
         tensors = {}
         for name in used:
             size, dims = known.get(name, [None, None])

@@ -59,6 +59,12 @@ def test_a_gap_spread_over_many_layers_is_given_by_op_type():
     )
 
 
+def test_a_gap_in_what_was_not_counted_is_not_put_outside_the_layers():
+    base, other = ([PLAIN, kernel("choice", time_ms, "If")] for time_ms in (1.0, None))
+    text = _explanation(7.0, base, 14.0, other, runtime="onnxruntime")
+    assert "All of the gap is in choice, which onnxruntime did not time, or outside the layers." in text
+
+
 def test_a_gap_outside_the_layers_is_blamed_on_no_layer():
     assert "All of the gap is outside the layers" in _explanation(7.0, [PLAIN], 14.0, [PLAIN], runtime="onnxruntime")
 

@@ -2,9 +2,11 @@ import math
 
 import pytest
 
+from nbprofile.analysis.attribution import attribute
 from nbprofile.analysis.work import add_work, flops
 from nbprofile.models import demos
 from nbprofile.models.onnx_outline import Outline
+from tests.support import control_flow
 from tests.support.records import kernel
 
 
@@ -47,6 +49,37 @@ def test_operations_are_counted_from_their_shapes(op, reads, writes, expected):
     tensors = {**{f"in{number}": [4, dims] for number, dims in enumerate(reads)}, "out": [4, writes]}
     node = {"op": op, "inputs": list(tensors)[:-1], "outputs": ["out"]}
     assert flops(node, tensors) == pytest.approx(expected, nan_ok=True)
+
+
+def _convolutions(second_input, second_weights):
+    nodes = [
+        {"name": "first", "op": "Conv", "inputs": ["x", "w1"], "outputs": ["a"]},
+        {"name": "second", "op": "Conv", "inputs": [second_input, "w2"], "outputs": ["b"]},
+    ]
+    tensors = {name: [4, [1, 8, 5, 5]] for name in ("x", "a", "b")}
+    return {"nodes": nodes, "tensors": {**tensors, "w1": [4, [8, 8, 1, 1]], "w2": [4, second_weights]}}
+
+
+@pytest.mark.parametrize(
+    ("graph", "more", "per_output"),
+    [
+        (_convolutions("a", [8, 1, 3, 3]), {}, 8 + 9),
+        (_convolutions("a", [8, 1, 1, 3, 3]), {}, 8 + 9),
+        (_convolutions("x", [8, 8, 1, 1]), {}, 8),
+        (_convolutions("x", [8, 8, 1, 1]), {"compiled": True}, 8 + 8),
+    ],
+    ids=["depthwise", "OpenVINO's depthwise", "duplicates", "a compiled subgraph"],
+)
+def test_convolutions_in_one_kernel_all_count_unless_they_are_duplicates(graph, more, per_output):
+    (fused,) = add_work([kernel("first second", 1.0, **more)], graph)
+    assert fused["flops"] == 2 * 200 * per_output
+
+
+def test_a_loop_whose_body_was_not_timed_names_its_layers_and_guesses_no_work():
+    graph = Outline(control_flow.loop(20)).graph({}, {})
+    (whole,) = add_work(attribute([kernel("loop", 1.0, "Loop", origins=["loop"], reads=[])], graph), graph)
+    assert (whole["layer"], whole["flops"]) == ("loop", None)
+    assert "loop.step" in whole["sources"]
 
 
 def test_bytes_leave_out_what_a_fused_kernel_keeps_to_itself():
