@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..record.fileformat import Record
-from . import readings
-from .operations import MOVE_ONLY, family, is_heavy
+from . import readings, remedies
+from .operations import MOVE_ONLY, TRANSFERS, family, is_heavy
 from .phrases import count, listing, ms, percent
-from .remedies import options_for
+from .summary import counted_ms, latencies, uncounted
 
 Json = Mapping[str, Any]
 
@@ -20,13 +20,13 @@ _WIDE_INTERVAL = 0.10
 _NOTABLE_SHARE = 0.05
 _MOSTLY_OUTSIDE = 0.4
 _REFERENCE = re.compile(r"(^|_)ref(_|$)")
-_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "int8": 8}
+_BITS = {"fp64": 64, "fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "int8": 8}
 
 
 class Advice(NamedTuple):
     kind: str
     message: str
-    # The time at stake: the most that following the advice can save. NaN where it is not about speed.
+    # The time at stake, which a change may win back in part or exceed. NaN where it is unknown or not about speed.
     saving_ms: float
     layers: list[str]
     # What to pass to `profile` to try it.
@@ -40,11 +40,12 @@ def _slowest_first(kernels: Sequence[Json]) -> tuple[list[str], float]:
     return [kernel["layer"] for kernel in ordered], math.fsum(times) if times else math.nan
 
 
-def _cost(time_ms: float, summary: Json) -> str:
+def _cost(time_ms: float, record: Record, summary: Json) -> str:
     if math.isnan(time_ms):
         return "a time that could not be measured"
-    if not summary["layers_ms"] <= summary["latency_ms"] or not math.isnan(summary["cpu_time_ms"]):
-        return f"{ms(time_ms)} ({percent(time_ms / summary['layers_ms'])} of the layers' time)"
+    layers_ms = counted_ms(record)
+    if layers_ms > 0 and (not layers_ms <= summary["latency_ms"] or record.get("script")):
+        return f"{ms(time_ms)} ({percent(time_ms / layers_ms)} of the layers' time)"
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
 
@@ -54,7 +55,7 @@ def _accelerator(record: Record) -> str | None:
     if record.get("script"):
         return next((kernel["host_of"] for kernel in record["kernels"] if kernel.get("host_of")), None)
     used = [device for device in record["environment"].get("execution_devices", ()) if device != "CPU"]
-    first = asked.removeprefix("HETERO:").split(",")[0]
+    first = re.split("[,(]", re.sub("^(HETERO|BATCH):", "", asked))[0]
     if asked.startswith(("AUTO", "MULTI")) and "imported" in record:
         return next((kernel["device"] for kernel in record["kernels"] if kernel["device"] not in ("CPU", None)), None)
     if asked.startswith("AUTO"):
@@ -64,26 +65,46 @@ def _accelerator(record: Record) -> str | None:
 
 def on_wrong_device(record: Record) -> list[Json]:
     """The kernels that ran on the CPU in a run for another device, slowest first."""
-    stray = [kernel for kernel in record["kernels"] if kernel["device"] == "CPU"] if _accelerator(record) else []
+    kernels = record["kernels"] if _accelerator(record) else []
+    stray = [kernel for kernel in kernels if kernel["device"] == "CPU" and kernel["op"] not in TRANSFERS]
     return sorted(stray, key=lambda kernel: -(kernel["time_ms"] or 0))
+
+
+def _by_round(kernels: Sequence[Json], rounds: int) -> list[float]:
+    """Their time in each round. A profile that was imported has one figure for all of its rounds."""
+    own = (
+        kernel["rounds_ms"] if len(kernel["rounds_ms"]) == rounds else [kernel["time_ms"]] * rounds
+        for kernel in kernels
+    )
+    return [math.fsum(time or 0 for time in times) for times in zip(*own, strict=True)] or [0.0] * rounds
+
+
+def _matters(kernels: Sequence[Json], record: Record, summary: Json) -> bool:
+    """Whether they take a notable share in every round, and so not by the chance of one process."""
+    rounds = max(1, len(record["rounds"]))
+    wholes = _by_round(record["kernels"], rounds)
+    if uncounted(record) and not record.get("script"):
+        # What was not counted may be most of the time.
+        wholes = [max(whole, summary["latency_ms"]) for whole in wholes]
+    shares = [part / whole for part, whole in zip(_by_round(kernels, rounds), wholes, strict=True) if whole]
+    return min(shares, default=0) >= _NOTABLE_SHARE
 
 
 def _cpu_fallback(record: Record, summary: Json) -> Iterator[Advice]:
     stray = on_wrong_device(record)
-    if stray:
+    # ONNX Runtime keeps arithmetic on shapes on the CPU, because it is faster there.
+    if any(kernel["precision"] != "int64" for kernel in stray) or _matters(stray, record, summary):
         layers, time_ms = _slowest_first(stray)
         alone = any(kernel.get("timed_alone") and kernel["time_ms"] is not None for kernel in stray)
+        options = remedies.cut_before(record, layers)
         message = (
             f"{listing([kernel['op'] for kernel in stray])} ({count(len(stray), 'layer')}) runs on the CPU, not on "
-            f"{_accelerator(record)}, and takes {_cost(time_ms, summary)}"
-            f"{', timed alone because the counters miss it' if alone else ''}. The device waits meanwhile. "
-            "Replace the operation, or end the model before it (`cut_at`) and do that step in your own code."
+            f"{_accelerator(record)}, and takes {_cost(time_ms, record, summary)}"
+            f"{', timed alone because the counters miss it' if alone else ''}. The device waits meanwhile. Replace "
+            f"the operation, or end the model before it{' (`cut_at`)' if options else ''} and do the rest in your own "
+            "code."
         )
-        yield Advice("cpu_fallback", message, time_ms, layers)
-
-
-def _matters(time_ms: float, summary: Json) -> bool:
-    return bool(time_ms >= _NOTABLE_SHARE * summary["layers_ms"] > 0)
+        yield Advice("cpu_fallback", message, time_ms, layers, options)
 
 
 def is_reference(kernel: Json) -> bool:
@@ -94,24 +115,26 @@ def is_reference(kernel: Json) -> bool:
 def _reference_kernels(record: Record, summary: Json) -> Iterator[Advice]:
     # Operations that only move data have no other kind of kernel.
     slow = [kernel for kernel in record["kernels"] if is_reference(kernel) and family(kernel["op"]) not in MOVE_ONLY]
-    layers, time_ms = _slowest_first(slow)
-    if _matters(time_ms, summary):
+    if _matters(slow, record, summary):
+        layers, time_ms = _slowest_first(slow)
         first = max(slow, key=lambda kernel: kernel["time_ms"] or 0)
         message = (
             f"Unoptimised reference kernels, such as {first['kernel']} for {first['op']}, take "
-            f"{_cost(time_ms, summary)} in {listing(layers)}. Try another `precision`, `runtime` or `device`, or more "
-            "common operations and shapes."
+            f"{_cost(time_ms, record, summary)} in {listing(layers)}. Try another `precision`, `runtime` or `device`, "
+            "or more common operations and shapes."
         )
-        yield Advice("reference_kernel", message, time_ms, layers)
+        yield Advice("reference_kernel", message, time_ms, layers, remedies.other_kernels(record, first))
 
 
 def _reorder_overhead(record: Record, summary: Json) -> Iterator[Advice]:
-    layers, time_ms = _slowest_first([kernel for kernel in record["kernels"] if kernel["inserted"]])
-    if _matters(time_ms, summary):
+    # No layout spares a model the transfers of its inputs and outputs.
+    inserted = [kernel for kernel in record["kernels"] if kernel["inserted"] and kernel["op"] not in TRANSFERS]
+    if _matters(inserted, record, summary):
+        layers, time_ms = _slowest_first(inserted)
         message = (
             f"Reordering, converting and copying data, in {count(len(layers), 'kernel')} that the runtime inserted, "
-            f"takes {_cost(time_ms, summary)}, most in {listing(layers, 2)}. Feed inputs in the device's layout and "
-            "precision, and avoid transposes and odd channel counts between convolutions."
+            f"takes {_cost(time_ms, record, summary)}, most in {listing(layers, 2)}. Feed inputs in the device's "
+            "layout and precision, and avoid transposes and odd channel counts between convolutions."
         )
         yield Advice("reorder_overhead", message, time_ms, layers)
 
@@ -120,35 +143,69 @@ def _wide_precision(record: Record, summary: Json) -> Iterator[Advice]:
     heavy = [
         kernel for kernel in record["kernels"] if is_heavy(kernel.get("family", "")) and kernel["precision"] in _BITS
     ]
-    heavy = [kernel for kernel in heavy if not kernel["inserted"]]
-    narrowest = min((kernel["precision"] for kernel in heavy), key=_BITS.__getitem__, default="fp32")
-    wide = [kernel for kernel in heavy if _BITS[kernel["precision"]] > _BITS[narrowest]]
-    layers, time_ms = _slowest_first(wide)
-    if _matters(time_ms, summary):
-        saving_ms = math.fsum(
-            (kernel["time_ms"] or 0) * (1 - _BITS[narrowest] / _BITS[kernel["precision"]]) for kernel in wide
-        )
-        message = (
-            f"{listing(layers)} stayed in {listing([kernel['precision'] for kernel in wide])} while the rest runs in "
-            f"{narrowest}, at a cost of {_cost(time_ms, summary)}. Convert or quantize these too, if accuracy allows."
-        )
-        yield Advice("wide_precision", message, saving_ms, layers)
+    # A script's models need not share a precision.
+    for model in dict.fromkeys(kernel.get("model") for kernel in heavy):
+        own = [kernel for kernel in heavy if kernel.get("model") == model and not kernel["inserted"]]
+        least = min((_BITS[kernel["precision"]] for kernel in own), default=0)
+        wide = [kernel for kernel in own if _BITS[kernel["precision"]] > least]
+        if _matters(wide, record, summary):
+            layers, time_ms = _slowest_first(wide)
+            saving_ms = math.fsum(
+                (kernel["time_ms"] or 0) * (1 - least / _BITS[kernel["precision"]]) for kernel in wide
+            )
+            narrow = [kernel["precision"] for kernel in own if _BITS[kernel["precision"]] == least]
+            message = (
+                f"{listing(layers)} stayed in {listing([kernel['precision'] for kernel in wide])} while the rest runs "
+                f"in {listing(narrow)}, at a cost of {_cost(time_ms, record, summary)}. Convert or quantize these "
+                "too, if accuracy allows."
+            )
+            yield Advice("wide_precision", message, saving_ms, layers)
+
+
+def _is_mostly_outside(record: Record, summary: Json) -> bool:
+    """Whether much of the latency is outside the layers in every round.
+
+    Latency and layers come from two processes, which may have met different load. So the process that counted the
+    layers must have spent that time outside them too.
+    """
+    if not summary["outside_layers_ms"] > _MOSTLY_OUTSIDE * summary["latency_ms"]:
+        return False
+    rounds = [] if "imported" in record else record["rounds"]
+    for measured, layers_ms in zip(rounds, _by_round(record["kernels"], len(rounds)), strict=True):
+        calls_ms = [statistics.median(latencies(measured))]
+        if "counted_outside_ms" in measured:
+            calls_ms.append(layers_ms + measured["counted_outside_ms"])
+        elif is_busy(record):
+            return False
+        if layers_ms >= (1 - _MOSTLY_OUTSIDE) * min(calls_ms):
+            return False
+    return True
 
 
 def _small_model(record: Record, summary: Json) -> Iterator[Advice]:
-    outside_ms = summary["outside_layers_ms"]
     # Requests in flight together wait for each other, which is not overhead.
-    if (
-        not record.get("script")
-        and outside_ms > _MOSTLY_OUTSIDE * summary["latency_ms"]
-        and record["environment"].get("requests", None if "imported" in record else 1) == 1
-    ):
+    alone = record["environment"].get("requests", None if "imported" in record else 1) == 1
+    if alone and not record.get("script") and _is_mostly_outside(record, summary):
+        outside_ms, options = summary["outside_layers_ms"], remedies.larger_batch(record)
+        steps = ["Pass a larger `batch`" if options else "Give the model and its inputs a larger batch"]
+        steps += ['pass hint="throughput"'] if remedies.can_overlap_calls(record) else []
+        steps += ["run it on the CPU"] if _accelerator(record) else []
         message = (
-            f"The model is too small to fill {summary['device'] or 'the device'}: {_cost(outside_ms, summary)} goes "
-            'to starting kernels, copying and waiting, outside any layer. Pass a larger `batch`, or hint="throughput"'
-            f"{', or run it on the CPU' if _accelerator(record) else ''}."
+            f"The model is too small to fill {summary['device'] or 'the device'}: {_cost(outside_ms, record, summary)} "
+            f"goes to starting kernels, copying and waiting, outside any layer. {', or '.join(steps)}."
         )
-        yield Advice("small_model", message, outside_ms, [])
+        yield Advice("small_model", message, outside_ms, [], options)
+
+
+def _not_counted(record: Record, summary: Json) -> Iterator[Advice]:
+    layers = uncounted(record)
+    # Where no layer has a time, the runtime's own note says why.
+    if 0 < len(layers) < len(record["kernels"]):
+        message = (
+            f"The runtime's counters miss the time of {listing(layers)}, so the layers' total is unknown, and their "
+            "shares are of the rest."
+        )
+        yield Advice("not_counted", message, math.nan, layers)
 
 
 def other_load(record: Record) -> float | None:
@@ -203,6 +260,7 @@ RULES: tuple[Callable[[Record, Json], Iterator[Advice]], ...] = (
     _reorder_overhead,
     _wide_precision,
     _small_model,
+    _not_counted,
     _monitored,
     _notes,
     _noisy_machine,
@@ -215,7 +273,4 @@ def by_saving(advice: Advice) -> float:
 
 def advise(record: Record, summary: Json) -> list[Advice]:
     """Largest saving first, and then what is not about speed."""
-    pieces = (found for rule in RULES for found in rule(record, summary))
-    return sorted(
-        (each._replace(options=options_for(record, each.kind, each.layers)) for each in pieces), key=by_saving
-    )
+    return sorted((found for rule in RULES for found in rule(record, summary)), key=by_saving)

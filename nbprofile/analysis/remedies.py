@@ -1,77 +1,138 @@
-"""The options that follow a piece of advice, and what trying them has shown."""
+"""The options that follow a piece of advice, and what trying them has shown.
 
-from collections.abc import Callable, Sequence
+A remedy returns all that `profile` needs besides the model, or None where the run's runtime or model cannot take it.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..record.fileformat import Record
 from ..record.options import with_batch
-from .operations import layer_name
-from .phrases import count, is_known, ms
+from .imported_layers import GENERATED
+from .operations import family, layer_name
+from .phrases import count, listing, ms
+from .ratios import MARGIN, verdict
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
+Options = dict[str, Any]
 
 _LARGER_BATCH = 8
 
 
-def _cut_before(record: Record, layers: Sequence[str]) -> Json | None:
+def _is_repeatable(record: Record) -> bool:
+    return not record.get("script") and "imported" not in record
+
+
+def _changed(record: Record, **change: Any) -> Options | None:
+    options = {name: value for name, value in {**record["options"], **change}.items() if value is not None}
+    return options if _is_repeatable(record) and options != record["options"] else None
+
+
+def cut_before(record: Record, layers: Sequence[str]) -> Options | None:
     """Only where those layers end the model, as a detector's box filtering does."""
-    nodes = record["graph"]["nodes"]
+    # PyTorch is cut at modules, and a model is cut before it is quantized. The graph has neither's names.
+    if record["settings"]["runtime"] == "torch" or record["options"].get("precision") == "int8":
+        return None
+    nodes = [node for node in record["graph"]["nodes"] if "inside" not in node]
     stray = {name for kernel in record["kernels"] if kernel["layer"] in layers for name in kernel["sources"]}
     own = [node for node in nodes if layer_name(node) in stray]
-    written = {name for node in own for name in node["outputs"]}
-    if any(written.intersection(node["inputs"]) for node in nodes if layer_name(node) not in stray):
+    kept = [node for node in nodes if layer_name(node) not in stray]
+    needed = {name for node in kept for name in node["inputs"]}
+    if not own or needed.intersection(name for node in own for name in node["outputs"]):
         return None
-    read = {name for node in own for name in node["inputs"]} - written
-    ends = [node["name"] for node in nodes if read.intersection(node["outputs"])]
-    return {"cut_at": ends, "labels": None} if ends else None
+    read = {name for node in own for name in node["inputs"]}
+    # The model's other outputs stay.
+    ends = [node for node in kept if read.intersection(node["outputs"]) or needed.isdisjoint(node["outputs"])]
+    # A converter's own names change from process to process.
+    if not ends or any("part_of" in node and GENERATED.fullmatch(node["name"]) for node in ends):
+        return None
+    return _changed(record, cut_at=[node["name"] for node in ends], labels=None)
 
 
-def _other_kernels(record: Record, layers: Sequence[str]) -> Json | None:
-    reference = record.get("reference") or ""
+def other_kernels(record: Record, slowest: Json) -> Options | None:
+    """FP32 for a kernel that lacks an optimised form in half precision, or else ONNX Runtime."""
+    options, reference = record["options"], record.get("reference") or ""
+    if record["settings"]["runtime"] != "openvino" or not _is_repeatable(record):
+        return None
+    is_free = options.get("precision") != "int8" and "INFERENCE_PRECISION_HINT" not in options.get("config", {})
+    # An NPU computes in half precision whatever it is asked.
+    if slowest["precision"] in ("fp16", "bf16") and is_free and not (slowest["device"] or "").startswith("NPU"):
+        return _changed(record, precision="fp32")
     is_onnx = reference.lower().endswith(".onnx") or (reference.startswith("demo:") and reference != "demo:detector")
-    if record["settings"]["precision"] in ("fp16", "bf16"):
-        return {"precision": "fp32"}
-    plain = record["options"]["device"] == "CPU" and not {"config", "extensions"} & set(record["options"])
-    return {"runtime": "onnxruntime"} if is_onnx and plain else None
+    plain = options["device"] == "CPU" and not {"config", "extensions"} & set(options)
+    is_portable = options.get("precision") not in ("fp16", "bf16")
+    return _changed(record, runtime="onnxruntime") if is_onnx and plain and is_portable else None
 
 
-def _larger_batch(record: Record, layers: Sequence[str]) -> Json | None:
+def _builds_batch_in(node: Json, computed: set[str], tensors: Json, batch: int) -> bool:
+    """Whether a layer has a constant that fits only the present batch."""
+    constants = [name for name in node["inputs"] if name and name not in computed]
+    attributes = node.get("attributes", {})
+    if node["op"] == "Reshape":
+        # A size of -1 or 0 follows the input.
+        return bool(constants) and attributes.get("shape", [batch])[:1] not in ([-1], [0])
+    shapes = [tensors.get(name, (None, None))[1] or [] for name in constants]
+    if family(node["op"]) == "Concat":
+        return any(len(shape) > 1 and shape[0] == batch for shape in shapes)
+    # A constant initial state comes after ONNX's weights and lengths, and before OpenVINO's weights.
+    states = {"LSTM": (5, 7), "GRU": (5, 6), "RNN": (5, 6), "LSTMSequence": (1, 3), "GRUSequence": (1, 2)}
+    return not set(constants).isdisjoint(node["inputs"][slice(*states.get(node["op"], (0, 0)))])
+
+
+def _takes_another_batch(record: Record) -> bool:
+    graph, runtime = record["graph"], record["settings"]["runtime"]
+    shapes = [graph["tensors"].get(name, (None, None))[1] for name in graph["inputs"]]
+    dynamic = bool(record["environment"].get("dynamic_batch"))
+    if shapes and not dynamic and all(shape is not None and len(shape) < 2 for shape in shapes):
+        return False
+    # These two check the inputs against what was exported. The others work all shapes out again.
+    if runtime == "tensorflow":
+        return dynamic
+    if runtime == "torch":
+        return dynamic or not (record.get("reference") or "").lower().endswith(".pt2")
+    nodes = [node for node in graph["nodes"] if "inside" not in node]
+    computed = {*graph["inputs"], *(name for node in nodes for name in node["outputs"])}
+    return not any(_builds_batch_in(node, computed, graph["tensors"], record["settings"]["batch"]) for node in nodes)
+
+
+def larger_batch(record: Record) -> Options | None:
     options = record["options"]
-    old = options.get("batch", record["settings"]["batch"])
     # Arrays may hold whole inputs, with the batch built in.
-    if options.get("data", "").endswith((".npy", ".npz")):
+    has_arrays = options.get("data", "").endswith((".npy", ".npz"))
+    if not _is_repeatable(record) or has_arrays or not _takes_another_batch(record):
         return None
+    old = options.get("batch", record["settings"]["batch"])
     shapes = options.get("shapes") and with_batch(options["shapes"], _LARGER_BATCH * old, old)
-    return {"shapes": shapes, "batch": _LARGER_BATCH * old}
+    return _changed(record, shapes=shapes, batch=_LARGER_BATCH * old)
 
 
-_CHANGES: dict[str, Callable[[Record, Sequence[str]], Json | None]] = {
-    "cpu_fallback": _cut_before,
-    "reference_kernel": _other_kernels,
-    "small_model": _larger_batch,
-}
+def can_overlap_calls(record: Record) -> bool:
+    """Whether hint="throughput" would put several calls in flight. PyTorch runs one at a time."""
+    decided = {"streams", "requests"} & set(record["options"]) or record["options"].get("hint") == "throughput"
+    return _is_repeatable(record) and record["settings"]["runtime"] != "torch" and not decided
 
 
-def options_for(record: Record, kind: str, layers: Sequence[str]) -> Json | None:
-    """All that `profile` needs besides the model: the run's own options, with the change."""
-    measured = not record.get("script") and "imported" not in record
-    change = _CHANGES[kind](record, layers) if measured and kind in _CHANGES else None
-    return change and {name: value for name, value in {**record["options"], **change}.items() if value is not None}
-
-
-def outcome(rows: Sequence[Json], estimate_ms: float) -> str:
-    """The measured gain beside the estimate, from the summary of a run and of its variant that follows the advice."""
+def outcome(rows: Sequence[Json], options: Json, tried: Json) -> str:
+    """What following a piece of advice did. `rows` are the summaries of a sweep over `options` and `tried`."""
     before, after = rows
-    for failed in filter(None, (row["error"] for row in rows)):
-        return f"It failed: {failed}"
-    estimate = f" The estimate was up to {ms(estimate_ms)}." if is_known(estimate_ms) else ""
-    if after["batch"] != before["batch"]:
-        # For as many samples as the run had in a call.
-        gain_ms = before["latency_ms"] - after["latency_ms"] * before["batch"] / after["batch"]
-        factor = after["throughput"] / before["throughput"]
-        how = f"per {count(before['batch'], 'sample')}, at {factor:.2f}× the throughput"
-    else:
-        gain_ms = before["latency_ms"] - after["latency_ms"]
-        ratio = f"{after['ratio']:.2f}, from {after['ratio_low']:.2f} to {after['ratio_high']:.2f}"
-        how = f"per call ({after['verdict']}: ratio {ratio})"
-    return f"Measured: it {'saves' if gain_ms >= 0 else 'costs'} {ms(abs(gain_ms))} {how}.{estimate}"
+    changes = [
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in tried.items() if value != options.get(name)
+    ]
+    lead = f"With {listing(changes, len(changes))}"
+    if before["error"]:
+        return f"{lead}, there is nothing to compare with, because the run as it was failed: {before['error']}"
+    if after["error"]:
+        return f"{lead}, it failed: {after['error']}"
+    # Every figure comes from one ratio, that of the time for as many samples as the run had in a call.
+    value, low, high = (after[key] * before["batch"] / after["batch"] for key in ("ratio", "ratio_low", "ratio_high"))
+    same_batch = after["batch"] == before["batch"]
+    found = after["verdict"] if same_batch else verdict(value, low, high)
+    unit = "call" if same_batch else "sample" if before["batch"] == 1 else count(before["batch"], "sample")
+    figures = f"{1 / value:.2f}× the {'speed' if same_batch else 'throughput'}, from {1 / high:.2f} to {1 / low:.2f}"
+    if found == "same":
+        return f"{lead}, the time per {unit} is the same within {MARGIN:.0%} ({figures})."
+    if found == "unclear":
+        return f"{lead}, it is unclear whether the time per {unit} changes ({figures}). Try it on a quieter machine."
+    change_ms = before["latency_ms"] * abs(1 - value)
+    return f"{lead}, it {'saves' if value < 1 else 'costs'} {ms(change_ms)} per {unit} ({figures})."
