@@ -1,9 +1,13 @@
 """OpenVINO's real GPU plugin, on a software device. Its times say nothing about a real GPU."""
 
+import json
+
 import numpy as np
+import onnx
 import pytest
 
 import nbprofile
+from tests.support import control_flow
 from tests.support.running import quick, quick_sweep
 
 
@@ -28,8 +32,36 @@ def test_the_first_convolution_is_not_lost_and_no_result_is_counted(detector):
     convolutions = layers.query("op == 'Convolution'").set_index("layer")
     assert sorted(convolutions.index) == ["boxes", "conv1", "conv2", "scores"]
     assert (convolutions["time_ms"] > 0).all()
-    assert layers["layer"][:2].tolist() == ["conv1 (Reorder)", "conv1"]
+    assert layers["layer"][1:3].tolist() == ["conv1 (Reorder)", "conv1"]
     assert "Result" not in set(layers["op"])
+
+
+def test_transfers_are_rows_and_give_no_advice(detector):
+    run = detector.runs[1]
+    first, last = run.layers.iloc[0], run.layers.iloc[-1]
+    ((name, described),) = run.environment["inputs"].items()
+    assert first[["layer", "device", "inserted"]].tolist() == [f"{name} (CopyToDevice)", "GPU", True]
+    assert first["bytes"] == 4 * np.prod(json.loads(described.removeprefix("float32")))
+    assert (last["op"], last["sources"]) == ("CopyToHost", ["detection_output"])
+    assert min(first["time_ms"], last["time_ms"]) >= 0
+    assert not {first["layer"], last["layer"]}.intersection(run.advice["layers"].sum())
+    assert not detector.runs[0].layers["op"].str.startswith("Copy").any()
+
+
+def test_a_branch_that_the_counters_miss_is_unknown(softgpu, tmp_path):
+    onnx.save(control_flow.branch(), tmp_path / "branch.onnx")
+    run = quick(tmp_path / "branch.onnx", device="GPU", env=softgpu)
+    layers = run.layers.set_index("layer")
+    assert np.isnan([layers.loc["choice", "time_ms"], *run.summary[["layers_ms", "outside_layers_ms"]]]).all()
+    assert layers.loc["taken", "time_ms"] > 0
+    assert layers.loc["taken", "flops"] == control_flow.STEP_FLOPS
+    assert "small_model" not in run.advice["kind"].tolist()
+
+
+def test_an_unrolled_loop_has_one_row_for_each_layer(softgpu, tmp_path):
+    onnx.save(control_flow.loop(3), tmp_path / "loop.onnx")
+    layers = quick(tmp_path / "loop.onnx", device="GPU", env=softgpu).layers.query("not inserted")
+    assert layers[["layer", "flops"]].values.tolist() == [["loop.step", 3 * control_flow.STEP_FLOPS]]
 
 
 def test_cpu_and_gpu_align_and_agree(detector):
@@ -47,7 +79,9 @@ def test_hetero_tells_each_layers_device(softgpu):
     # The GPU plugin has no Inverse.
     y = ops.sigmoid(ops.inverse(ops.relu(x, name="before"), name="inverse"), name="after")
     run = quick(openvino.Model([y], [x]), device="hetero:gpu,cpu", env=softgpu, threads=1)
-    assert run.layers[["layer", "device"]].values.tolist() == [["before", "GPU"], ["inverse", "CPU"], ["after", "GPU"]]
+    own = run.layers[~run.layers["op"].str.startswith("Copy")]
+    assert own[["layer", "device"]].values.tolist() == [["before", "GPU"], ["inverse", "CPU"], ["after", "GPU"]]
+    assert run.layers["op"].value_counts()[["CopyToDevice", "CopyToHost"]].tolist() == [2, 2]
     assert run.advice.set_index("kind").loc["cpu_fallback", "layers"] == ["inverse"]
 
 

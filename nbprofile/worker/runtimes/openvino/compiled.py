@@ -16,10 +16,12 @@ from ...protocol import Json
 from ...session import Session, elapsed_ms
 from ...shapes import Port
 from .. import attempt
-from . import converted, host_layers, settings, source
+from . import converted, settings, source
 from .counters import Counters
+from .layers import Layers
 
 _PARALLEL_KEYS = {"PERFORMANCE_HINT", "NUM_STREAMS"}
+_THREAD_START_S = 0.05
 _CORE = ov.Core()
 _READ_AHEAD: list[ov.Model] = []
 
@@ -63,6 +65,9 @@ def quantize(variant: Json) -> None:
 
 class _Compiled(Session):
     def __init__(self, variant: Json, like: Json | None) -> None:
+        if like is not None:
+            # Layers are counted for one request, which automatic batching would keep waiting.
+            variant = {**variant, "device": settings.without_batching(variant["device"])}
         self._variant, device = variant, variant["device"]
         config, self._notes = settings.configure(_CORE, variant, like)
         self._model = model = _READ_AHEAD.pop() if _READ_AHEAD else source.read(_CORE, variant)
@@ -79,41 +84,58 @@ class _Compiled(Session):
                 raise
             self.compile_ms = elapsed_ms(started)
 
-        self._request = self._compiled.create_infer_request()
-        parallel = variant.get("hint") == "throughput" or variant.get("streams", 1) > 1
+        parallel = variant.get("hint") == "throughput" or variant.get("streams", 1) > 1 or device.startswith("BATCH")
         if like is None and (parallel or _PARALLEL_KEYS & set(variant.get("config", {}))):
             self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         if like is None:
             self.requests = variant.get("requests", self.requests)
-        self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 else None
+        # Automatic batching groups requests in the order of their creation, and runs a group when all of it has been
+        # started, or else after a second. So there is no spare request, and none is ever started without the others.
+        batched = self.requests > 1 and "AUTO_BATCH_TIMEOUT" in settings.in_effect(self._compiled)
+        self._requests = [self._compiled.create_infer_request() for _ in range(self.requests if batched else 1)]
+        self._request = self._requests[0]
+        self._queue = ov.AsyncInferQueue(self._compiled, self.requests) if self.requests > 1 and not batched else None
+        if batched:
+            # Each group has a new thread, which misses a batch that is full before it has begun to wait.
+            time.sleep(_THREAD_START_S)
         self.bind(self.feed.values(0))
-        self.call = _bare_call(self._request)
+        self.call = self._call_all if batched else _bare_call(self._request)
         if model.get_variables():
             # The state would grow with every call, and the work with it.
             self.prepare = self._request.reset_state
 
-        reported = settings.ask(self._compiled, "EXECUTION_DEVICES") or [device]
-        names = [reported] if isinstance(reported, str) else reported
+        names = settings.execution_devices(self._compiled) or [device]
         self._devices = [settings.short_name(name, device, _CORE) for name in names]
         if like is not None:
             placed = _CORE.query_model(model, device, config) if len(self._devices) > 1 else {}
             placement = {layer: settings.short_name(name, device, _CORE) for layer, name in placed.items()}
             self._counters = Counters(self._compiled, self._request, self._devices[0], placement)
+            self._layers = Layers(_CORE, model, self._compiled, self._counters)
+
+    def _call_all(self) -> None:
+        for request in self._requests:
+            request.start_async()
+        for request in self._requests:
+            request.wait()
 
     def bind(self, values: dict[str, Array]) -> None:
-        for request in [self._request, *(self._queue or [])]:
+        for request in [*self._requests, *(self._queue or [])]:
             for index, array in enumerate(values.values()):
                 tensor = request.get_input_tensor(index)
+                if tensor.element_type == ov.Type.string:
+                    tensor.str_data = array
+                    continue
                 if tensor.element_type == ov.Type.bf16:
                     # numpy has no such type. It is the upper half of a float32.
                     array = (array.view("u4") >> 16).astype("u2").view(tensor.data.dtype)
                 tensor.data[...] = array
+        self._inputs = self._request.input_tensors
 
     def outputs(self) -> dict[str, Array]:
         found = {}
         for index, port in enumerate(self._compiled.outputs):
             tensor = self._request.get_output_tensor(index)
-            values = tensor.data
+            values = tensor.str_data if tensor.element_type == ov.Type.string else tensor.data
             if tensor.element_type == ov.Type.bf16:
                 values = (values.view("u2").astype("u4") << 16).view("f4")
             found[min(port.get_names(), default=f"output {index}")] = values
@@ -134,6 +156,7 @@ class _Compiled(Session):
                 "runtime_version": settings.VERSION,
                 "device_name": ", ".join(names),
                 "properties": properties,
+                **({"includes_transfers": True} if self._devices != ["CPU"] else {}),
             },
             "notes": self._notes,
         }
@@ -147,13 +170,25 @@ class _Compiled(Session):
             for node in (node for node in graph["nodes"] if "/" in node["name"] and node["op"] != "FakeQuantize"):
                 node["part_of"] = node["name"].partition("/")[0]
         elif self._variant["format"] != "ir":
-            converted.mark_parts(graph["nodes"], self._model, self._variant["model"])
+            converted.mark_parts(
+                [node for node in graph["nodes"] if "inside" not in node], self._model, self._variant["model"]
+            )
         return graph
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         queue, clock = self._queue, time.perf_counter
-        assert queue is not None
         starts: list[list[float]] = [[] for _ in range(self.requests)]
+        if queue is None:
+            while not done(starts):
+                for request, times in zip(self._requests, starts):
+                    # A request that has not been started yet has nothing to wait for.
+                    if times:
+                        request.wait()
+                    times.append(clock())
+                    request.start_async()
+            for request in self._requests:
+                request.wait()
+            return starts
         while not done(starts):
             idle = queue.get_idle_request_id()
             if self.prepare:
@@ -165,14 +200,11 @@ class _Compiled(Session):
 
     def end_lap(self, calls: int) -> None:
         self._counters.end_lap(calls)
+        self._layers.sample(self._inputs)
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
-        kernels = self._counters.kernels(laps)
-        for kernel in kernels:
-            if kernel.get("host_of") and kernel["op"] in host_layers.UNCOUNTED:
-                alone_ms = host_layers.time_alone(_CORE, self._model, kernel, self.feed.values(0))
-                kernel.update(time_ms=alone_ms, host_ms=alone_ms, timed_alone=True)
-        return kernels
+        # The models that measure a device's peaks are no run, and only their one kernel is read.
+        return self._layers.kernels(laps, with_transfers=self._variant.get("with_layers", False))
 
 
 def open_session(variant: Json, like: Json | None) -> Session:

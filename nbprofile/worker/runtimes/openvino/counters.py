@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,11 +15,14 @@ import openvino as ov
 from ...inputs import Array
 from ...protocol import Json
 from .host_layers import UNCOUNTED
+from .precisions import precisions
+from .probes import least_kernel_ms
 
+# The CPU plugin's names, and the GPU plugin's.
+HAVE_BODIES = {"TensorIterator", "If", "loop", "condition"}
 _NO_KERNELS = {"Input", "Output", "Parameter", "Result", "Const", "Constant", "Data"}
 _SUBGRAPH = re.compile(r"subgraph(\d+): ")
-_PRECISIONS = {"f32": "fp32", "f16": "fp16", "f64": "fp64", "i8": "int8", "u8": "int8", "i32": "int32", "i64": "int64"}
-_FLOATS = ("f32", "f16", "bf16")
+_TICK_MS = 0.001
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -32,6 +36,16 @@ class _Row(NamedTuple):
     executed: bool
     real_us: int
     cpu_us: int
+
+
+class _Times(NamedTuple):
+    """Milliseconds per call for each row, as each plugin's readings are to be understood, and for each graph node."""
+
+    cpu: Array
+    gpu: Array
+    host: Array
+    last: Array
+    graph: Array
 
 
 def _read_rows(request: ov.InferRequest) -> list[_Row]:
@@ -51,11 +65,16 @@ def _read_graph(compiled: ov.CompiledModel) -> list[Json]:
     except RuntimeError:
         return []
     position = {op.get_name(): index for index, op in enumerate(ops)}
-    nodes = []
+    nodes: list[Json] = []
     for op in ops:
         node: Json = {key: value.astype(str) for key, value in op.get_rt_info().items()}
         node["name"] = op.get_friendly_name()
         node["reads"] = [position[value.get_node().get_name()] for value in op.input_values()]
+        node["origins"] = [name for name in node.get("originalLayersNames", "").split(",") if name]
+        node["input_types"] = [value.get_element_type().get_type_name() for value in op.input_values()]
+        node["follows_input"] = node.get("layerType") == "Input" or any(
+            nodes[at]["follows_input"] for at in node["reads"]
+        )
         nodes.append(node)
     return nodes if any("execTimeMcs" in node for node in nodes) else []
 
@@ -63,10 +82,6 @@ def _read_graph(compiled: ov.CompiledModel) -> list[Json]:
 def _graph_us(node: Json) -> float:
     text = node.get("execTimeMcs", "")
     return float(text) if text.isdigit() else 0.0
-
-
-def _origins(node: Json) -> list[str]:
-    return [name for name in node.get("originalLayersNames", "").split(",") if name]
 
 
 def mean_over(laps: Sequence[int], means_us: Array, counts: Array) -> Array:
@@ -87,9 +102,10 @@ class Counters:
     """Reads the counters at the end of each lap. `placement` tells the device of each layer under HETERO."""
 
     def __init__(self, compiled: ov.CompiledModel, request: ov.InferRequest, device: str, placement: Json) -> None:
-        self._compiled, self._request, self._device, self._placement = compiled, request, device, placement
-        self._has_gpu = any(name.startswith("GPU") for name in (device, *placement.values()))
+        self._compiled, self.request, self._device, self._placement = compiled, request, device, placement
+        self.has_gpu = any(name.startswith("GPU") for name in (device, *placement.values()))
         self._calls: list[int] = []
+        self._latencies_ms: list[float] = []
         self._rows: list[list[_Row]] = []
         self._graph: list[Json] = []
         self._graph_us: list[list[float]] = []
@@ -97,10 +113,16 @@ class Counters:
     def end_lap(self, calls: int) -> None:
         self._calls.append(calls)
         # The GPU plugin drops some kernels from its rows, and then only the graph has their time.
-        if self._has_gpu or not self._rows:
+        if self.has_gpu or not self._rows:
             self._graph = _read_graph(self._compiled)
             self._graph_us.append([_graph_us(node) for node in self._graph])
-        self._rows.append(_read_rows(self._request))
+        self._rows.append(_read_rows(self.request))
+        self._latencies_ms.append(self.request.latency)
+
+    def device_of(self, op: ov.Node) -> str:
+        """Where a layer of the model runs. Its inputs and outputs are on the host."""
+        is_end = op.get_type_name() in ("Parameter", "Result")
+        return "CPU" if is_end else str(self._placement.get(op.get_friendly_name(), self._device))
 
     def _match(self, rows: Sequence[_Row], executed: Array) -> dict[int, int]:
         """The row of each node of the graph that has one, by their positions."""
@@ -117,7 +139,7 @@ class Counters:
             for position, node in enumerate(self._graph):
                 if position not in matched and node.get("layerType") not in _NO_KERNELS:
                     # The graph names a GPU kernel after the output that it writes, and the rows after its layer.
-                    names = _origins(node) if by_origin else [node["name"]]
+                    names = node["origins"] if by_origin else [node["name"]]
                     kinds = {node.get("layerType") == "Reorder", *([False] if by_origin else [])}
                     options = (index for name in names for kind in kinds for index in free.get((name, kind), ()))
                     found = next((index for index in options if index not in used), None)
@@ -131,73 +153,128 @@ class Counters:
         for row in rows:
             if row.name in self._placement and row.op not in _NO_KERNELS:
                 votes[row.subgraph][self._placement[row.name]] += 1
-        return {subgraph: counted.most_common(1)[0][0] for subgraph, counted in votes.items()}
+        # The NPU's compiler renames layers, so its subgraph may have no name that was placed.
+        unnamed = next((name for name in self._placement.values() if name.startswith("NPU")), self._device)
+        return {row.subgraph: unnamed for row in rows} | {at: each.most_common(1)[0][0] for at, each in votes.items()}
 
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
-        rows = self._rows[-1]
-        if any([row.name for row in earlier] != [row.name for row in rows] for earlier in self._rows):
-            self._rows = [_in_order_of(rows, earlier) for earlier in self._rows]
+    def _times(self, laps: Sequence[int]) -> _Times:
         calls = np.array(self._calls)
         counts = np.cumsum(calls)[:, None]
         # Each reading of the graph makes the GPU plugin count the last inference once more.
-        gpu_counts = counts + np.arange(1, len(calls) + 1)[:, None]
+        gpu_counts = counts + np.arange(1, len(calls) + 1)[:, None] * bool(self._graph)
         real_us, cpu_us = (np.array([[row[field] for row in lap] for lap in self._rows], float) for field in (5, 6))
-        executed = np.array([any(row.executed for row in readings) for readings in zip(*self._rows)])
-        last_ms = real_us[list(laps) or [-1]].mean(axis=0) / 1e3
-        if not self._graph:
-            # The NPU plugin reports the last inference.
-            return [
-                _bare_kernel(row, self._device, last_ms[index])
-                for index, row in enumerate(rows)
-                if executed[index] and row.op not in _NO_KERNELS
-            ]
-        cpu_ms = mean_over(laps, real_us, counts)
-        host_ms = mean_over(laps, cpu_us, gpu_counts)
-        graph_ms = mean_over(laps, np.array(self._graph_us), gpu_counts) if self._has_gpu else cpu_ms
+        return _Times(
+            cpu=mean_over(laps, real_us, counts),
+            gpu=mean_over(laps, real_us, gpu_counts),
+            host=mean_over(laps, cpu_us, gpu_counts),
+            last=real_us[list(laps) or [-1]].mean(axis=0) / 1e3,
+            graph=mean_over(laps, np.array(self._graph_us), gpu_counts) if self.has_gpu else np.array([]),
+        )
 
-        devices, subgraph = self._subgraph_devices(rows), 0
-        found: dict[int, Json] = {}
-        matched = self._match(rows, executed)
-        for position, node in enumerate(self._graph):
+    def _of_graph(self, matched: dict[int, int], times: _Times, booleans: set[str]) -> dict[int, Json]:
+        """The kernels of the execution graph, by their positions in it."""
+        rows, found, subgraph = self._rows[-1], {}, 0
+        devices = self._subgraph_devices(rows)
+        for position, (node, precision) in enumerate(zip(self._graph, precisions(self._graph, booleans))):
             index = matched.get(position)
-            op, origins, row = node.get("layerType", "Result"), _origins(node), None if index is None else rows[index]
+            op, origins, row = node.get("layerType", "Result"), node["origins"], None if index is None else rows[index]
             subgraph = row.subgraph if row else subgraph
             placed = next((self._placement[name] for name in origins if name in self._placement), None)
-            device = (devices.get(subgraph) if row else placed) or placed or devices.get(subgraph, self._device)
-            kernel: Json = {"device": device, "host_ms": None}
+            device = (None if row else placed) or devices.get(subgraph, self._device)
             if op in _NO_KERNELS:
                 continue
+            name = node["primitiveType"]
+            kernel: Json = {"device": device, "host_ms": None}
             if not device.startswith("GPU"):
-                # Kernels that prepare weights are in the graph only, and ran while compiling.
-                if index is None:
+                if index is None and not _runs_on_cpu(node):
                     continue
-                kernel["time_ms"] = cpu_ms[index]
-            elif not node["execTimeMcs"].isdigit():
+                kernel["time_ms"] = _cpu_ms(0 if index is None else times.cpu[index])
+            elif not node["execTimeMcs"].isdigit() and op not in HAVE_BODIES:
                 continue
             elif origins or index is None:
-                kernel["time_ms"] = graph_ms[position]
-                kernel["host_ms"] = None if index is None else host_ms[index]
+                kernel["time_ms"] = times.graph[position]
+                kernel["host_ms"] = None if index is None else times.host[index]
             else:
                 # Kernels of the plugin's own making report the last inference in the rows, and the first in the graph.
-                kernel["time_ms"] = last_ms[index]
-            name = node["primitiveType"]
+                kernel["time_ms"] = times.last[index]
             if device.startswith("GPU") and _on_host(op, name, row):
                 kernel.update(device="CPU", host_of=device)
-            precision = node.get("runtimePrecision", "").lower()
-            # With weights stored in half precision, it tells theirs. The kernel's name tells what it computes in.
-            if precision in _FLOATS and name.rpartition("_")[2].lower() in _FLOATS:
-                precision = name.rpartition("_")[2].lower()
-            kernel.update(
-                name=node["name"],
-                op=op,
-                kernel=None if name == "undef" else name,
-                precision=_PRECISIONS.get(precision, precision if precision not in ("", "dynamic") else None),
-                origins=origins,
-                inserted=not origins,
-                order=(subgraph, int(node["execOrder"])),
-            )
-            found[position] = kernel
-        return _link(self._graph, found)
+            if device.startswith("GPU") and (op in HAVE_BODIES or (op in UNCOUNTED and name == "undef")):
+                # Such a kernel's counter holds none of its work.
+                kernel["time_ms"] = None
+            found[position] = {
+                **kernel,
+                **{"name": node["name"], "op": op, "kernel": None if name == "undef" else name},
+                "precision": None if op in HAVE_BODIES else precision,
+                **{"origins": origins, "inserted": not origins, "order": (subgraph, int(node["execOrder"]))},
+            }
+        return found
+
+    def _of_rows(self, matched: dict[int, int], executed: Array, times: _Times) -> list[Json]:
+        """The kernels that are not in the execution graph.
+
+        The NPU has no such graph. Under HETERO, the layers that lead up to its part are then cut off from it too.
+        """
+        rows, found = self._rows[-1], []
+        devices, used = self._subgraph_devices(rows), set(matched.values())
+        in_graph = {rows[index].subgraph for index in used}
+        for index, row in enumerate(rows):
+            device = devices[row.subgraph]
+            # The GPU plugin has rows that repeat others, which only its graph tells.
+            is_known = index in used or (device.startswith("GPU") and row.subgraph in in_graph)
+            if executed[index] and not is_known and row.op not in _NO_KERNELS:
+                # The NPU plugin reports the last inference.
+                time_ms = times.last[index]
+                if device.startswith(("CPU", "GPU")):
+                    time_ms = _cpu_ms(times.cpu[index]) if device.startswith("CPU") else times.gpu[index]
+                found.append({**_bare_kernel(row, device, time_ms), "order": (row.subgraph, index)})
+        return found
+
+    def kernels(self, laps: Sequence[int], model: ov.Model | None = None) -> list[Json]:
+        """`model` is the one that was compiled, where it is at hand."""
+        rows = self._rows[-1]
+        if any([row.name for row in earlier] != [row.name for row in rows] for earlier in self._rows):
+            self._rows = [_in_order_of(rows, earlier) for earlier in self._rows]
+        executed = np.array([any(row.executed for row in readings) for readings in zip(*self._rows)])
+        times, matched = self._times(laps), self._match(rows, executed)
+        layers = model.get_ops() if model else []
+        booleans = {op.get_friendly_name() for op in layers if op.get_output_element_type(0) == ov.Type.boolean}
+        kernels = _link(self._graph, self._of_graph(matched, times, booleans), self._of_rows(matched, executed, times))
+        on_npu = [kernel for kernel in kernels if kernel["device"].startswith("NPU")]
+        if on_npu:
+            others_ms = sum(kernel["time_ms"] or 0 for kernel in kernels if not kernel["device"].startswith("NPU"))
+            latency_ms = np.median([self._latencies_ms[lap] for lap in laps or [-1]])
+            runs = self._npu_runs(sum(kernel["time_ms"] for kernel in on_npu), latency_ms - others_ms)
+            for kernel in on_npu:
+                kernel["time_ms"] *= runs
+        return kernels
+
+    def _npu_runs(self, counted_ms: float, latency_ms: float) -> int:
+        """How often the NPU ran its kernels in one call.
+
+        Where it can, the plugin compiles a model for one sample and runs that for each, with one set of counters.
+        Whether it did depends on its version and on the driver, and it does not say. So the latency decides.
+        """
+        tensors = [*self.request.input_tensors, *([] if self._placement else self.request.output_tensors)]
+        sizes = {tensor.shape[0] if len(tensor.shape) else 1 for tensor in tensors}
+        if len(sizes) != 1 or self.request.query_state():
+            return 1
+        batch = int(sizes.pop())
+        return batch if counted_ms * math.sqrt(batch) < latency_ms else 1
+
+
+def _runs_on_cpu(node: Json) -> bool:
+    """Whether a node without a counter's reading ran all the same, in less than one tick.
+
+    Kernels that prepare weights ran while compiling. Those of no known type, and reorders, may be only views.
+    """
+    is_view = node["primitiveType"].startswith(("unknown", "undef")) or node["layerType"] == "Reorder"
+    return bool(node["follows_input"]) and not is_view
+
+
+def _cpu_ms(counted_ms: float) -> float:
+    """The CPU plugin cuts each call's time, and then their mean, to whole ticks. That hides a kernel below one."""
+    return counted_ms + _TICK_MS / 2 if counted_ms >= _TICK_MS else min(_TICK_MS, max(counted_ms, least_kernel_ms()))
 
 
 def _on_host(op: str, kernel: str, row: _Row | None) -> bool:
@@ -215,14 +292,15 @@ def _bare_kernel(row: _Row, device: str, time_ms: float) -> Json:
     return {**unknown, **described, "origins": [row.name], "inserted": False, "reads": []}
 
 
-def _link(graph: Sequence[Json], found: dict[int, Json]) -> list[Json]:
-    """The kernels in execution order, each with the kernels that it reads from, through nodes that do not run."""
-    order = sorted(found, key=lambda position: found[position].pop("order"))
-    rank = {position: index for index, position in enumerate(order)}
+def _link(graph: Sequence[Json], found: dict[int, Json], others: Sequence[Json]) -> list[Json]:
+    """All kernels in execution order. Those `found` in the graph get the kernels that they read from."""
+    kernels = sorted([*found.values(), *others], key=lambda kernel: kernel.pop("order"))
+    rank = {id(kernel): index for index, kernel in enumerate(kernels)}
     writers: list[set[int]] = []
     for position, node in enumerate(graph):
+        # Edges pass through the nodes that do not run.
         reads = set().union(*(writers[other] for other in node["reads"]))
         if position in found:
             found[position]["reads"] = sorted(reads)
-        writers.append({rank[position]} if position in found else reads)
-    return [found[position] for position in order]
+        writers.append({rank[id(found[position])]} if position in found else reads)
+    return kernels

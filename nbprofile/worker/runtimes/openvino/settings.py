@@ -50,6 +50,11 @@ def devices() -> list[Json]:
     return found
 
 
+def without_batching(device: str) -> str:
+    """GPU for BATCH:GPU(4)."""
+    return device.removeprefix("BATCH:").partition("(")[0] if device.startswith("BATCH:") else device
+
+
 def members(core: ov.Core, device: str) -> list[str]:
     """The real devices that `device` may run on."""
     if device == "CPU":
@@ -58,6 +63,8 @@ def members(core: ov.Core, device: str) -> list[str]:
     combiner, _, listed = device.partition(":")
     if combiner == "AUTO" and not listed:
         return present
+    if combiner == "BATCH" and listed:
+        return members(core, without_batching(device))
     if combiner == "HETERO" and not listed:
         raise Failure('HETERO needs its devices in order of preference, as in device="HETERO:GPU,CPU".')
     wanted = listed.split(",") if combiner in _COMBINERS else [device]
@@ -85,6 +92,15 @@ def check_keys(core: ov.Core, device: str, keys: list[str]) -> None:
     for key in keys:
         if key not in known:
             raise Failure(f'{device} has no config key "{key}". {suggest(key, known - {"PERF_COUNT"})}')
+
+
+def _threads_within_quota(variant: Json, hint: str) -> int | None:
+    """OpenVINO counts the cores that it may run on, and not the share of them that a container's quota gives it."""
+    limit = hardware.cpu_limit()
+    if limit is None or limit >= len(hardware.usable_cpus()):
+        return None
+    # It makes no more streams than threads. For latency, it uses one thread of each core.
+    return int(max(limit if hint == "THROUGHPUT" else hardware.physical_cores(), variant.get("streams", 1)))
 
 
 def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, list[Json]]:
@@ -126,8 +142,11 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
             if not takers:
                 notes.append(note("ignored_option", f"{device} has no setting for `{option}`, so it was ignored."))
 
+    if "CPU" in real and "INFERENCE_NUM_THREADS" not in own and (threads := _threads_within_quota(variant, hint)):
+        per_device["CPU"].setdefault("INFERENCE_NUM_THREADS", str(threads))
+
     config: Json = {"PERFORMANCE_HINT": hint, "PERF_COUNT": "NO" if like is None else "YES"}
-    config.update({"DEVICE_PROPERTIES": per_device} if combined else per_device[device])
+    config.update({"DEVICE_PROPERTIES": per_device} if combined else per_device[real[0]])
     if "requests" in variant:
         # The throughput hint then makes no more streams than can be kept busy.
         config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(variant["requests"])
@@ -149,10 +168,38 @@ def short_name(device: str, requested: str, core: ov.Core) -> str:
     return device
 
 
+def execution_devices(compiled: ov.CompiledModel) -> list[str]:
+    """As OpenVINO names them. The NPU plugin gives one name, and the others a list."""
+    reported = ask(compiled, "EXECUTION_DEVICES") or []
+    return [reported] if isinstance(reported, str) else list(reported)
+
+
+def arithmetic_of(compiled: ov.CompiledModel, device: str) -> Json:
+    """The properties that make another model compute on `device` as this one does."""
+    nested = {name.removesuffix(".0"): values for name, values in (ask(compiled, "DEVICE_PROPERTIES") or {}).items()}
+    keys = ("INFERENCE_PRECISION_HINT", *(["INFERENCE_NUM_THREADS"] if device == "CPU" else []))
+    values = nested.get(device.removesuffix(".0")) or {key: ask(compiled, key) for key in keys}
+    return {key: _text(values[key]) for key in keys if values.get(key) is not None}
+
+
+def one_stream_of(compiled: ov.CompiledModel) -> Json:
+    """The properties that leave one of a compiled model's streams. Streams' counters cannot be told apart."""
+    if (ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1) == 1:
+        return {}
+    found = {"PERFORMANCE_HINT": "LATENCY"}
+    streams, threads = (_text(ask(compiled, key)) for key in ("NUM_STREAMS", "INFERENCE_NUM_THREADS"))
+    if streams.isdigit():
+        found["NUM_STREAMS"] = "1"
+        if threads.isdigit() and int(threads):
+            found["INFERENCE_NUM_THREADS"] = str(max(1, int(threads) // max(1, int(streams))))
+    return found
+
+
 def in_effect(compiled: ov.CompiledModel) -> dict[str, str]:
-    """The properties that a compiled model reports, with those of the devices under AUTO or HETERO."""
-    values = {key: ask(compiled, key) for key in compiled.get_property("SUPPORTED_PROPERTIES")}
-    for nested in (values.pop("DEVICE_PROPERTIES", None) or {}).values():
+    """The properties that a compiled model reports, with those of the devices under AUTO, HETERO or BATCH."""
+    # Automatic batching has the properties of its device, and does not list them.
+    values = {key: ask(compiled, key) for key in (*compiled.get_property("SUPPORTED_PROPERTIES"), "DEVICE_PROPERTIES")}
+    for nested in (values.pop("DEVICE_PROPERTIES") or {}).values():
         for key, value in nested.items():
             values.setdefault(key, value)
     for key in ("SUPPORTED_PROPERTIES", "NETWORK_NAME", "PERF_COUNT", "MODEL_PTR", "CACHE_ENCRYPTION_CALLBACKS"):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -13,6 +15,8 @@ from .. import attempt
 from . import converted
 
 _ATTRIBUTES = {"MatMul": ("transpose_a",), "MaxPool": ("kernel",), "AvgPool": ("kernel",)}
+# Inputs that are attributes where they are constant, and their positions.
+_CONSTANT_INPUTS = {"Gather": ("axis", 2), "Reshape": ("shape", 1)}
 
 
 def tensor_name(output: ov.Output) -> str:
@@ -25,6 +29,12 @@ def tensor_name(output: ov.Output) -> str:
 
 def _input_name(parameter: ov.Node) -> str:
     return tensor_name(parameter.output(0)) if parameter.output(0).get_names() else str(parameter.get_friendly_name())
+
+
+def output_name(output: ov.Output) -> str:
+    """A tensor's name in the model's `graph`."""
+    node = output.get_node()
+    return _input_name(node) if node.get_type_name() == "Parameter" else tensor_name(output)
 
 
 def _part_of_frozen(variant: Json) -> ov.Model | None:
@@ -43,7 +53,10 @@ def read(core: ov.Core, variant: Json) -> ov.Model:
             core.add_extension(library)
     if variant["format"] == "tensorflow" and (model := _part_of_frozen(variant)):
         return model
-    remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
+    remedy = "If it has custom operations, pass `extensions`; otherwise export it with others that OpenVINO supports"
+    # An ONNX file has been parsed before it comes here.
+    if not variant.get("graph"):
+        remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
     with attempt(f"read {variant['label']}", remedy):
         model = core.read_model(variant["model"])
     return _cut(model, variant["cut_at"]) if variant.get("cut_at") else model
@@ -111,9 +124,41 @@ def fix_shapes(model: ov.Model, shapes: dict[str, list[int]]) -> None:
             model.reshape(changed)
 
 
+def depends_on_input(output: ov.Output) -> bool:
+    seen, waiting = set(), [output.get_node()]
+    while waiting:
+        node = waiting.pop()
+        if node.get_type_name() == "Parameter":
+            return True
+        # Shapes are fixed, so what follows from them, such as prior boxes, is constant.
+        if node.get_name() not in seen and node.get_type_name() != "ShapeOf":
+            seen.add(node.get_name())
+            waiting += [value.get_node() for value in node.input_values()]
+    return False
+
+
+def bodies(op: ov.Node) -> list[tuple[ov.Model, list[Any]]]:
+    """The bodies of a Loop, a TensorIterator or an If, each with the descriptions of its inputs."""
+    if isinstance(op, ov.op.if_op):
+        return [(op.get_function(branch), op.get_input_descriptions(branch)) for branch in (0, 1)]
+    if isinstance(op, (ov.op.loop, ov.op.tensor_iterator)):
+        return [(op.get_function(), op.get_input_descriptions())]
+    return []
+
+
+def branch_name(op: ov.Node, number: int) -> str | None:
+    return ("then", "else")[number] if isinstance(op, ov.op.if_op) else None
+
+
+def all_ops(model: ov.Model) -> list[ov.Node]:
+    """The operations of every body, and then the model's own."""
+    own = model.get_ops()
+    return [*(inner for op in own for body, _ in bodies(op) for inner in all_ops(body)), *own]
+
+
 def tensors(model: ov.Model) -> Json:
     """Bytes per element and shape of each named tensor."""
-    outputs = (output for op in model.get_ops() for output in op.outputs())
+    outputs = (output for op in all_ops(model) for output in op.outputs())
     return {name: _tensor(output) for output in outputs for name in output.get_names()}
 
 
@@ -122,36 +167,76 @@ def _tensor(output: ov.Output) -> list[object]:
     return [output.get_element_type().bitwidth / 8, list(shape.to_shape()) if shape.is_static else None]
 
 
+def _attributes(op: ov.Node) -> Json:
+    kind = op.get_type_name()
+    found = {key: op.get_attributes()[key] for key in _ATTRIBUTES.get(kind, ())}
+    if kind in _CONSTANT_INPUTS:
+        key, position = _CONSTANT_INPUTS[kind]
+        constant = op.input_value(position).get_node()
+        if constant.get_type_name() == "Constant":
+            values = constant.get_data().ravel().tolist()
+            found[key] = values[0] if key == "axis" else values
+    return found
+
+
+def _unique(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "'"
+    return name
+
+
+class _Graph:
+    """Describes a model's layers, and those of its bodies under names that the model itself does not use."""
+
+    def __init__(self) -> None:
+        self.tensors: Json = {}
+        self._taken: set[str] = set()
+
+    def _add(self, output: ov.Output, name: str, in_body: bool) -> str:
+        name = _unique(name, self.tensors) if in_body else name
+        self.tensors[name] = _tensor(output)
+        return name
+
+    def layers(self, model: ov.Model, varying: Sequence[ov.Node], inside: str | None = None) -> list[Json]:
+        """The layers that depend on the `varying` parameters. A body stands before its layer."""
+        live = {op.get_name(): [self._add(op.output(0), _input_name(op), bool(inside))] for op in varying}
+        found = []
+        for op in model.get_ordered_ops():
+            kind, values = op.get_type_name(), op.input_values()
+            written = [live.get(value.get_node().get_name()) for value in values]
+            if kind == "ReadValue" or (kind != "Result" and any(written)):
+                name = _unique(op.get_friendly_name(), self._taken)
+                self._taken.add(name)
+                inputs = [
+                    names[value.get_index()] if names else self._add(value, tensor_name(value), bool(inside))
+                    for value, names in zip(values, written)
+                ]
+                live[op.get_name()] = outputs = [
+                    self._add(out, tensor_name(out) if out.get_names() else f"{name}:{out.get_index()}", bool(inside))
+                    for out in op.outputs()
+                ]
+                aliases = {alias for out in op.outputs() for alias in out.get_names()}
+                aliases = (aliases | {op.get_friendly_name()} if inside else aliases) - {name, *outputs}
+                more = {"aliases": sorted(aliases), "attributes": _attributes(op), "inside": inside}
+                node = {"name": name, "op": kind, "inputs": inputs, "outputs": outputs}
+                found.append((op, written, {**node, **{key: value for key, value in more.items() if value}}))
+        nodes = []
+        for op, written, node in found:
+            for number, (body, descriptions) in enumerate(bodies(op)):
+                fixed = {
+                    each.body_parameter_index
+                    for each in descriptions
+                    if isinstance(each, ov.op.util.InvariantInputDescription) and not written[each.input_index]
+                }
+                parameters = [each for index, each in enumerate(body.get_parameters()) if index not in fixed]
+                branch = branch_name(op, number)
+                nodes += [{"branch": branch, **inner} for inner in self.layers(body, parameters, node["name"])]
+            nodes.append(node)
+        return nodes
+
+
 def graph(model: ov.Model) -> Json:
     """The layers that depend on an input."""
-    described: Json = {}
-    live, nodes, taken = {}, [], set()
-    for op in model.get_ordered_ops():
-        kind, values = op.get_type_name(), op.input_values()
-        if kind == "Parameter":
-            live[op.get_name()] = [_input_name(op)]
-            described[_input_name(op)] = _tensor(op.output(0))
-        elif kind == "ReadValue" or (kind != "Result" and any(value.get_node().get_name() in live for value in values)):
-            name = op.get_friendly_name()
-            while name in taken:
-                name += "'"
-            taken.add(name)
-            outputs = [tensor_name(out) if out.get_names() else f"{name}:{out.get_index()}" for out in op.outputs()]
-            live[op.get_name()] = outputs
-            inputs = [
-                live[value.get_node().get_name()][value.get_index()]
-                if value.get_node().get_name() in live
-                else tensor_name(value)
-                for value in values
-            ]
-            described.update(zip(inputs + outputs, map(_tensor, [*values, *op.outputs()])))
-            node = {"name": name, "op": kind, "inputs": inputs, "outputs": outputs}
-            aliases = {alias for out in op.outputs() for alias in out.get_names()} - {name, *outputs}
-            if aliases:
-                node["aliases"] = sorted(aliases)
-            if kind in _ATTRIBUTES:
-                node["attributes"] = {key: op.get_attributes()[key] for key in _ATTRIBUTES[kind]}
-            if kind == "Gather" and values[2].get_node().get_type_name() == "Constant":
-                node["attributes"] = {"axis": int(values[2].get_node().get_data().item())}
-            nodes.append(node)
-    return {"inputs": [_input_name(p) for p in model.get_parameters()], "nodes": nodes, "tensors": described}
+    described, parameters = _Graph(), model.get_parameters()
+    nodes = described.layers(model, parameters)
+    return {"inputs": list(map(_input_name, parameters)), "nodes": nodes, "tensors": described.tensors}
