@@ -86,6 +86,15 @@ def test_no_runtime_is_recommended_untried_or_for_a_fault_of_the_options(cnn, tm
     assert "not installed there, so it was not tried" in told(unknown)
 
 
+def test_openvino_takes_text_too(tmp_path):
+    import openvino
+    from openvino import opset13
+
+    text = opset13.parameter([1, 2], openvino.Type.string, name="words")
+    run = quick(openvino.Model([opset13.shape_of(text), text.output(0).get_node()], [text]), data=[["é", "bb"]])
+    assert run.environment["inputs"] == {"words": "str[1, 2]"}
+
+
 def test_tensorflow_takes_text_and_a_scalar(tmp_path):
     (tmp_path / "m.pbtxt").write_text("""
         node { name: "words" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }

@@ -160,7 +160,7 @@ class _Commands:
             reply["figures"] = dict(self._session.figures())
             calls = [ms for number in measure.undisturbed(self._laps) for ms in self._laps[number]]
             inside_ms = sum(kernel["time_ms"] or 0 for kernel in reply["kernels"])
-            reply["figures"]["counted_outside_ms"] = max(0.0, statistics.fmean(calls) - inside_ms)
+            reply["figures"]["counted_outside_ms"] = max(0.0, statistics.median(calls) - inside_ms)
             reply["notes"] = self._notes + reply["figures"].pop("notes", [])
             reply["graph"] = self._session.graph() if first else None
             self._earlier_laps += len(self._laps)
