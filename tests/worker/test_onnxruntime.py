@@ -163,9 +163,8 @@ def test_the_nodes_of_bodies_are_rows_with_their_repeats(tmp_path):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     run = quick(models.save(model, tmp_path / "bodies.onnx"), runtime="onnxruntime")
     repeats = {kernel["layer"]: kernel.get("repeats") for kernel in run._record["kernels"]}
-    expected = {"test": 10, "choice": 10, "then.product": 3, "else.product": 7, "loop": None, "map": None}
+    expected = {"test": 10, "choice": 10, "then.product": 3, "else.product": 7, "squash": 4, "loop": None, "map": None}
     assert {name: repeats[name] for name in expected} == expected
-    assert [kernel["repeats"] for kernel in run._record["kernels"] if kernel["op"] == "Tanh"] == [4]
     assert set(run.layers["device"]) == {"CPU"}
 
 

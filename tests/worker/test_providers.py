@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from uv import find_uv_bin
 
-import nbprofile
 from nbprofile.models.network import Network
 from nbprofile.worker import hardware, survey
 from tests.support import models, nvml
@@ -58,6 +57,8 @@ def test_a_compiled_subgraph_is_one_row_that_names_its_layers(with_openvino):
         ["OPENVINO", ["second", "third"]],
     ]
     assert "compiled_subgraph" in set(run.advice["kind"])
+    # Each convolution has 8 × 16 × 16 outputs of 8 × 3 × 3 products.
+    assert run.layers["flops"][2] == 2 * 2 * 2048 * 72
     assert run.environment["device_name"] == hardware.cpu_name()
 
 
@@ -65,6 +66,7 @@ def test_a_compiled_subgraph_has_the_providers_precision_or_none(with_openvino):
     known, unknown = (run.layers.query("device == 'OPENVINO'")["precision"] for run in with_openvino.runs)
     assert known.tolist() == ["fp32"] * 2
     assert unknown.isna().all()
+    assert with_openvino.runs[1].summary["precision"] is None
 
 
 def test_a_provider_that_does_not_start_says_why(with_openvino, gpu_build, cnn, tmp_path, monkeypatch):
@@ -133,7 +135,7 @@ def test_a_run_names_the_card_that_it_ran_on(on_cuda):
 
 
 def test_transfers_are_rows_on_a_gpu(on_cuda):
-    kernels = nbprofile.load(on_cuda["ampere"].id)._record["kernels"]
+    kernels = on_cuda["ampere"]._record["kernels"]
     assert [(kernel["op"], kernel["inserted"]) for kernel in kernels] == [
         ("CopyToDevice", True),
         ("MatMul", False),

@@ -80,8 +80,8 @@ class _Model:
         if not self._calls or not calls:
             return None
         counted = calls[1:] or calls
-        totals = onnxruntime_profile.Totals(counted)
-        kernels, _ = events.read_kernels(totals, {}, providers.uses_tf32(self._session))
+        totals, gpu = onnxruntime_profile.Totals(counted), providers.gpu_of(self._session)
+        kernels, _ = events.read_kernels(totals, {}, providers.uses_tf32(self._session, gpu))
         device_us = reader.device_times_us(counted[0].start_us)
         has_device_times = onnxruntime_profile.use_device_times(kernels, device_us, totals.calls)
         for kernel in filter(onnxruntime_profile.is_asynchronous, kernels):
@@ -89,7 +89,7 @@ class _Model:
             if not has_device_times:
                 # The event ends when the kernel is launched.
                 kernel.update(host_ms=kernel["time_ms"], time_ms=None)
-        providers.place(kernels, self._session)
+        providers.place(kernels, gpu)
         if message := onnxruntime_profile.subgraph_note(kernels):
             self._recorder.note("compiled_subgraph", message)
         kernels = self._without_cost(kernels)

@@ -165,7 +165,7 @@ class _Loaded(Session):
         blocking = self._providers.arguments() if self._providers.kind == "CUDA" else []
         cost_ms = probe.event_cost_ms(self._options.intra_op_num_threads, self._variant["folder"], blocking)
         # `config` may have switched TF32 off, and the peaks are measured without it.
-        is_exact = self._providers.is_nvidia and providers.uses_tf32(self._session) is False
+        is_exact = self._providers.gpu and providers.uses_tf32(self._session, self._providers.gpu) is False
         return {"event_cost_ms": cost_ms, "notes": self._notes, **({"peak_precision": "fp32"} if is_exact else {})}
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
@@ -183,15 +183,14 @@ class _Loaded(Session):
             raise Failure(
                 "ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`."
             )
-        kernels, tensors = events.read_kernels(Totals(kept), self._edges, providers.uses_tf32(self._session))
-        providers.place(kernels, self._session)
+        gpu = self._providers.gpu
+        kernels, tensors = events.read_kernels(Totals(kept), self._edges, providers.uses_tf32(self._session, gpu))
+        providers.place(kernels, gpu)
         # Without knowing what a compiled subgraph covers, its layers would be put down to the kernels beside it.
         self._graph = {"tensors": tensors} if self._providers.cover(kernels, self._session) else None
         if message := subgraph_note(kernels):
             self._notes.append(note("compiled_subgraph", message))
-        if self._providers.is_nvidia:
-            return events.with_transfers(kernels, kept, self._providers.device, list(self._values), self._names)
-        return kernels
+        return events.with_transfers(kernels, kept, gpu, list(self._values), self._names) if gpu else kernels
 
 
 def open_session(variant: Json, like: Json | None) -> Session:

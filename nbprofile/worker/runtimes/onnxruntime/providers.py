@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import onnxruntime as ort
@@ -28,6 +26,7 @@ _NUMERIC_SWITCHES = ("QNN", "COREML")
 _REASONS = re.compile(
     r"(?:\[[EW]:onnxruntime:[^\]]*\]|^EP Error) (.*?)(?=\x1b|\n\d{4}-| when using \[|\Z)", re.S | re.M
 )
+_LOG_BYTES = 1 << 14
 _QUANTIZED = re.compile("^Q|Quantize|Dequantize|Integer")
 
 
@@ -83,8 +82,9 @@ class Providers:
         self.session_config = {key: value for key, value in config.items() if key not in self._given}
         self._precision = variant.get("precision")
         self.options: Json = {**({"device_id": index} if index else {}), **self._precision_options(), **self._given}
-        # On an NVIDIA GPU, this is the name under which the card's sensors and peaks are known.
-        self.device = f"cuda:{self.options.get('device_id', 0)}" if self.is_nvidia else device_of(self.name)
+        # Whichever provider drives an NVIDIA GPU, its sensors and peaks are known by CUDA's name for it.
+        self.gpu = f"cuda:{self.options.get('device_id', 0)}" if self.is_nvidia else None
+        self.device = self.gpu or device_of(self.name)
 
     def _as_option(self, value: str) -> str:
         switch = {"YES": True, "NO": False}.get(value.upper())
@@ -120,11 +120,12 @@ class Providers:
             chain.append((CUDA, {"device_id": self.options.get("device_id", "0"), **exact}))
         return chain
 
-    def device_name(self) -> str | None:
+    def device_name(self) -> str:
         if self.is_nvidia:
-            return nvidia.card_name(self.device)
-        on_cpu = self.name == CPU or (self.kind == "OPENVINO" and self._openvino_device == "CPU")
-        return hardware.cpu_name() if on_cpu else None
+            return nvidia.card_name(self.device) or "NVIDIA GPU"
+        if self.name == CPU or (self.kind == "OPENVINO" and self._openvino_device == "CPU"):
+            return hardware.cpu_name()
+        return f"{self._given.get('device_type', 'a device')} of {self.name}"
 
     def cover(self, kernels: Sequence[Json], session: Any) -> bool:
         """Give each compiled subgraph the model's nodes that it computes, and tell whether that could be done."""
@@ -157,43 +158,32 @@ class Providers:
         if self.is_nvidia and self._precision == "fp32":
             # TensorRT has no option for it, and obeys this.
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-        raised, running = None, []
-        with _collected_log() as log:
-            # It finds the CUDA libraries that pip installed. Releases before 1.21 lack it.
-            if self.is_nvidia and hasattr(ort, "preload_dlls"):
-                ort.preload_dlls()
-            try:
-                session = ort.InferenceSession(model, options, self.arguments(), enable_fallback=0)
-                running = session.get_providers()
-            except RuntimeError as error:
-                # The faults of a model have error classes of their own.
-                raised = error
+        # It finds the CUDA libraries that pip installed. Releases before 1.21 lack it.
+        if self.is_nvidia and hasattr(ort, "preload_dlls"):
+            ort.preload_dlls()
+        try:
+            session = ort.InferenceSession(model, options, self.arguments(), enable_fallback=0)
+        except RuntimeError as error:
+            # The faults of a model have error classes of their own.
+            raise self._failure(self.name, str(error)) from error
         for name, _ in self.arguments():
-            if name not in running:
-                raise self._failure(name, [*_REASONS.findall(log.getvalue()), str(raised or "")]) from raised
+            if name not in session.get_providers():
+                raise self._failure(name, "")
         return session
 
-    def _failure(self, name: str, reasons: Sequence[str]) -> Failure:
+    def _failure(self, name: str, raised: str) -> Failure:
         remedy = "Check its drivers and libraries, and its options in `config`"
         if self.is_nvidia:
             remedy = drivers.why_no_cuda() or f"{remedy}. `pip install onnxruntime-gpu[cuda,cudnn]` installs CUDA's"
-        reason = RuntimeError(" ".join(reasons).strip() or "it gave no reason")
+        reason = RuntimeError(" ".join([*_REASONS.findall(_log()), raised]).strip() or "it gave no reason")
         return Failure(explain(reason, f"start {name}", remedy.rstrip(".")))
 
 
-@contextmanager
-def _collected_log() -> Iterator[io.StringIO]:
-    """After the block it holds what the runtime printed, and what its library wrote to the standard error."""
-    with tempfile.TemporaryFile() as file, redirect_stdout(io.StringIO()) as log:
-        usual = os.dup(2)
-        os.dup2(file.fileno(), 2)
-        try:
-            yield log
-        finally:
-            os.dup2(usual, 2)
-            os.close(usual)
-            file.seek(0)
-            log.write(file.read().decode(errors="replace"))
+def _log() -> str:
+    """The end of what this process has printed. The supervisor gives it one file for its output and its errors."""
+    sys.stdout.flush()
+    start = max(0, os.fstat(2).st_size - _LOG_BYTES)
+    return os.pread(2, _LOG_BYTES, start).decode(errors="replace")
 
 
 def gpu_of(session: Any) -> str | None:
@@ -204,19 +194,19 @@ def gpu_of(session: Any) -> str | None:
     return None
 
 
-def uses_tf32(session: Any) -> bool | None:
+def uses_tf32(session: Any, gpu: str | None) -> bool | None:
     """Whether CUDA computes this session's FP32 products in TF32, as it does by default. None if unknown."""
-    options = session.get_provider_options().get(CUDA)
-    if options is None or options.get("use_tf32") == "0" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+    options = session.get_provider_options().get(CUDA, {})
+    if gpu is None or options.get("use_tf32") == "0" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
-    return nvidia.has_tf32(f"cuda:{options.get('device_id', 0)}")
+    return nvidia.has_tf32(gpu)
 
 
-def place(kernels: list[Json], session: Any) -> None:
+def place(kernels: Sequence[Json], gpu: str | None) -> None:
     """Give the kernels of NVIDIA's providers the name of their card."""
     for kernel in kernels:
         if (kernel["device"] or "").upper() in _NVIDIA_KINDS:
-            kernel["device"] = gpu_of(session)
+            kernel["device"] = gpu
 
 
 def can_probe(variant: Json) -> bool:
