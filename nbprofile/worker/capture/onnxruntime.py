@@ -64,10 +64,10 @@ class _Model:
                 self._session.run(self._outputs, self._last_inputs, None)
                 self._uncounted_ms.append((time.perf_counter() - started) * 1e3)
 
-    def _without_cost(self, kernels: list[Json]) -> list[Json]:
+    def _without_cost(self, kernels: list[Json], calls_are_alike: bool) -> list[Json]:
         cost_ms = self._event_cost_ms(self._threads)
-        # The latency tells about the kernels only if they, and the calls, ran one after another.
-        if len(self._callers) > 1 or not all("events" in kernel for kernel in kernels):
+        # A later call's latency tells about these kernels only if it did the same work, and nothing overlapped.
+        if not calls_are_alike or len(self._callers) > 1 or not all("events" in kernel for kernel in kernels):
             return overhead.remove(kernels, cost_ms, None)
         counted_ms, count = (sum(kernel[key] for kernel in kernels) for key in ("time_ms", "events"))
         is_notable = count * cost_ms > _NOTABLE_COST * counted_ms
@@ -92,7 +92,7 @@ class _Model:
         providers.place(kernels, gpu)
         if message := onnxruntime_profile.subgraph_note(kernels):
             self._recorder.note("compiled_subgraph", message)
-        kernels = self._without_cost(kernels)
+        kernels = self._without_cost(kernels, all(node.has_one_shape or node.outer for node in totals.nodes()))
         return {"name": self._name, "runtime": "onnxruntime", "calls": self._calls, "kernels": kernels, "graph": None}
 
 

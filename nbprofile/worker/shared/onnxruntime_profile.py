@@ -81,7 +81,8 @@ class Reader:
         waiting, first = self.waiting, len(self.waiting)
         while first and waiting[first - 1].event["ts"] + waiting[first - 1].event["dur"] > outer["ts"]:
             first -= 1
-        recent, inner = waiting[first:], []
+        inner: list[_Span] = []
+        recent = waiting[first:]
         del waiting[first:]
         for span in recent:
             is_inner = span.event.get("tid") == outer.get("tid") and span.event["ts"] >= outer["ts"]

@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from ...protocol import Json
 from ...shared.onnxruntime_profile import Totals
-from . import events, settings
+from . import events, providers, settings
 
 _NODES, _CALLS = 32, 15
 
@@ -57,7 +57,7 @@ def event_cost_ms(threads: int, folder: str, blocking: Sequence[tuple[str, Json]
     options.log_severity_level, options.intra_op_num_threads = settings.FATAL_ONLY, threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, f"{os.getpid()}-probe")
-    session = _Session(_chain(), options, list(blocking) or ["CPUExecutionProvider"])
+    session = _Session(_chain(), options, list(blocking) or [(providers.CPU, {})])
     _call_ms(session)
     _, calls = events.read_calls(session.end_profiling())
     counted_ms = sum(node.steady_us() for node in Totals(calls).nodes()) / 1e3 / len(calls)

@@ -95,7 +95,7 @@ class Providers:
         return str(self._given.get("device_type", "CPU"))
 
     def _precision_options(self) -> Json:
-        precision = self._precision
+        precision: str = self._precision or ""
         if self.kind == "CUDA" and precision == "fp32":
             return {"use_tf32": "0"}
         if self.kind == "TENSORRT" and precision in ("fp16", "bf16", "int8"):
@@ -175,7 +175,8 @@ class Providers:
         remedy = "Check its drivers and libraries, and its options in `config`"
         if self.is_nvidia:
             remedy = drivers.why_no_cuda() or f"{remedy}. `pip install onnxruntime-gpu[cuda,cudnn]` installs CUDA's"
-        reason = RuntimeError(" ".join([*_REASONS.findall(_log()), raised]).strip() or "it gave no reason")
+        reasons = [text.strip().rstrip(".") for text in (*_REASONS.findall(_log()), raised) if text.strip()]
+        reason = RuntimeError(". ".join(reasons) or "it gave no reason")
         return Failure(explain(reason, f"start {name}", remedy.rstrip(".")))
 
 
