@@ -11,6 +11,7 @@ from typing import Any
 
 from ..analysis.comparing import Compared
 from ..analysis.kernel_shapes import kernel_shapes
+from ..analysis.summary import counted_ms
 from ..record.comparison import Comparison
 from ..record.fileformat import Record
 from ..record.run import Run
@@ -31,7 +32,7 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _run_table(run: Run) -> Json:
-    kernels, total_ms = run._record["kernels"], run._summary["layers_ms"] or math.nan
+    kernels, total_ms = run._record["kernels"], counted_ms(run._record) or math.nan
     choices = ["op", *(["phase"] if any("phase" in kernel for kernel in kernels) else []), "device", "precision"]
 
     def row(position: int, kernel: Mapping[str, Any]) -> list[Any]:

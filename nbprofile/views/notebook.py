@@ -8,7 +8,7 @@ from typing import Any
 from IPython.display import display
 
 from ..analysis.phrases import number
-from ..record.comparison import Comparison
+from ..record.comparison import Comparison, as_shown
 from ..record.console import in_notebook
 from ..record.run import Run
 from . import code, figures, terminal
@@ -53,12 +53,13 @@ def text_bundle(result: Run | Comparison) -> dict[str, Any]:
 
 def kept_bundle(result: Run | Comparison, mark: str) -> dict[str, Any]:
     """What stays of a dashboard's result when its kernel is gone."""
-    python = code.opening([result] if isinstance(result, Run) else result.runs)
+    python = code.reopening(result)
     return {"text/html": render("kept.html", mark=mark, page=page(result, _ROWS), python=python), "text/plain": python}
 
 
 def bundles(result: Run | Comparison) -> list[dict[str, Any]]:
     """What a cell shows of a result."""
+    result = as_shown(result)
     if isinstance(result, Run) and not result._record["kernels"]:
         return [text_bundle(result)]
     return [text_bundle(result), figure_bundle(figures.plot(result, figures.telling(result)))]

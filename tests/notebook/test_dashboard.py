@@ -1,9 +1,7 @@
 """The dashboard's forms, without a browser."""
 
-import html
-import re
 import shutil
-import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import ipywidgets
@@ -11,51 +9,17 @@ import pytest
 
 import nbprofile
 from nbprofile.hosts import registry
-from nbprofile.record import store
+from nbprofile.record import results, store
 from tests.support import models
-from tests.support.records import run
-from tests.support.running import wait_for
-
-
-class Driver:
-    def __init__(self):
-        self.dashboard = nbprofile.dashboard()
-        self.tabs = self.dashboard.children[1]
-
-    def open(self, title):
-        self.tabs.selected_index = self.tabs.titles.index(title)
-
-    def all(self, kind, **traits):
-        waiting, found = [self.tabs.children[self.tabs.selected_index]], []
-        for widget in waiting:
-            if "nbp-hidden" not in widget._dom_classes:
-                waiting += getattr(widget, "children", ())
-                alike = type(widget).__name__ == kind and all(getattr(widget, k) == v for k, v in traits.items())
-                found += [widget] * alike
-        return found
-
-    def one(self, kind, **traits):
-        return wait_for(lambda: self.all(kind, **traits))[0]
-
-    def click(self, label):
-        self.one("Button", description=label, disabled=False).click()
-
-    def sees(self, words):
-        def text():
-            return html.unescape(re.sub("<[^>]*>", "", "".join(each.value for each in self.all("HTML"))))
-
-        wait_for(lambda: words in text())
-        return text()
-
-    def choose_file(self, path, source="File"):
-        self.one("ToggleButtons").value = source
-        self.all("FilesMenu")[0].children[0].value = str(path)
+from tests.support.records import compared, record, run
+from tests.support.running import quick, wait_for
+from tests.support.widgets import driven_dashboard, saved_state, send
 
 
 @pytest.fixture
 def user(empty_store):
-    yield Driver()
-    wait_for(lambda: not any(thread.name == "nbprofile dashboard" for thread in threading.enumerate()))
+    with driven_dashboard() as driver:
+        yield driver
 
 
 def test_a_file_is_browsed_to_reshaped_and_measured_as_the_python_says(user, cnn, tmp_path):
@@ -64,8 +28,8 @@ def test_a_file_is_browsed_to_reshaped_and_measured_as_the_python_says(user, cnn
     (tmp_path / "sub").mkdir()
     shutil.copy(cnn, tmp_path / "sub/<b>.onnx")
     user.choose_file(tmp_path)
-    user.one("Select").value = "sub/"
-    user.one("Select").value = "<b>.onnx"
+    send(user.one("FileList"), name="sub/")
+    send(user.one("FileList"), name="<b>.onnx")
     user.one("Text", value="1, 3, 32, 32").value = "2x3x16x16"
     user.one("Checkbox", description="Data, accuracy and tuning").value = True
     user.one("Text", description="Rounds").value = "1"
@@ -119,7 +83,8 @@ def test_only_what_exists_is_offered_and_no_machine_is_contacted(user, monkeypat
 def test_a_script_is_submitted_followed_and_cancelled(user, tmp_path):
     (tmp_path / "slow.py").write_text("import sys, time\nprint('got', sys.argv[1:])\ntime.sleep(100)")
     user.choose_file(tmp_path / "slow.py", "Script")
-    user.one("Text", placeholder="--epochs 1").value = "--name 'a b'"
+    send(user.one("PrivateText"), value="--name 'a b' --key hunter2", typed_in="a view")
+    user.sees("args=['--name', '<private:")
     user.click("Submit as a job")
     user.sees("Submitted the job")
     (job,) = nbprofile.jobs()
@@ -127,7 +92,8 @@ def test_a_script_is_submitted_followed_and_cancelled(user, tmp_path):
     user.open("Jobs")
     wait_for(lambda: user.sees("running") and not user.all("Button", description="Cancel"))
     user.click("Log")
-    user.sees("got ['--name', 'a b']")
+    user.sees("got ['--name', 'a b', '--key', 'hunter2']")
+    assert "hunter2" not in saved_state()
     wait_for(lambda: not user.all("Button", description="Cancel"))
     user.click("Cancel job")
     user.sees("cancelled")
@@ -137,14 +103,15 @@ def test_a_script_is_submitted_followed_and_cancelled(user, tmp_path):
 def test_a_model_is_tuned_and_its_advice_is_tried(user, tmp_path):
     user.choose_file(models.save(models.single("Relu", [1, 4]), tmp_path / "tiny.onnx"))
     user.one("Checkbox", description="Data, accuracy and tuning").value = True
-    for label, text in {"Batch": "1, 64", "Streams": "1", "Rounds": "1", "Seconds": "0.05", "Latency": "20"}.items():
+    typed = {"Batch": "1, 64", "Streams": "1", "Rounds": "1", "Seconds": "0.05", "Latency, ms": "20"}
+    for label, text in typed.items():
         user.one("Text", description=label).value = text
     user.sees("max_latency_ms=20")
     user.click("Tune")
     assert wait_for(lambda: user.dashboard.result).best().summary["batch"] == 64
     user.sees("core.compile_model")
     user.click("Try it")
-    assert "The estimate was up to" in user.sees("Measured: it saves")
+    assert ", it saves" in user.sees("With batch=")
 
 
 def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
@@ -160,7 +127,7 @@ def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
 def test_a_result_is_in_the_notebook_and_in_python_before_it_shows(user, monkeypatch):
     kept, when_shown = [], []
     handle = SimpleNamespace(update=lambda bundle, raw: kept.append(bundle["text/html"]))
-    monkeypatch.setattr("nbprofile.notebook.dashboard.display", lambda *_, **__: handle)
+    monkeypatch.setattr("nbprofile.notebook.dashboard.stand_in.display", lambda *_, **__: handle)
     user.dashboard._ipython_display_()
     store.save(run([1.0]))
     user.open("Results")
@@ -171,3 +138,138 @@ def test_a_result_is_in_the_notebook_and_in_python_before_it_shows(user, monkeyp
     ((outputs, result),) = wait_for(lambda: when_shown)
     assert "This was its last result" in outputs[0]
     assert result.id == nbprofile.history()["id"][0]
+
+
+def _save_relu(path, dims):
+    return models.save(models.single("Relu", dims), path)
+
+
+def test_a_file_that_is_exported_again_is_read_again_and_gains_no_shapes(user, tmp_path):
+    user.choose_file(_save_relu(tmp_path / "m.onnx", [1, 3, 64, 64]))
+    user.one("Text", value="1, 3, 64, 64")
+    _save_relu(tmp_path / "m.onnx", [1, 3, 256, 256])
+    user.comes_back()
+    user.one("Text", value="1, 3, 256, 256")
+    user.one("ToggleButtons").value = "Demo"
+    _save_relu(tmp_path / "m.onnx", [1, 3, 8, 8])
+    user.one("ToggleButtons").value = "File"
+    user.one("Text", value="1, 3, 8, 8")
+    assert "shapes=" not in user.sees("m.onnx")
+
+
+def test_run_brings_the_form_up_to_date_with_what_it_measures(user, tmp_path):
+    user.choose_file(_save_relu(tmp_path / "m.onnx", [1, 4]))
+    user.one("Text", value="1, 4")
+    user.type({"Rounds": "1", "Seconds": "0.05"})
+    _save_relu(tmp_path / "m.onnx", [1, 6])
+    user.click("Run")
+    assert wait_for(lambda: user.dashboard.result).environment["inputs"] == {"x": "float32[1, 6]"}
+    user.open("Profile")
+    user.one("Text", value="1, 6")
+
+
+def test_a_repaired_file_is_no_longer_called_damaged(user, tmp_path):
+    (tmp_path / "m.onnx").touch()
+    user.choose_file(tmp_path / "m.onnx")
+    user.click("Run")
+    wait_for(lambda: user.sees("").count("is empty") == 2)
+    _save_relu(tmp_path / "m.onnx", [1, 4])
+    user.comes_back()
+    user.one("Text", value="1, 4")
+    wait_for(lambda: "is empty" not in user.sees(""))
+
+
+def test_new_files_are_listed_and_paths_outlast_a_change_of_folder(user, tmp_path, monkeypatch):
+    for folder, size in (("first", 4), ("second", 6)):
+        (tmp_path / folder).mkdir()
+        _save_relu(tmp_path / folder / "m.onnx", [1, size])
+        (tmp_path / folder / "x.npy").touch()
+    monkeypatch.chdir(tmp_path / "first")
+    user.choose_file("m.onnx")
+    user.type({})
+    user.field("a folder of images").value = "x.npy"
+    Path("new.onnx").touch()
+    user.comes_back()
+    assert user.one("FileList", chosen="m.onnx").names == ["../", "m.onnx", "new.onnx"]
+    user.sees("nbp.profile('m.onnx'")
+    monkeypatch.chdir(tmp_path / "second")
+    user.comes_back()
+    assert f"data='{tmp_path}/first/x.npy'" in user.sees(f"'{tmp_path}/first/m.onnx'")
+    user.one("Text", value="1, 4")
+
+
+def test_hidden_fields_do_not_apply_and_the_python_is_what_each_button_calls(user):
+    user.type({"Seconds": "7", "Accuracy, %": "1"})
+    _, for_run, for_tuning = user.sees("min_accuracy=0.01,").replace(")", ",").split("import nbprofile")
+    assert "nbp.profile(" in for_run
+    assert "min_accuracy" not in for_run
+    assert "nbp.tune(" in for_tuning
+    user.type({"Accuracy, %": "101"})
+    user.sees("Type a number from 0 to 100, in %.")
+    user.one("Checkbox", description="Data, accuracy and tuning").value = False
+    assert not any(word in user.sees("nbp.profile(") for word in ("seconds", "tune", "Accuracy"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "batch", "expected"),
+    [
+        ("2, 3, 16, 16", "8", "The shape of x starts with 2, which Batch does not list."),
+        ("1, 3, 16, 16", "8", "shapes={'x': [8, 3, 16, 16]}"),
+        ("5, batch, 16, 16", "8", "shapes={'x': [5, 8, 16, 16]}"),
+        ("2, 3, 16, 16", "2, 8", "{'batch': 8, 'shapes': {'x': [8, 3, 16, 16]}}"),
+    ],
+)
+def test_the_batch_field_overwrites_no_size_that_was_typed(user, cnn, shape, batch, expected):
+    user.choose_file(cnn)
+    user.one("Text", value="1, 3, 32, 32").value = shape
+    user.type({"Batch": batch})
+    assert expected in user.sees("")
+
+
+def test_ticked_runtimes_last_from_model_to_model(user, cnn):
+    user.one("Checkbox", description="ONNX Runtime").value = True
+    user.one("Checkbox", description="OpenVINO").value = False
+    user.choose_file(cnn)
+    assert "runtime='onnxruntime'" in user.sees("cnn.onnx")
+    user.choose_file("missing.xml")
+    assert "runtime='openvino'" in user.sees("ONNX Runtime cannot run this model.")
+    user.choose_file(cnn)
+    assert "runtime='onnxruntime'" in user.sees("cnn.onnx")
+
+
+def test_advice_is_not_tried_on_another_model(user, tmp_path):
+    path = _save_relu(tmp_path / "tiny.onnx", [1, 4])
+    quick(path)
+    user.open("History")
+    user.one("TickTable").ticked = [0]
+    user.click("Open")
+    wait_for(lambda: user.all("Explorer"))
+    assert f"nbp.sweep(\n    '{path}'," in user.one("Button", description="Try it").tooltip
+    _save_relu(path, [1, 6])
+    user.click("Try it")
+    user.sees("tiny.onnx has changed since run")
+    assert len(nbprofile.history()) == 1
+
+
+def test_history_lists_sweeps_and_damaged_runs_and_names_what_it_deletes(user, empty_store):
+    first, second, failed = record([1.0]), record([2.0], device="GPU"), record([1.0], device="NPU")
+    sweep = compared(first, second, {**failed, "error": "No NPU answers."})
+    for each in sweep.runs:
+        store.save(each)
+    results.save(sweep)
+    (empty_store / "runs/0badf11e.nbprofile").write_text("cut short")
+    user.open("History")
+    user.sees("0badf11e.nbprofile")
+    table = user.one("TickTable")
+    table.ticked = [2]
+    user.click("Open")
+    user.sees("No NPU answers.")
+    assert table.ticked == []
+
+    user.open("History")
+    table.ticked = [2, 3]
+    user.click("Delete")
+    question = user.sees("Delete 3 runs for good?")
+    assert all(named in question for named in (f"m ({first['id']}, ", f"m ({second['id']}, ", "Damaged run (0badf11e)"))
+    user.click("Yes, delete")
+    user.sees("No run is stored yet")

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import nbprofile
+from nbprofile.hosts import registry
 from tests.support import models, sshd
 from tests.support.jupyter import NOTEBOOK, in_kernel, jupyter_command, jupyter_server, run_all_cells, watched_page
 from tests.support.running import files_holding, is_alive, need, wait_for, workers_of
@@ -60,6 +61,35 @@ def _click(board, label):
     board.get_by_role("button", name=label, exact=True).click()
 
 
+def _answer(board, text):
+    board.locator("form input").fill(text)
+    board.locator("form input").press("Enter")
+
+
+def _save(page, folder, holding):
+    # The command does nothing while an automatic save is under way.
+    wait_for(lambda: jupyter_command(page, "docmanager:save") or holding in _outputs(folder))
+
+
+def _outputs(folder):
+    try:
+        return str([cell.get("outputs") for cell in json.loads((folder / NOTEBOOK).read_text())["cells"]])
+    except (ValueError, FileNotFoundError):
+        return ""
+
+
+def _cell_types(page):
+    return page.evaluate("[...jupyterapp.shell.currentWidget.model.cells].map(cell => cell.type)")
+
+
+def _tick_only(board, *places):
+    for line in board.locator(".nbp-place").all():
+        for box in line.get_by_role("checkbox").all():
+            box.uncheck()
+    for place in places:
+        board.locator(".nbp-place", has_text=place).get_by_label("CPU").check()
+
+
 def test_a_run_leaves_the_kernel_free_and_can_be_cancelled(page, board):
     board.get_by_label("Data, accuracy").check()
     board.get_by_label("Seconds").fill("300")
@@ -69,7 +99,7 @@ def test_a_run_leaves_the_kernel_free_and_can_be_cancelled(page, board):
     workers = workers_of(int(in_kernel(page, "import os; print(os.getpid())")))
     _click(board, "Cancel")
     wait_for(lambda: not any(map(is_alive, workers)), seconds=3)
-    expect(board).to_contain_text("Cancelled.")
+    expect(board).to_contain_text("It was stopped.")
 
 
 def test_a_model_larger_than_jupyters_messages_is_uploaded(board, tmp_path, folder):
@@ -152,11 +182,158 @@ def test_runs_are_ticked_and_compared_in_the_history(page, board):
 
 
 def test_results_show_after_a_reload_and_in_a_dark_notebook_7(page, board, browser, address, folder):
-    # The command does nothing while an automatic save is under way.
-    wait_for(lambda: jupyter_command(page, "docmanager:save") or "CPU against GPU" in (folder / NOTEBOOK).read_text())
+    _save(page, folder, "CPU against GPU")
     page.reload()
     expect(board.locator(".nbp-chart:visible .point").first).to_be_attached()
     with watched_page(browser, color_scheme="dark") as classic:
         classic.goto(address(f"notebooks/{NOTEBOOK}"))
         expect(classic.locator(".nbp-dashboard .nbp-chart:visible .point").first).to_be_attached()
         expect(classic.locator(".nbp-dashboard .nbp-title")).to_have_css("color", "rgb(255, 255, 255)")
+
+
+def test_keys_go_to_the_control_and_not_to_jupyterlab(page, board, folder):
+    cells, rows = _cell_types(page), board.locator(".nbp-table:visible tbody tr")
+    rows.first.click()
+    for key in ("m", "r", "d", "d", "ArrowDown"):
+        page.keyboard.press(key)
+    expect(rows.nth(1)).to_be_focused()
+    board.get_by_placeholder("a file's name").fill("typed.csv")
+    page.keyboard.press("Enter")
+    expect(board).to_contain_text("Wrote typed.csv")
+
+    _open(board, "Profile")
+    board.locator("select:visible").focus()
+    page.keyboard.press("m")
+    expect(board).to_contain_text("'demo:mobilenet'")
+    for name in ("a.onnx", "m.onnx"):
+        models.save(models.single("Relu", [1, 3, 64, 64]), folder / name)
+    _click(board, "File")
+    board.get_by_role("option", name="a.onnx").click()
+    expect(board).to_contain_text("'a.onnx'")
+    page.keyboard.press("ArrowDown")
+    expect(board).to_contain_text("'m.onnx'")
+    assert _cell_types(page) == cells
+
+
+def test_a_file_that_is_exported_again_is_measured_as_the_form_shows_it(page, board, folder):
+    shape = board.locator(".nbp-field", has_text="Inputs").get_by_role("textbox")
+    expect(shape).to_have_value("1, 3, 64, 64")
+    board.get_by_placeholder("A path").click()
+    models.save(models.single("Relu", [1, 3, 256, 256]), folder / "m.onnx")
+    page.keyboard.press("Enter")
+    expect(shape).to_have_value("1, 3, 256, 256")
+    page.mouse.move(0, 0)
+    models.save(models.single("Relu", [1, 3, 32, 32]), folder / "m.onnx")
+    shape.hover()
+    expect(shape).to_have_value("1, 3, 32, 32")
+    _tick_only(board, "lab")
+    _click(board, "Run")
+    expect(board.locator(".nbp-title")).to_contain_text("m.onnx")
+    assert in_kernel(page, "print(dashboard.result.environment['inputs']['x'])") == "float32[1, 3, 32, 32]"
+
+
+def test_the_history_hides_no_tick_and_names_what_it_deletes(page, board):
+    _open(board, "History")
+    expect(board.get_by_role("checkbox", name="m.onnx on CPU of lab")).to_be_visible()
+    for name in ("demo:detector on GPU", "demo:detector on CPU"):
+        board.get_by_role("checkbox", name=name, exact=True).click()
+    _click(board, "Compare")
+    expect(board.locator(".nbp-title")).to_be_visible()
+    _open(board, "History")
+    expect(board).to_contain_text("0 ticked")
+    board.get_by_role("checkbox", name="demo:detector on GPU").click()
+    board.get_by_placeholder("Search results").fill("m.onnx")
+    expect(board.locator(".nbp-table:visible tbody tr")).to_have_count(2)
+    _click(board, "Delete")
+    expect(board.locator(".nbp-question:visible")).to_contain_text("Delete 1 run for good? demo:detector on GPU (")
+    _click(board, "Keep")
+
+
+def test_a_submit_that_is_cancelled_while_sshd_hangs_starts_nothing(page, board, server):
+    _open(board, "Profile")
+    server.pause()
+    _click(board, "Submit as a job")
+    expect(board).to_contain_text("lab: connecting")
+    _click(board, "Cancel")
+    expect(board).to_contain_text("Nothing was started.")
+    server.resume()
+    assert in_kernel(page, "import nbprofile; print(nbprofile.jobs())") == "[]"
+
+
+def test_a_job_is_not_called_cancelled_when_its_login_is(page, board, server):
+    server.cut()
+    board.get_by_label("Seconds").fill("300")
+    expect(board).to_contain_text("seconds=300")
+    _click(board, "Submit as a job")
+    _answer(board, "not the passphrase")
+    expect(board).to_contain_text("That was wrong.")
+    _answer(board, PASSPHRASE)
+    expect(board).to_contain_text("Submitted the job")
+    server.cut()
+    _open(board, "Jobs")
+    _click(board, "Cancel job")
+    expect(board.locator("input[type=password]")).to_be_visible()
+    _click(board, "Cancel")
+    expect(board).to_contain_text("may still run on lab")
+    assert "Cancelled" not in board.inner_text()
+    _click(board, "Cancel job")
+    _answer(board, PASSPHRASE)
+    expect(board.locator(".nbp-state:visible")).to_have_text("cancelled")
+
+
+def test_a_double_click_submits_one_job_whose_line_tells_what_failed(page, board, server, folder, monkeypatch):
+    monkeypatch.setenv("NBPROFILE_HOME", str(folder / ".store"))
+    down = sshd.Server()
+    down.stop()
+    registry.save(registry.Entry(registry.Machine("down", down.target), "available"))
+    _open(board, "Profile")
+    expect(board.locator(".nbp-place")).to_have_count(3)
+    board.get_by_label("Seconds").fill("0.05")
+    _tick_only(board, "lab", "down")
+    submit = board.get_by_role("button", name="Submit as a job")
+    submit.click()
+    expect(board).to_contain_text("1 of 2 parts failed.")
+    expect(submit).to_be_enabled()
+    down.close()
+    # The second half of a double click, after a submit that took no time.
+    submit.dispatch_event("click", {"detail": 2})
+    _open(board, "Jobs")
+    line = board.locator(".nbp-card:visible", has_text="on lab, down")
+    expect(line.locator(".nbp-state")).to_have_text("done")
+    expect(line).to_contain_text("1 of 2 parts failed. On down:")
+    assert len(nbprofile.jobs()) == 2
+
+
+def test_a_job_of_one_run_opens_as_history_opens_that_run(page, board):
+    in_kernel(page, "nbprofile.submit('a.onnx', on='lab', rounds=1, seconds=0.05)")
+    _click(board, "Refresh")
+    board.locator(".nbp-card:visible", has_text="a.onnx on lab").get_by_role("button", name="Open").click()
+    expect(board.locator(".nbp-title:visible")).to_contain_text("a.onnx on CPU of lab")
+    from_jobs = board.locator(".widget-html:has(.nbp-title)").inner_text()
+    _open(board, "History")
+    board.get_by_role("checkbox", name="a.onnx on CPU of lab").click()
+    _click(board, "Open")
+    expect(board.locator(".widget-html:has(.nbp-title):visible")).to_have_text(from_jobs, use_inner_text=True)
+
+
+def test_what_was_measured_after_a_reload_outlasts_the_kernel(page, board, folder):
+    last, stand_in = in_kernel(page, "print(dashboard.result.id)"), page.locator(".jp-OutputArea [class^=nbp-kept]")
+    expect(stand_in).to_be_hidden()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(board).to_be_hidden()
+    expect(stand_in).to_be_visible()
+    _save(page, folder, last)
+    assert "widget-state" in (folder / NOTEBOOK).read_text()
+
+    page.reload()
+    expect(board).to_be_attached()
+    expect(board).to_be_hidden()
+    expect(stand_in).to_be_visible()
+    expect(stand_in).to_contain_text("This was its last result.")
+    expect(stand_in.locator(".nbp-title")).to_contain_text("a.onnx on CPU of lab")
+    run_all_cells(page)
+    expect(board.locator(".nbp-title:visible")).to_contain_text("a.onnx on CPU of lab")
+    assert in_kernel(page, "print(dashboard.result.id)") == last
+    expect(stand_in).to_contain_text(last)
+    # Only that cell's dashboard has this result.
+    assert in_kernel(page, "other = %nbprofile\ndisplay(other); print(other.result)") == "None"

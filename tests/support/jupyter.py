@@ -21,6 +21,11 @@ def jupyter_server(folder, env):
     settings.mkdir(parents=True, exist_ok=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
+    # Saved notebooks then hold all that widgets hold.
+    (settings.parents[1] / "@jupyter-widgets/jupyterlab-manager").mkdir(parents=True, exist_ok=True)
+    (settings.parents[1] / "@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings").write_text(
+        '{"saveState": true}'
+    )
     token = secrets.token_hex(8)
     flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"]
     flags += [f"--{app}.expose_app_in_browser=True" for app in ("LabApp", "JupyterNotebookApp")]

@@ -1,53 +1,92 @@
-"""Work on a thread, with its progress, questions and errors shown in place."""
+"""Work on a thread, with its progress, questions, warnings and errors shown in place."""
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ipywidgets
 
+from ...hosts.action import user_action
 from ...record import console
 from ...record.errors import Error, printable
 from . import parts
-from .scripted import Question
+from .scripted import PrivateHTML, Question
+
+_Work = Callable[[], str | None]
 
 
 def in_words(error: Exception) -> str:
     return printable(str(error) if isinstance(error, Error) else f"Unexpected {type(error).__name__}: {error}")
 
 
-class _Task:
+def _on_a_thread(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="nbprofile dashboard", daemon=True)
+    thread.start()
+    return thread
+
+
+class _Listener(console.Attendant):
+    """It collects warnings, and answers no question."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: dict[str, None] = {}
+
+    def warn(self, message: str) -> None:
+        self._warnings[message] = None
+
+    @property
+    def warnings_html(self) -> str:
+        return parts.markup("\n".join(self._warnings), "nbp-notice")
+
+
+class _Task(_Listener):
     """The attendant of one piece of work."""
 
+    can_ask = True
+
     def __init__(self, activity: "Activity") -> None:
-        self._activity, self.cancelled = activity, False
-        self.answers: queue.Queue[str | None] = queue.Queue()
+        super().__init__()
+        self._activity, self.cancelling = activity, False
 
     def progress(self, text: str, fraction: float) -> None:
-        if self.cancelled:
-            raise KeyboardInterrupt
-        self._activity.show_progress(text, fraction)
+        self._activity.show_progress(f"Cancelling: {text}" if self.cancelling else text, fraction)
+
+    def warn(self, message: str) -> None:
+        super().warn(message)
+        self._activity.warnings.value = self.warnings_html
 
     def ask(self, question: str, secret: bool) -> str | None:
+        answers: queue.Queue[str] = queue.Queue()
         self.progress("waiting for your answer", 0)
-        self._activity.show_question(question, secret)
-        answer = self.answers.get()
-        self.progress("connecting", 0)
-        return answer
+        parts.replace(self._activity.question, [Question(question, secret, answers.put)])
+        try:
+            while True:
+                self.check_cancelled()
+                with suppress(queue.Empty):
+                    return answers.get(timeout=console.CANCEL_POLL_S)
+        finally:
+            parts.replace(self._activity.question, [])
+            self.progress("connecting", 0)
 
 
 class Activity(ipywidgets.VBox):
-    """It does one thing at a time. The `buttons` are off meanwhile."""
+    """It does one thing at a time. The `buttons` are off until that has ended, also after Cancel."""
 
-    def __init__(self, *buttons: Any, outcome: str = "nbp-quiet") -> None:
-        self.buttons, self._outcome = list(buttons), outcome
+    def __init__(self, *buttons: Any, outcome: str = "nbp-quiet", cancelled: str = "Cancelled.") -> None:
+        self.buttons, self._outcome, self._cancelled = list(buttons), outcome, cancelled
         self._task: _Task | None = None
-        self._bar, self._doing, self._said = ipywidgets.FloatProgress(max=1), parts.text(), parts.text()
-        self._running = parts.hidden(parts.row(self._bar, parts.button("Cancel", self.cancel), self._doing))
-        self._asking = parts.column()
-        super().__init__([self._running, self._asking, self._said], _dom_classes=["nbp-activity"])
+        self._bar, self._doing, self._said = ipywidgets.FloatProgress(max=1), parts.text(), PrivateHTML()
+        self._cancel = parts.button("Cancel", self.cancel)
+        self._running = parts.hidden(parts.row(self._bar, self._cancel, self._doing))
+        self.question, self.warnings = parts.column(), parts.text()
+        super().__init__([self._running, self.question, self._said, self.warnings], _dom_classes=["nbp-activity"])
+
+    @property
+    def is_busy(self) -> bool:
+        return self._task is not None
 
     def say(self, words: str, kind: str = "nbp-quiet") -> None:
         self._said.value = parts.markup(words, kind)
@@ -55,64 +94,66 @@ class Activity(ipywidgets.VBox):
     def show_progress(self, text: str, fraction: float) -> None:
         self._bar.value, self._doing.value = fraction, parts.markup(printable(text), "nbp-quiet")
 
-    def show_question(self, question: str, secret: bool) -> None:
-        def answered(answer: str) -> None:
-            parts.replace(self._asking, [])
-            if self._task:
-                self._task.answers.put(answer)
-
-        parts.replace(self._asking, [Question(question, secret, answered)])
-
     def _set_task(self, task: _Task | None) -> None:
-        self._task = task
+        self._task, self._cancel.description = task, "Cancel"
         parts.set_shown(self._running, task)
-        parts.replace(self._asking, [])
         for button in self.buttons:
             button.disabled = task is not None
 
-    def start(self, work: Callable[[], str | None], after: Sequence[threading.Thread] = ()) -> None:
+    def _attempt(self, task: _Task, work: _Work, after: Sequence[threading.Thread]) -> tuple[str, str]:
+        """What has really happened, and the style to say it in."""
+        try:
+            while any(thread.is_alive() for thread in after):
+                console.sleep(console.CANCEL_POLL_S)
+            with user_action():
+                words = work() or ""
+        except KeyboardInterrupt as interrupt:
+            # Its text tells what state the work has left things in.
+            return printable(str(interrupt)) or self._cancelled, "nbp-notice"
+        except Exception as error:
+            return in_words(error), "nbp-error"
+        if task.cancelling:
+            return f"Cancel came too late to stop it. {words}".strip(), "nbp-notice"
+        return words, self._outcome
+
+    def start(self, work: _Work, after: Sequence[threading.Thread] = ()) -> None:
         """What `work` returns is shown. It begins once the threads in `after` have ended."""
         if self._task:
             self.say("Wait for this to end, or cancel it.")
             return
         task = _Task(self)
-        self.say("")
-        self.show_progress("starting", 0)
+        self._said.value = self.warnings.value = ""
+        task.progress("preparing", 0)
         self._set_task(task)
 
         def attend() -> None:
             console.ATTENDANT.set(task)
-            words, kind = None, self._outcome
-            with suppress(KeyboardInterrupt):
-                try:
-                    for thread in after:
-                        while thread.is_alive():
-                            task.progress("preparing", 0)
-                            thread.join(0.05)
-                    words = work()
-                except Exception as error:
-                    words, kind = in_words(error), "nbp-error"
-            if self._task is task:
+            try:
+                outcome = self._attempt(task, work, after)
+            finally:
                 self._set_task(None)
-                self.say(words or "", kind)
+            self.say(*outcome)
 
-        threading.Thread(target=attend, name="nbprofile dashboard", daemon=True).start()
+        _on_a_thread(attend)
 
     def cancel(self) -> None:
-        """The work ends at its next report of progress. One that waits for a machine need not hold up the user."""
-        if self._task:
-            self._task.cancelled = True
-            self._task.answers.put(None)
-            self._set_task(None)
-            self.say("Cancelled.")
+        """The work then cleans up, which may take a machine's answer. A second cancel gives that up."""
+        if task := self._task:
+            task.cancelling, self._cancel.description = True, "Stop waiting"
+            self.show_progress("Cancelling…", self._bar.value)
+            task.cancel()
 
 
-class _Silent:
-    def progress(self, text: str, fraction: float) -> None:
-        pass
-
-    def ask(self, question: str, secret: bool) -> None:
-        return None
+@contextmanager
+def warnings_into(place: Any) -> Iterator[None]:
+    """The block's warnings replace the text in `place`. It asks the user nothing."""
+    listener = _Listener()
+    token = console.ATTENDANT.set(listener)
+    try:
+        yield
+    finally:
+        console.ATTENDANT.reset(token)
+        place.value = listener.warnings_html
 
 
 def look_up(
@@ -121,12 +162,10 @@ def look_up(
     """Fetch something for a form, without asking the user anything."""
 
     def attend() -> None:
-        console.ATTENDANT.set(_Silent())
+        console.ATTENDANT.set(console.Attendant())
         try:
             found(find())
         except Exception as error:
             failed(in_words(error))
 
-    thread = threading.Thread(target=attend, name="nbprofile dashboard", daemon=True)
-    thread.start()
-    return thread
+    return _on_a_thread(attend)

@@ -2,55 +2,74 @@
 
 import os
 from collections.abc import Callable, Collection
+from typing import Any
 
 import ipywidgets
 
 from . import parts
+from .scripted import FileList
 
 _MOST_ENTRIES = 500
+
+
+class PathField(ipywidgets.Text):
+    """A relative path in it goes on naming the same file when the kernel changes its folder."""
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._absolute = ""
+        self.observe(self._typed, "value")
+
+    @property
+    def path(self) -> str:
+        return os.path.expanduser(str(self.value).strip())
+
+    def _typed(self, change: object) -> None:
+        self._absolute = os.path.abspath(self.path) if self.path else ""
+
+    def follow_cd(self) -> None:
+        # Text that named no file, such as hf:owner/repo/file, stays as it is.
+        if os.path.exists(self._absolute) and os.path.abspath(self.path) != self._absolute:
+            self.value = self._absolute
 
 
 class FilesMenu(ipywidgets.VBox):
     """A path to type, over its folder's subfolders and files with one of the `suffixes`."""
 
     def __init__(self, suffixes: Collection[str], placeholder: str, changed: Callable[[], object]) -> None:
-        self._suffixes, self._changed, self._folder = tuple(suffixes), changed, ""
-        self._path = parts.watched(ipywidgets.Text(placeholder=placeholder, continuous_update=False), self._typed)
-        self._menu = parts.watched(ipywidgets.Select(rows=6), self._picked)
-        super().__init__([self._path, self._menu], _dom_classes=["nbp-column", "nbp-wide"])
-        self._list(".")
+        self._suffixes, self._changed, self._folder = tuple(suffixes), changed, "."
+        self._path = parts.watched(PathField(placeholder=placeholder, continuous_update=False), self._read)
+        self._menu = FileList(self._picked)
+        again = parts.button("Read again", self._read, tooltip="List the folder and read the file again")
+        line = parts.form(parts.row(self._path.add_class("nbp-grows"), again), again)
+        super().__init__([line, self._menu], _dom_classes=["nbp-column", "nbp-wide"])
 
     @property
     def value(self) -> str | None:
-        path = os.path.expanduser(self._path.value.strip())
+        path: str = self._path.path
         return path if path and (not os.path.isdir(path) or os.path.exists(f"{path}/saved_model.pb")) else None
 
-    def _list(self, folder: str) -> None:
-        if folder == self._folder:
-            return
+    def refresh(self) -> None:
+        self._path.follow_cd()
+        path = self._path.path
+        folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
+        if not os.path.isdir(folder or "."):
+            folder, name = ".", ""
         try:
-            with os.scandir(folder) as entries:
+            with os.scandir(folder or ".") as entries:
                 found = [(not entry.is_dir(), entry.name) for entry in entries if not entry.name.startswith(".")]
         except OSError:
             found = []
         names = [
-            name if is_file else f"{name}/"
-            for is_file, name in sorted(found)
-            if not is_file or name.lower().endswith(self._suffixes)
+            entry if is_file else f"{entry}/"
+            for is_file, entry in sorted(found)
+            if not is_file or entry.lower().endswith(self._suffixes)
         ]
-        self._folder = ""
-        self._menu.value = None
-        self._menu.options = ["../", *names[:_MOST_ENTRIES]]
-        self._menu.value = None
-        self._folder = folder
+        self._folder, self._menu.names, self._menu.chosen = folder, ["../", *names[:_MOST_ENTRIES]], name
 
-    def _picked(self) -> None:
-        if self._folder and self._menu.value:
-            path = os.path.normpath(os.path.join(self._folder, self._menu.value))
-            self._path.value = path + "/" * self._menu.value.endswith("/")
+    def _picked(self, name: str) -> None:
+        self._path.value = os.path.normpath(os.path.join(self._folder, name)) + "/" * name.endswith("/")
 
-    def _typed(self) -> None:
-        path = os.path.expanduser(self._path.value.strip())
-        folder = path if os.path.isdir(path) else os.path.dirname(path)
-        self._list(os.path.normpath(folder if os.path.isdir(folder) else "."))
+    def _read(self) -> None:
+        self.refresh()
         self._changed()

@@ -6,14 +6,19 @@ from typing import Any
 
 from ... import api
 from ...analysis.phrases import count
-from ...record import store
+from ...record import results, store
+from ...record.errors import printable
 from . import parts
 from .activity import Activity, look_up
 from .scripted import TickTable
 
+Row = dict[str, Any]
+
 _COLUMNS = {
     "name": ("Run", "text"),
     "created": ("When", "text"),
+    "id": ("Id", "text"),
+    "model": ("Model", "choice"),
     "runtime": ("Runtime", "choice"),
     "device": ("Device", "choice"),
     "machine": ("Machine", "choice"),
@@ -28,64 +33,90 @@ def local_time(moment: str) -> str:
     return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def _cell(row: dict[str, Any], key: str) -> Any:
+def _cell(row: Row, key: str) -> Any:
     value = row.get(key)
-    return (
-        local_time(row[key]) if key == "created" else None if isinstance(value, float) and math.isnan(value) else value
-    )
+    if key == "created" and value:
+        return local_time(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _result_row(result: Row) -> Row:
+    """A sweep or a tuning as a whole, which opens with its failed variants and its limits."""
+    size = count(len(result["runs"]), "run") + (f", {result['failed']} failed" if result["failed"] else "")
+    models = ", ".join(result["models"])
+    return {**result, "name": f"{result['kind'].title()} of {models} ({size})", "model": models}
+
+
+def _named(row: Row) -> str:
+    return printable(f"{row['name']} ({', '.join(filter(None, [row['id'], _cell(row, 'created')]))})")
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         self._show, self._place = show, parts.column(parts.text("Reading the runs…", "nbp-quiet"))
-        self._ids: list[str] | None = None
-        self._ticked: list[str] = []
-        self._open = parts.button("Compare", self._compare, "primary")
-        self._delete, self._question = parts.confirming(
-            "Delete", lambda: f"Delete {count(len(self._ticked), 'run')} for good?", self._remove
-        )
-        self._activity = Activity()
+        self._rows: list[Row] | None = None
+        self._table: TickTable | None = None
+        self._ticked: list[Row] = []
+        self._open, self._delete = parts.button("Compare", self._compare, "primary"), parts.button("Delete", self._ask)
+        self._question, self._activity, self._damaged = parts.Confirmation("delete"), Activity(), parts.text()
         hint = parts.text("The run that you tick first is the baseline.", "nbp-quiet")
         self._actions = parts.hidden(parts.row(self._open, self._delete, hint))
-        super().__init__(self._place, self._actions, self._question, self._activity)
+        super().__init__(self._place, self._actions, self._question, self._activity, self._damaged)
 
     def refresh(self) -> None:
-        look_up(store.rows, self._draw, lambda words: self._activity.say(words, "nbp-error"))
+        look_up(self._read, self._draw, lambda words: self._activity.say(words, "nbp-error"))
 
-    def _draw(self, rows: list[dict[str, Any]]) -> None:
-        ids = [row["id"] for row in rows]
-        if ids == self._ids:
+    def _read(self) -> list[Row]:
+        runs, damaged = store.listing()
+        self._damaged.value = parts.markup("\n".join(printable(run["problem"]) for run in damaged), "nbp-notice")
+        return [
+            *runs,
+            *map(_result_row, results.rows()),
+            *({"id": run["id"], "name": "Damaged run"} for run in damaged),
+        ]
+
+    def _draw(self, rows: list[Row]) -> None:
+        if self._rows is not None and list(map(_named, rows)) == list(map(_named, self._rows)):
             return
-        self._ids = ids
+        self._rows = rows
         self._tick([])
         parts.set_shown(self._actions, rows)
         if not rows:
             parts.replace(self._place, [parts.text("No run is stored yet.", "nbp-quiet")])
             return
         columns = [{"title": title, "kind": kind} for title, kind in _COLUMNS.values()]
-        table = TickTable(
+        self._table = TickTable(
             {"columns": columns, "rows": [[_cell(row, key) for key in _COLUMNS] for row in rows], "sort": 1}
         )
-        table.observe(lambda change: self._tick([ids[position] for position in change["new"]]), "ticked")
-        parts.replace(self._place, [table])
+        self._table.observe(lambda change: self._tick([rows[position] for position in change["new"]]), "ticked")
+        parts.replace(self._place, [self._table])
 
-    def _tick(self, ids: list[str]) -> None:
-        self._ticked = ids
+    def _tick(self, rows: list[Row]) -> None:
+        self._ticked = rows
         # The question was about other runs.
-        parts.set_shown(self._question, False)
-        self._open.description = "Open" if len(ids) == 1 else "Compare"
-        self._open.disabled = self._delete.disabled = not ids
+        self._question.withdraw()
+        self._open.description = "Open" if len(rows) == 1 else "Compare"
+        self._open.disabled = self._delete.disabled = not rows
 
     def _compare(self) -> None:
-        ids = self._ticked
-        self._activity.start(lambda: self._show(api.compare(*ids) if len(ids) > 1 else api.load(ids[0])))
+        ids, table = [row["id"] for row in self._ticked], self._table
 
-    def _remove(self) -> None:
-        ids = self._ticked
-
-        def work() -> str:
-            store.delete(*ids)
-            self._draw(store.rows())
-            return f"Deleted {count(len(ids), 'run')}."
+        def work() -> None:
+            result = api.open_result(*ids)
+            if table:
+                table.ticked = []
+            self._show(result)
 
         self._activity.start(work)
+
+    def _ask(self) -> None:
+        meant = {run_id for row in self._ticked for run_id in row.get("runs", [row["id"]])}
+        going = [row for row in self._rows or () if row["id"] in meant]
+
+        def work() -> str:
+            kept = store.delete(*(row["id"] for row in going))
+            self._draw(self._read())
+            return " ".join([f"Deleted {count(len(going), 'run')}.", *kept])
+
+        question = "\n".join([f"Delete {count(len(going), 'run')} for good?", *map(_named, going)])
+        self._question.ask(question, lambda: self._activity.start(work))

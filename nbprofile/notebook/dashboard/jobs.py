@@ -9,78 +9,123 @@ from markupsafe import Markup
 from ... import api
 from ...job import Job
 from ...record.errors import printable
-from ...views.progress import progress_bar
+from ...views.progress import Progress, progress_bar
 from . import parts
-from .activity import Activity
+from .activity import Activity, look_up, warnings_into
 from .history import local_time
+from .scripted import PrivateHTML, Timer
 
 _MOST_JOBS = 30
+_UPDATE_EVERY_S = 3
+# Above a list of jobs, "Cancelled." would seem to be about one of them.
+_STOPPED = "Stopped asking. No job was changed."
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
-        self._show, self._list, self._log = show, parts.column(), parts.text()
+        self._show, self._list, self._log = show, parts.column(), PrivateHTML()
+        self._older, self._left_out = parts.text(), parts.text()
         self._jobs: dict[str, Job] = {}
+        # Each job's line, after the facts that it shows. A line that is replaced would swallow a click.
+        self._lines: dict[str, tuple[dict[str, Any], Any]] = {}
         self._drawing = threading.Lock()
+        self._polling: threading.Thread | None = None
+        self._timer = Timer(_UPDATE_EVERY_S, self.refresh)
+        again = parts.button("Refresh", self._ask_machines, tooltip="Ask each machine now, and log in if need be")
         # A machine that is slow to answer must not block the buttons.
-        self._asking, self._activity = Activity(), Activity()
+        self._asking, self._activity = Activity(again, cancelled=_STOPPED), Activity(cancelled=_STOPPED)
         super().__init__(
-            parts.row(parts.button("Refresh", self.refresh)), self._asking, self._activity, self._list, self._log
+            parts.row(again),
+            self._asking,
+            self._activity,
+            self._list,
+            self._older,
+            self._left_out,
+            self._log,
+            self._timer,
         )
 
     def refresh(self) -> None:
-        """What was last known is drawn before any machine is asked."""
-
-        def work() -> str | None:
-            self._jobs = {job.id: self._jobs.get(job.id, job) for job in api.jobs()[:_MOST_JOBS]}
-            self._draw()
-            going = [job._dispatch for job in self._jobs.values() if not job._dispatch.is_settled]
-            with progress_bar() as progress:
-                for number, dispatch in enumerate(going):
-                    progress(f"asking about {dispatch.id}", number / len(going))
-                    dispatch.poll()
-            if going:
-                self._draw()
-            lost = [part.lost[1] for dispatch in going for part in dispatch.parts if part.lost]
-            older = (
-                f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all."
-                if len(self._jobs) == _MOST_JOBS
-                else None
+        """It asks for no password: only Refresh does."""
+        if not (self._asking.is_busy or self._activity.is_busy or (self._polling and self._polling.is_alive())):
+            self._polling = look_up(
+                lambda: self._poll(lambda text, fraction: None),
+                lambda _: None,
+                lambda words: self._asking.say(words, "nbp-error"),
             )
-            return f"A state may be out of date. {lost[0]}" if lost else older
 
-        self._asking.cancel()
-        self._asking.start(work)
+    def _ask_machines(self) -> None:
+        def work() -> None:
+            # A job that was polled a moment ago would not be polled again.
+            self._jobs = {}
+            with progress_bar() as progress:
+                self._poll(progress)
+
+        self._asking.start(work, after=[self._polling] if self._polling else [])
+
+    def _poll(self, progress: Progress) -> None:
+        """What was last known is drawn before any machine is asked."""
+        with warnings_into(self._left_out):
+            jobs = api.jobs()
+        self._jobs = {job.id: self._jobs.get(job.id, job) for job in jobs[:_MOST_JOBS]}
+        older = f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all." if len(jobs) > _MOST_JOBS else ""
+        self._older.value = parts.markup(older, "nbp-quiet")
+        self._draw()
+        going = [job._dispatch for job in self._jobs.values() if not job._dispatch.is_settled]
+        for number, dispatch in enumerate(going):
+            progress(f"asking about {dispatch.id}", number / len(going))
+            dispatch.poll()
+            self._draw()
 
     def _draw(self) -> None:
         empty = 'There is no job. "Submit as a job" under Profile starts one, which goes on without this kernel.'
         with self._drawing:
-            parts.replace(self._list, list(map(self._line, self._jobs.values())) or [parts.text(empty, "nbp-quiet")])
+            jobs, lines = list(self._jobs.values()), {}
+            for job in jobs:
+                facts, drawn = job._dispatch.describe(), self._lines.get(job.id)
+                lines[job.id] = drawn if drawn and drawn[0] == facts else (facts, self._line(job, facts))
+            self._lines = lines
+            parts.replace(self._list, [line for _, line in lines.values()] or [parts.text(empty, "nbp-quiet")])
+            self._timer.running = not all(job._dispatch.is_settled for job in jobs)
 
-    def _do(self, work: Callable[[], object]) -> None:
-        def attended() -> None:
+    def _button(self, label: str, job: Job, work: Callable[[Job], str | None], style: str = "") -> Any:
+        def attended() -> str | None:
             try:
-                work()
+                return work(self._jobs.get(job.id, job))
             finally:
                 self._draw()
 
-        self._activity.start(attended)
+        return parts.button(label, lambda: self._activity.start(attended), style)
 
     def _show_log(self, job: Job) -> None:
         lines = printable(job.log) or "Nothing has happened yet."
         self._log.value = Markup('<div class="nbp-heading">The log of {}</div><pre>{}</pre>').format(job.id, lines)
 
-    def _line(self, job: Job) -> Any:
-        facts = job._dispatch.describe()
+    @staticmethod
+    def _cancel(job: Job) -> str:
+        job.cancel()
+        status = job._dispatch.status
+        return f"Cancelled the job {job.id}." if status == "cancelled" else f"The job {job.id} had already ended."
+
+    def _line(self, job: Job, facts: dict[str, Any]) -> Any:
+        status = facts["status"]
         about = f"{', '.join(facts['models'])} on {', '.join(facts['machines'])} · {local_time(facts['created'])}"
-        buttons = [parts.button("Log", lambda: self._do(lambda: self._show_log(job)))]
-        if facts["status"] in ("queued", "running"):
-            buttons.append(parts.button("Cancel job", lambda: self._do(job.cancel)))
+        buttons = [self._button("Log", job, self._show_log)]
+        if status in ("queued", "running"):
+            buttons.append(self._button("Cancel job", job, self._cancel))
         elif facts["runs"]:
-            buttons.append(parts.button("Open", lambda: self._do(lambda: self._show(job.result())), "primary"))
-        return parts.row(
+            buttons.append(self._button("Open", job, lambda job: self._show(job.result()), "primary"))
+        colour = "warning" if status == "done" and facts["failed"] else status
+        line = parts.row(
             parts.text(job.id, "nbp-name"),
-            parts.text(facts["status"], f"nbp-state nbp-{facts['status']}"),
+            parts.text(status, f"nbp-state nbp-{colour}"),
             parts.text(about, "nbp-quiet").add_class("nbp-grows"),
             *buttons,
-        ).add_class("nbp-card")
+        )
+        remarks = {
+            "nbp-error": facts["problem"],
+            "nbp-notice": facts["unreached"] and f"This state may be out of date. {facts['unreached']}",
+            "nbp-quiet": facts["files"] and f"What its scripts wrote is in {', '.join(facts['files'])}.",
+        }
+        said = [parts.text(printable(words), kind) for kind, words in remarks.items() if words]
+        return parts.column(line, *said).add_class("nbp-card")

@@ -1,7 +1,5 @@
 """The Leaderboard tab."""
 
-import warnings
-
 import ipywidgets
 
 from ... import rating
@@ -9,6 +7,7 @@ from ...analysis.phrases import number
 from ...views import leaderboard
 from . import parts
 from .activity import Activity
+from .files_menu import PathField
 from .places import known_devices
 from .scripted import Explorer
 from .sharing import exporter
@@ -17,7 +16,7 @@ from .sharing import exporter
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         self._board, self._place = parts.column(), ipywidgets.Dropdown()
-        folder = ipywidgets.Text(placeholder="optional: a folder that your team shares", continuous_update=False)
+        folder = PathField(placeholder="optional: a folder that your team shares", continuous_update=False)
         self._folder = parts.watched(folder.add_class("nbp-wide"), self.refresh)
         rate = parts.button("Rate", self._rate, "primary")
         self._activity = Activity(rate)
@@ -29,28 +28,28 @@ class Tab(parts.Pane):
         super().__init__(*form, self._board)
 
     def refresh(self) -> None:
+        self._folder.follow_cd()
         chosen, places = self._place.value, known_devices()
         self._place.options = [
             (f"{'This machine' if on == 'local' else on}, {device}", (on, device)) for on, device in places
         ]
         self._place.value = chosen if chosen in places else places[0]
-        self._activity.start(self._draw)
+        if not self._activity.is_busy:
+            self._activity.start(self._draw)
 
-    def _draw(self) -> str:
-        with warnings.catch_warnings(record=True) as left_out:
-            warnings.simplefilter("always", UserWarning)
-            board = rating.leaderboard(*filter(None, [self._folder.value.strip()]))
+    def _draw(self) -> None:
+        board = rating.leaderboard(*filter(None, [self._folder.value.strip()]))
         children = [ipywidgets.HTML(leaderboard.tables_html(board))]
         if len(board):
             children += [Explorer(leaderboard.content(board)), exporter(board.export, "leaderboard", [".html", ".csv"])]
         parts.replace(self._board, children)
-        return "\n".join(str(each.message) for each in left_out if each.category is UserWarning)
 
     def _rate(self) -> None:
         (on, device), share = self._place.value, self._folder.value.strip() or None
 
         def work() -> str:
             total = rating.rate(device, on, share=share).iloc[-1]
-            return f"It scores {number(total['score'])}. {self._draw()}"
+            self._draw()
+            return f"It scores {number(total['score'])}."
 
         self._activity.start(work)

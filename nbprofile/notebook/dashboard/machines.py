@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-import ipywidgets
-
 from ...hosts import registry
+from ...record import console
 from ...record.errors import Error
 from ...views.progress import Progress, progress_bar
 from ...views.templating import render
 from . import parts
-from .activity import Activity
+from .activity import Activity, warnings_into
+from .scripted import PrivateText
 
 # Each setting's label and example. Those after the first three are folded away.
 _SETTINGS = {
     "name": ("Name", "lab"),
     "target": ("Address", "user@host:port, or an alias of ~/.ssh/config"),
     "key": ("Key file", "by default, those in ~/.ssh and the agent's"),
+    "fingerprint": ("Fingerprint", "SHA256:…, from the machine's administrator"),
     "jump": ("Jump host", "user@gateway"),
     "python": ("Python", "by default, the first that is 3.9 or newer"),
     "setup": ("Set-up line", "module load python"),
@@ -25,34 +26,43 @@ _SETTINGS = {
     "account": ("Account", "on a cluster: the account to charge"),
     "walltime": ("Wall time", "on a cluster: such as 2h"),
 }
+# People write user:password@host, and export tokens in set-up lines.
+_PRIVATE = ("target", "jump", "setup")
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
-        self._list, self._steps = parts.column(), parts.text()
-        self._typed = {key: ipywidgets.Text(placeholder=example) for key, (_, example) in _SETTINGS.items()}
+        self._list, self._left_out, self._steps = parts.column(), parts.text(), parts.text()
+        self._typed = {
+            key: (PrivateText if key in _PRIVATE else parts.entry)(example) for key, (_, example) in _SETTINGS.items()
+        }
         fields = [parts.field(label, self._typed[key].add_class("nbp-wide")) for key, (label, _) in _SETTINGS.items()]
-        more = parts.hidden(parts.column(*fields[3:]))
-        unfold = parts.tick("More settings", False, lambda: parts.set_shown(more, unfold.value))
-        self._add_button = parts.button("Add", self._add, "primary")
-        self._activity = Activity()
-        form = parts.column(*fields[:3], more, parts.field("", parts.row(self._add_button, unfold)))
-        super().__init__(self._list, self._activity, self._steps, parts.text("Add a machine", "nbp-heading"), form)
+        self._more = parts.Fold("More settings", *fields[3:])
+        self._add_button = parts.button("Add", lambda: self._add(self._more.applying(self._typed)), "primary")
+        self._activity, self._replacing = Activity(), parts.Confirmation("replace")
+        form = parts.column(*fields[:3], self._more, parts.field("", parts.row(self._add_button, self._more.tick)))
+        super().__init__(
+            self._list,
+            self._left_out,
+            self._activity,
+            self._steps,
+            parts.text("Add a machine", "nbp-heading"),
+            parts.form(form, self._add_button),
+            self._replacing,
+        )
 
     def refresh(self) -> None:
         self._activity.buttons = [self._add_button]
-        lines = list(map(self._line, registry.entries()))
+        with warnings_into(self._left_out):
+            lines = list(map(self._line, registry.entries()))
         empty = "No machine is added yet. Any Linux host that you can SSH into will do; it needs only Python 3.9."
         parts.replace(self._list, lines or [parts.text(empty, "nbp-quiet")])
 
     def _line(self, entry: registry.Entry) -> Any:
-        machine = entry.machine
+        machine, question = entry.machine, parts.Confirmation("remove")
         check = parts.button("Check", lambda: self._do(lambda progress: self._check(machine, progress)))
-        remove, question = parts.confirming(
-            "Remove",
-            lambda: f"Delete all that nbprofile put on {machine.name}, and forget it? Its runs stay.",
-            lambda: self._do(lambda progress: self._remove(machine.name)),
-        )
+        remove = parts.button("Remove", lambda: self._ask_to_remove(machine.name, question))
+        check.disabled = remove.disabled = self._activity.is_busy
         self._activity.buttons += [check, remove]
         facts = [machine.target, None if machine.scheduler == "none" else machine.scheduler, ", ".join(entry.devices)]
         line = parts.row(
@@ -74,6 +84,7 @@ class Tab(parts.Pane):
                 self.refresh()
 
         self._steps.value = ""
+        self._replacing.withdraw()
         self._activity.start(attended)
 
     def _check(self, machine: registry.Machine, progress: Progress) -> None:
@@ -81,24 +92,34 @@ class Tab(parts.Pane):
 
         self._steps.value = render("steps.html", name=machine.name, steps=inspection.check(machine, progress))
 
-    @staticmethod
-    def _remove(name: str) -> str:
+    def _ask_to_remove(self, name: str, question: parts.Confirmation) -> None:
         from ...dispatch import machines
 
-        return machines.remove(name) or f"Removed {name}."
+        def work(progress: Progress) -> str:
+            progress(f"removing {name}", 0)
+            if left := machines.remove(name):
+                console.warn(left)
+            return f"Removed {name}."
 
-    def _add(self) -> None:
-        settings = {key: typed.value.strip() or None for key, typed in self._typed.items()}
+        words = f"Delete all that nbprofile put on {name}, and forget it? The runs in History stay."
+        if jobs := ", ".join(machines.open_jobs(name)) if registry.lookup(name) else "":
+            words += f"\nThese jobs are collected first, or else stay under Jobs until it answers: {jobs}."
+        question.ask(words, lambda: self._do(work))
 
+    def _add(self, settings: dict[str, str], replace: bool = False) -> None:
         def work(progress: Progress) -> str | None:
             from ...dispatch import machines
 
-            name, target = settings.pop("name"), settings.pop("target")
+            others = dict(settings)
+            name, target = others.pop("name", None), others.pop("target", None)
             if not name or not target:
                 raise Error("Give the machine a name and an address.")
-            machine = registry.make(name, target, settings)
+            machine = registry.make(name, target, others)
             try:
-                steps = machines.add(machine, progress)
+                steps = machines.add(machine, progress, replace)
+            except machines.NameTaken as taken:
+                self._replacing.ask(f"{taken.changes} Replace its settings?", lambda: self._add(settings, replace=True))
+                return None
             except Error as error:
                 # Its line in the list says the same.
                 if str(error) != getattr(registry.lookup(name), "problem", None):

@@ -1,8 +1,10 @@
 """Picks a model or a script, and shows the model's inputs."""
 
+import glob
+import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from ...views.code import Name
 from . import parts
 from .activity import look_up
 from .files_menu import FilesMenu
-from .scripted import Upload
+from .scripted import PrivateText, Upload
 
 _MISSING = {
     "File": "Choose a model's file first.",
@@ -39,21 +41,58 @@ def _inputs_of(model: Any) -> Any:
     return list_inputs(model, catalogue.runtimes_for(model)[0])
 
 
+def _fixed_shape(port: Any) -> str:
+    """Nothing for a dynamic input."""
+    return ", ".join(map(str, port.dims)) if port.dims and all(isinstance(dim, int) for dim in port.dims) else ""
+
+
+def _version(model: Any) -> object:
+    """A value that changes when the model may have other inputs, or may have been repaired."""
+    if not isinstance(model, str):
+        # An openvino.Model is reshaped in place.
+        return id(model), str(getattr(model, "inputs", None))
+    path = Path(model, "saved_model.pb") if os.path.isdir(model) else Path(model)
+    try:
+        # Its weights are in files of the same stem.
+        stats = {file: file.stat() for file in path.absolute().parent.glob(f"{glob.escape(path.stem)}.*")}
+    except (OSError, ValueError):
+        return None
+    return {file: (stat.st_size, stat.st_ctime_ns) for file, stat in stats.items()}
+
+
+def _shape(name: str, text: str, own: str, batch: int | None, batches: Sequence[int]) -> list[int]:
+    """The shape that was typed for an input, at one of the `batches` of the Batch field."""
+    sizes = re.sub(r"^(\?|-1)", "batch", text.strip("()[] ").replace("×", ","))
+    try:
+        shape: list[int] = OPTIONS["shapes"].check(re.sub(r"batch(_size)?", str(batch or 1), sizes))
+    except ValueError:
+        raise Error(f"Give the shape of {name} as whole numbers with commas between them.") from None
+    if not batch or "batch" in sizes or len(shape) < 2:
+        return shape
+    # The model's own batch of 1 was in the field before anything was typed.
+    if shape[0] in batches or (shape[0] == 1 and own.startswith("1,")):
+        return [batch, *shape[1:]]
+    raise Error(
+        f'The shape of {name} starts with {shape[0]}, which Batch does not list. Type "batch" in the shape where the '
+        "batch goes, or clear Batch."
+    )
+
+
 class ModelPicker(ipywidgets.VBox):
     def __init__(self, changed: Callable[[], object]) -> None:
         self._changed = changed
         self._uploaded: str | None = None
-        # Each input's field, and what the model itself says there.
-        self._shapes: dict[str, tuple[Any, str]] = {}
-        # What was typed for each model, and which one's inputs are listed.
+        # For each model and input: its fixed shape as last read, and what the user typed in its place.
+        self._own: dict[str, dict[str, str]] = {}
         self._typed: dict[str, dict[str, str]] = {}
-        self._listed_for: str | None = None
+        # The chosen model's key in those, and its `_version` when it was read.
+        self._read: tuple[str, object] = ("", None)
         self._menus: dict[str, Any] = {}
         self._choice = object()
         self.reading: list[threading.Thread] = []
         self._source = parts.watched(ipywidgets.ToggleButtons(options=["Demo", *_MISSING]), self._switch)
         self._place, self._inputs = parts.column(), parts.column()
-        self._arguments = parts.watched(ipywidgets.Text(placeholder="--epochs 1"), changed)
+        self._arguments = parts.watched(PrivateText("--epochs 1"), changed)
         self._fields = parts.field("Inputs", self._inputs), parts.field("Arguments", self._arguments)
         super().__init__([parts.field("Model", self._source, self._place), *self._fields], _dom_classes=["nbp-pane"])
 
@@ -76,16 +115,38 @@ class ModelPicker(ipywidgets.VBox):
         source = self._source.value
         if source not in self._menus:
             self._menus[source] = self._menu(source)
-        menu = self._menus[source]
-        if source == "Variable":
-            before, menu.options = menu.value, list(_variables())
-            menu.value = before if before in menu.options else next(iter(menu.options), None)
-        self._place.children = [menu]
+        self._place.children = [self._menus[source]]
+        self._refresh_menu()
         self._chosen()
 
-    def start(self) -> None:
+    def _refresh_menu(self) -> None:
+        menu = self._menus[self._source.value]
+        if isinstance(menu, FilesMenu):
+            menu.refresh()
+        elif self._source.value == "Variable" and menu.options != (names := tuple(_variables())):
+            before, menu.options = menu.value, names
+            menu.value = before if before in names else next(iter(names), None)
+
+    def refresh(self) -> None:
+        """Catch up with the files and variables as they are now."""
         if not self._menus:
             self._switch()
+        self._refresh_menu()
+        if self._state() != self._read:
+            self._chosen()
+
+    def _state(self) -> tuple[str, object]:
+        try:
+            model, written = self.model()
+        except Error:
+            return "", None
+        is_file = isinstance(model, str) and os.path.exists(model)
+        return os.path.abspath(model) if is_file else written, _version(model)
+
+    @property
+    def version(self) -> object:
+        """It changes with the choice of a model, and with that model's file."""
+        return self._read
 
     @property
     def is_script(self) -> bool:
@@ -104,56 +165,51 @@ class ModelPicker(ipywidgets.VBox):
             )
         return model, Name(value) if source == "Variable" else value
 
-    def options(self) -> dict[str, Any]:
-        if self.is_script:
-            return {"args": self._arguments.value} if self._arguments.value.strip() else {}
-        shapes = {}
-        for name, (typed, own) in self._shapes.items():
-            if typed.value.strip() not in ("", own):
-                sizes = typed.value.strip().strip("()[]").replace("×", ",")
-                try:
-                    shapes[name] = OPTIONS["shapes"].check(re.sub(r"^(\?|batch\w*|-1)", "1", sizes))
-                except ValueError:
-                    raise Error(f"Give the shape of {name} as whole numbers with commas between them.") from None
-        return {"shapes": shapes} if shapes else {}
+    def script_options(self) -> dict[str, Any]:
+        try:
+            return {"args": OPTIONS["args"].check(self._arguments.value)} if self._arguments.value.strip() else {}
+        except ValueError as error:
+            raise Error(f"The arguments cannot be read: {error}. Write them as you would in a shell.") from None
+
+    def shapes(self, batch: int | None, batches: Sequence[int]) -> dict[str, list[int]]:
+        """Only those that were typed: the others are the model's own, whatever its file holds by then."""
+        key = self._read[0]
+        typed = self._typed.get(key, {})
+        return {
+            name: _shape(name, typed[name], own, batch, batches)
+            for name, own in self._own.get(key, {}).items()
+            if typed.get(name)
+        }
 
     def _chosen(self) -> None:
         choice = self._choice = object()
+        key, _ = self._read = self._state()
         for field, shown in zip(self._fields, (not self.is_script, self.is_script), strict=True):
             parts.set_shown(field, shown)
 
-        def say(words: str, kind: str = "nbp-error") -> None:
+        def show(lines: list[Any], own: dict[str, str]) -> None:
             if choice is self._choice:
-                parts.replace(self._inputs, [parts.text(words, kind)])
+                self._own[key] = own
+                parts.replace(self._inputs, lines)
+                self._changed()
 
         def listed(inputs: list[Any]) -> None:
-            if choice is self._choice:
-                self._list(inputs, key)
+            show([self._line(port, key) for port in inputs], {port.name: _fixed_shape(port) for port in inputs})
 
-        if self._listed_for is not None:
-            self._typed[self._listed_for] = {name: typed.value for name, (typed, _) in self._shapes.items()}
-        self._shapes, self._listed_for = {}, None
-        try:
-            model, key = self.model()
-        except Error:
-            say("–", "nbp-quiet")
-        else:
-            say("Reading the model…", "nbp-quiet")
-            if not self.is_script:
-                thread = look_up(lambda: _inputs_of(model), listed, say)
-                self.reading = [*filter(threading.Thread.is_alive, self.reading), thread]
+        parts.replace(self._inputs, [parts.text("Reading the model…" if key else "–", "nbp-quiet")])
+        if key and not self.is_script:
+            model = self.model()[0]
+            thread = look_up(lambda: _inputs_of(model), listed, lambda why: show([parts.text(why, "nbp-error")], {}))
+            self.reading = [*filter(threading.Thread.is_alive, self.reading), thread]
         self._changed()
 
-    def _list(self, inputs: list[Any], key: str) -> None:
-        lines, shapes = [], {}
-        for port in inputs:
-            own = "such as 1, 3, 224, 224" if port.dims is None else ", ".join(str(dim or "?") for dim in port.dims)
-            fixed = port.dims is not None and all(isinstance(dim, int) for dim in port.dims)
-            value = self._typed.get(key, {}).get(port.name, own if fixed else "")
-            typed = parts.watched(ipywidgets.Text(value, placeholder=own), self._changed)
-            shapes[port.name] = (typed, own if fixed else "")
-            remark = port.dtype if fixed else f"{port.dtype}, dynamic: type the sizes that you use"
-            lines.append(parts.row(parts.text(port.name, "nbp-name"), typed, parts.text(remark, "nbp-quiet")))
-        self._shapes, self._listed_for = shapes, key
-        parts.replace(self._inputs, lines)
-        self._changed()
+    def _line(self, port: Any, key: str) -> Any:
+        def edited() -> None:
+            typed[port.name] = "" if field.value.strip() == own else field.value.strip()
+            self._changed()
+
+        own, typed = _fixed_shape(port), self._typed.setdefault(key, {})
+        example = "such as 1, 3, 224, 224" if port.dims is None else ", ".join(str(dim or "?") for dim in port.dims)
+        field = parts.watched(ipywidgets.Text(typed.get(port.name) or own, placeholder=example), edited)
+        remark = port.dtype if own or port.dims == [] else f"{port.dtype}, dynamic: type the sizes that you use"
+        return parts.row(parts.text(port.name, "nbp-name"), field, parts.text(remark, "nbp-quiet"))

@@ -1,6 +1,6 @@
 """The pieces that the tabs are made of. They escape the text that they are given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import ipywidgets
@@ -70,12 +70,14 @@ def hidden(widget: Any) -> Any:
     return widget.add_class("nbp-hidden")
 
 
+def _with_descendants(widgets: Sequence[Any]) -> list[Any]:
+    return [each for widget in widgets for each in (widget, *_with_descendants(getattr(widget, "children", ())))]
+
+
 def replace(box: Any, children: list[Any]) -> None:
     """Widgets that are merely dropped stay in the kernel, and in a saved notebook."""
-    old, box.children = list(box.children), children
-    while old:
-        widget = old.pop()
-        old += getattr(widget, "children", ())
+    dropped, box.children = [child for child in box.children if child not in children], children
+    for widget in _with_descendants(dropped):
         for owned in (getattr(widget, "style", None), widget.layout, widget):
             if owned is not None:
                 owned.close()
@@ -93,19 +95,49 @@ def typed(label: str, example: str, changed: Callable[[], object]) -> Any:
     return watched(ipywidgets.Text(description=label, placeholder=example), changed)
 
 
-def confirming(label: str, question: Callable[[], str], action: Callable[[], object]) -> tuple[Any, Any]:
-    """A button for what cannot be undone, and the line in which it asks first."""
+def form(box: Any, submit: Any) -> Any:
+    """Enter in one of the box's text fields clicks `submit`, which must be inside it too. See controls.js."""
+    submit.add_class("nbp-submit")
+    return box.add_class("nbp-form")
 
-    def ask() -> None:
-        asked.value = markup(question())
-        set_shown(line, True)
 
-    def answer(yes: bool) -> None:
-        set_shown(line, False)
-        if yes:
+def entry(placeholder: str, value: str = "") -> Any:
+    """A field of a `form`. It sends its text when it is left: text sent key by key could arrive after the click."""
+    return ipywidgets.Text(value, placeholder=placeholder, continuous_update=False)
+
+
+class Fold(ipywidgets.VBox):
+    """Fields that its `tick` shows. While they are hidden they keep their text, and do not apply."""
+
+    def __init__(self, label: str, *lines: Any, changed: Callable[[], object] = lambda: None) -> None:
+        super().__init__(lines, _dom_classes=["nbp-column", "nbp-hidden"])
+        self.tick = watched(tick(label, False, lambda: set_shown(self, self.tick.value)), changed)
+
+    def applying(self, fields: Mapping[str, Any]) -> dict[str, str]:
+        """The text of each of these fields that is filled in, and that this fold does not hide."""
+        unseen = [] if self.tick.value else _with_descendants(self.children)
+        return {name: each.value.strip() for name, each in fields.items() if each.value.strip() and each not in unseen}
+
+
+class Confirmation(ipywidgets.Box):
+    """The line that asks before something that cannot be undone. It is hidden until then."""
+
+    def __init__(self, verb: str) -> None:
+        self._asked = text()
+        self._action: Callable[[], object] | None = None
+        choices = button(f"Yes, {verb}", self._confirm, "danger"), button("Keep", self.withdraw)
+        super().__init__([self._asked, *choices], _dom_classes=["nbp-row", "nbp-question", "nbp-hidden"])
+
+    def ask(self, question: str, action: Callable[[], object]) -> None:
+        self._asked.value, self._action = markup(question), action
+        set_shown(self, True)
+
+    def withdraw(self) -> None:
+        self._action = None
+        set_shown(self, False)
+
+    def _confirm(self) -> None:
+        action = self._action
+        self.withdraw()
+        if action:
             action()
-
-    asked = text()
-    choices = button(f"Yes, {label.lower()}", lambda: answer(True), "danger"), button("Keep", lambda: answer(False))
-    line = hidden(row(asked, *choices).add_class("nbp-question"))
-    return button(label, ask), line

@@ -1,12 +1,14 @@
 """The Profile tab: what to measure, where and how."""
 
 import importlib.util
+import threading
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ... import api
 from ...models import catalogue
+from ...record import privacy
 from ...record.errors import Error
 from ...record.request import condense, is_sweep
 from ...views import code
@@ -14,21 +16,24 @@ from . import parts
 from .activity import Activity
 from .model_picker import ModelPicker
 from .places import Places
+from .scripted import OnReturn
 from .settings import Settings
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
-        self._show, self._looking = show, None
+        self._show, self._looking, self._updating = show, None, threading.RLock()
+        self._model_version: object = None
         self._picker, self._places = ModelPicker(self._update), Places(self._update)
         self._runtimes = {
             name: parts.tick(title, False, partial(self._toggle, name))
             for name, title in catalogue.RUNTIMES.items()
             if importlib.util.find_spec(name)
         }
-        # Those that can run the model, and those that are ticked, in the order of ticking.
+        # Those that can run the model, and those that the user ticked, in that order. None until the first click.
         self._usable: list[str] = []
-        self._order: list[str] = []
+        self._wanted: list[str] | None = None
+        self._left_out = parts.text()
         self._trains = parts.tick("Time a training step", False, self._update)
         run, submit, tune = buttons = [
             parts.button("Run", partial(self._start, None), "primary"),
@@ -36,65 +41,98 @@ class Tab(parts.Pane):
             parts.button("Tune", partial(self._start, "tune"), tooltip="Find the highest throughput within the limits"),
         ]
         self._settings, self._activity, self._code = Settings(self._update, tune), Activity(*buttons), parts.text()
-        self._for_models = [parts.field("Runtimes", parts.row(*self._runtimes.values(), self._trains)), self._settings]
+        self._tuning_code = parts.text()
+        self._for_tuning = parts.field("To tune", self._tuning_code)
+        runtimes = parts.row(*self._runtimes.values(), self._trains, self._left_out)
+        self._for_models = [parts.field("Runtimes", runtimes), self._settings]
         super().__init__(
             self._picker,
             parts.field("Devices", self._places),
             *self._for_models,
             parts.field("", parts.row(run, submit), self._activity),
             parts.field("In Python", self._code),
+            self._for_tuning,
+            OnReturn(self.refresh),
         )
 
     def refresh(self) -> None:
-        self._picker.start()
+        self._picker.refresh()
+        self._settings.refresh()
         self._update()
         self._looking = self._looking or self._places.look()
 
     def _toggle(self, runtime: str) -> None:
-        self._order = [name for name in self._order if name != runtime] + [runtime] * self._runtimes[runtime].value
-        self._update()
+        ticked = self._ticked()
+        # Otherwise `_offer_runtimes` has set the box.
+        if self._runtimes[runtime].value != (runtime in ticked):
+            self._wanted = [name for name in ticked if name != runtime] if runtime in ticked else [*ticked, runtime]
+            self._update()
 
     def _ticked(self) -> list[str]:
-        return [name for name in self._order if name in self._usable]
+        """The user's choice lasts from model to model. Where none of it can run this one, the default stands in."""
+        return [name for name in self._wanted or () if name in self._usable] or self._usable[: self._wanted != []]
 
     def _offer_runtimes(self) -> None:
-        usable = [name for name in catalogue.runtimes_for(self._picker.model()[0]) if name in self._runtimes]
-        if usable != self._usable:
-            self._usable = usable
-            for name, box in self._runtimes.items():
-                parts.set_shown(box, name in usable)
-            # One tick is only the default of the model before.
-            if usable and len(self._ticked()) < 2:
-                for name, box in self._runtimes.items():
-                    box.value = name == usable[0]
+        self._usable = [name for name in catalogue.runtimes_for(self._picker.model()[0]) if name in self._runtimes]
+        for name, box in self._runtimes.items():
+            parts.set_shown(box, name in self._usable)
+            box.value = name in self._ticked()
+        unable = [catalogue.RUNTIMES[name] for name in self._wanted or () if name not in self._usable]
+        words = f"{' and '.join(unable)} cannot run this model." if unable else ""
+        self._left_out.value = parts.markup(words, "nbp-quiet")
+
+    def _model_options(self, for_tuning: bool) -> dict[str, Any]:
+        if not self._ticked():
+            raise Error("Tick a runtime.")
+        points, options = self._places.points(self._ticked()), self._settings.options()
+        options.update({"mode": "train"} if self._trains.value and self._ticked() == ["torch"] else {})
+        batches = given if isinstance(given := options.get("batch", []), list) else [given]
+        if shapes := self._picker.shapes(next(iter(batches), None), batches):
+            if len(batches) > 1 and not for_tuning:
+                sized = [{"batch": size, "shapes": self._picker.shapes(size, batches)} for size in options.pop("batch")]
+                points = [{**point, **each} for point in points for each in sized]
+            else:
+                options = {"shapes": shapes, **options}
+        return {**condense(points), **options, **(self._settings.limits() if for_tuning else {})}
 
     def _call(self, function: str | None) -> tuple[str, dict[str, Any]]:
         """The function that does what the form says, and its options."""
         self._picker.model()
-        if not self._ticked() and not self._picker.is_script:
-            raise Error("Tick a runtime.")
-        options = {**condense(self._places.points(self._ticked())), **self._picker.options()}
-        if not self._picker.is_script:
-            options.update({"mode": "train"} if self._trains.value and self._ticked() == ["torch"] else {})
-            options.update(self._settings.options(options.get("shapes"), function == "tune"))
+        if self._picker.is_script:
+            options = {**condense(self._places.points([])), **self._picker.script_options()}
+        else:
+            options = self._model_options(function == "tune")
         if function == "tune" and "variants" in options:
             raise Error("Tuning tries each ticked device on each ticked machine. Tick the same devices on all of them.")
         return function or ("sweep" if "variants" in options or is_sweep(None, options) else "profile"), options
 
-    def _update(self) -> None:
-        self._places.draw(self._picker.is_script)
-        for field in self._for_models:
-            parts.set_shown(field, not self._picker.is_script)
-        with suppress(Error):
-            self._offer_runtimes()
-        parts.set_shown(self._trains, self._ticked() == ["torch"])
+    def _in_python(self, asked: str | None) -> str:
         try:
-            function, options = self._call("tune" if self._settings.has_limits and not self._picker.is_script else None)
-            self._code.value = parts.code_block(code.python(function, {"model": self._picker.model()[1], **options}))
+            function, options = self._call(asked)
+            shown = {"model": self._picker.model()[1], **privacy.public_options(options)}
+            return parts.code_block(code.python(function, shown))
         except Error as error:
-            self._code.value = parts.markup(str(error), "nbp-quiet")
+            return parts.markup(str(error), "nbp-quiet")
+
+    def _update(self) -> None:
+        # A model's inputs arrive on another thread.
+        with self._updating:
+            self._places.draw(self._picker.is_script)
+            for field in self._for_models:
+                parts.set_shown(field, not self._picker.is_script)
+            with suppress(Error):
+                self._offer_runtimes()
+            parts.set_shown(self._trains, self._ticked() == ["torch"])
+            tunes = self._settings.has_limits and not self._picker.is_script
+            parts.set_shown(self._for_tuning, tunes)
+            self._code.value, self._tuning_code.value = self._in_python(None), self._in_python("tune") if tunes else ""
+            if self._model_version != self._picker.version:
+                # What the last attempt said is about another model, or about this file before it was repaired.
+                self._model_version = self._picker.version
+                self._activity.say("")
 
     def _start(self, asked: str | None) -> None:
+        self.refresh()
         try:
             function, options = self._call(asked)
         except Error as error:

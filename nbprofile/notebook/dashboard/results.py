@@ -7,9 +7,9 @@ import ipywidgets
 
 from ... import api
 from ...record.comparison import Comparison
+from ...record.console import ATTENDANT
 from ...record.run import Run
 from ...views import code
-from ...views.progress import progress_bar
 from ...views.templating import render
 from . import parts
 from .activity import Activity
@@ -21,14 +21,18 @@ _ROWS = 12
 
 def _trial(model: Any, run: Run, advice: Any) -> Any:
     """A piece of advice, with a button that measures it in turns with the run as it was."""
+    variants = [run._record["options"], advice.options]
 
     def work() -> str:
         from ...analysis.remedies import outcome
+        from ...dispatch.model_files import check_unchanged
 
-        tried = api.sweep(model, variants=[run.options, advice.options])
-        return outcome(tried._compared.rows, advice.saving_ms)
+        check_unchanged(run)
+        return outcome(api.sweep(model, variants=variants)._compared.rows, *variants)
 
-    button = parts.button("Try it", lambda: activity.start(work), tooltip=code.python("profile", advice.options))
+    written = model if isinstance(model, str) else code.Name("model")
+    call = code.python("sweep", {"model": written, "variants": variants})
+    button = parts.button("Try it", lambda: activity.start(work), tooltip=call)
     activity = Activity(button, outcome="nbp-lead")
     return button, activity
 
@@ -61,18 +65,15 @@ class Tab(parts.Pane):
         from ...views.content import page
         from ...views.deployment import winner
 
-        with progress_bar() as progress:
-            progress("drawing", 1)
-            content, charts = page(result, _ROWS), explorer.content(result)
-            # The last moment at which Cancel holds.
-            progress("drawing", 1)
+        # The work is done and its runs are stored, so Cancel no longer holds.
+        if attendant := ATTENDANT.get():
+            attendant.progress("drawing", 1)
+        content, charts = page(result, _ROWS), explorer.content(result)
         deployment = winner(result)[1] if isinstance(result, Comparison) and result._tuning else ""
         return [
             ipywidgets.HTML(render("headline.html", page=content)),
             exporter(result.export, time.strftime("nbprofile-%Y%m%d-%H%M%S")),
             Explorer(charts),
             *_advice(result, content.advice, model),
-            ipywidgets.HTML(
-                parts.code_block(deployment or code.opening([result] if isinstance(result, Run) else result.runs))
-            ),
+            ipywidgets.HTML(parts.code_block(deployment or code.reopening(result))),
         ]

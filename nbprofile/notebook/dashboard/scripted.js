@@ -1,4 +1,4 @@
-// The views of the widgets in scripted.py. table.js and explorer.js come before this file.
+// The views of the widgets in scripted.py and stand_in.py. They need table.js, and Explorer also explorer.js.
 
 const PIECE_BYTES = 4 << 20;
 
@@ -12,7 +12,77 @@ function request(model, message, buffers = []) {
 
 const decoded = part => new TextDecoder().decode(part);
 
+// A page that was reloaded has forgotten its outputs' display ids, so the kernel cannot update them. This can.
+function keepInNotebook(model, {output, key, ids}) {
+  for (const cell of model.widget_manager.context?.model.cells ?? []) {
+    for (let at = 0; at < (cell.outputs?.length ?? 0); at++) {
+      const html = cell.outputs.get(at).data["text/html"];
+      if (!html?.includes(model.get("mark"))) continue;
+      if (html !== output["text/html"]) cell.outputs.set(at, {output_type: "display_data", data: output, metadata: {}});
+      if (String(cell.getMetadata(key)?.last_result) !== String(ids)) cell.setMetadata(key, {last_result: ids});
+    }
+  }
+}
+
+const KERNEL_ENDED = ["starting", "restarting", "autorestarting", "terminating", "dead"];
+
 const views = {
+  async StandIn(model, host) {
+    const manager = model.widget_manager, mark = model.get("mark"), style = host.appendChild(element("style"));
+    const hide = name => style.textContent = `.${name} { display: none !important; }`;
+    const ended = () => hide(`${mark}-live`);
+    // Widgets that come from a notebook's saved state have no kernel behind them.
+    if (!(await manager.get_model(model.get("own_id"))).comm_live) return ended();
+    hide(mark);
+    manager.kernel?.statusChanged.connect((_, status) => KERNEL_ENDED.includes(status) && ended());
+    manager.kernel?.disposed.connect(ended);
+  },
+
+  PrivateText(model, host) {
+    const view = String(Math.random()), oninput = () => model.send({value: input.value, typed_in: view});
+    const input = element("input", {type: "text", className: "widget-input", placeholder: model.get("placeholder"), autocomplete: "off", oninput});
+    // The first answer may come after the user has begun to type.
+    model.on("msg:custom", ({value, typed_in}) => (typed_in === undefined ? !input.value : typed_in !== view) && (input.value = value));
+    model.send({});
+    host.append(input);
+  },
+
+  PrivateHTML(model, host) {
+    model.on("msg:custom", ({value}) => host.innerHTML = value);
+    model.send({});
+  },
+
+  OnReturn(model, host, signal) {
+    const inPane = node => host.parentElement?.contains(node);
+    const entered = event => { if (inPane(event.target) && !inPane(event.relatedTarget)) model.send({}); };
+    for (const type of ["pointerover", "focusin"]) addEventListener(type, entered, {signal});
+  },
+
+  async Timer(model, host, signal) {
+    while (!signal.aborted) {
+      if (model.get("running") && host.parentElement?.offsetParent && !document.hidden) await request(model, {});
+      await new Promise(resolve => setTimeout(resolve, 1000 * model.get("every_s")));
+    }
+  },
+
+  FileList(model, host) {
+    const pick = () => list.value && model.send({name: list.value}), isFolder = () => list.value.endsWith("/");
+    // The arrow keys pass over a folder. A click or Enter opens it.
+    const list = element("select", {
+      size: 6,
+      ariaLabel: "Files",
+      onchange: () => { if (!isFolder()) pick(); },
+      onclick: () => { if (isFolder()) pick(); },
+      onkeydown: event => { if (event.key === "Enter") pick(); },
+    });
+    const mark = () => list.value = model.get("chosen");
+    const draw = () => { list.replaceChildren(...model.get("names").map(name => new Option(name, name))); mark(); };
+    model.on("change:names", draw);
+    model.on("change:chosen", mark);
+    draw();
+    host.append(list);
+  },
+
   async Explorer(model, host) {
     host.append(element("div", {className: "nbp-quiet"}, "The charts come from the kernel, once it is free."));
     const {parts: [content, library]} = await request(model, {needs_plotly: !globalThis.nbprofilePlotly});
@@ -27,7 +97,9 @@ const views = {
   async TickTable(model, host) {
     const picked = rows => { model.set("ticked", rows); model.save_changes(); };
     const {parts: [content]} = await request(model, {});
-    host.append(dataTable(JSON.parse(decoded(content)), {ticked: model.get("ticked"), picked, noun: "runs"}).element);
+    const table = dataTable(JSON.parse(decoded(content)), {ticked: model.get("ticked"), picked, noun: "results"});
+    model.on("change:ticked", () => table.tick(model.get("ticked")));
+    host.append(table.element);
   },
 
   Question(model, host) {
@@ -70,6 +142,17 @@ const views = {
 };
 
 export default {
-  // Not awaited: while the kernel is busy, the rest of the dashboard must still appear.
-  render({model, el}) { views[model.get("kind")](model, el); },
+  // Once for each page, also while the cell is scrolled out of sight and has no view.
+  initialize({model}) {
+    if (model.get("kind") !== "StandIn") return;
+    model.on("msg:custom", message => keepInNotebook(model, message));
+    model.send({});
+  },
+
+  render({model, el}) {
+    const removal = new AbortController();
+    // Not awaited: while the kernel is busy, the rest of the dashboard must still appear.
+    views[model.get("kind")](model, el, removal.signal);
+    return () => removal.abort();
+  },
 };

@@ -19,11 +19,13 @@ from ...views.templating import asset
 
 Json = dict[str, Any]
 
-_SCRIPT = (package_files(__package__) / "scripted.js").read_text(encoding="utf-8")
+
+def script(name: str) -> str:
+    return (package_files(__package__) / name).read_text(encoding="utf-8")
 
 
-class _Scripted(anywidget.AnyWidget):
-    _esm = "\n".join([asset("table.js"), asset("explorer.js"), _SCRIPT])
+class Scripted(anywidget.AnyWidget):
+    _esm = asset("table.js") + script("scripted.js")
     kind = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
@@ -34,8 +36,90 @@ class _Scripted(anywidget.AnyWidget):
         raise NotImplementedError
 
 
-class Explorer(_Scripted):
+class _Private(Scripted):
+    """Its `value` is no part of its state. Each view asks for it, and is told of changes."""
+
+    value: Any = traitlets.Unicode()
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        # The view in which the value is being typed, which is ahead of us.
+        self._typed_in: str | None = None
+        self.observe(lambda _: self.send({"value": self.value, "typed_in": self._typed_in}), "value")
+
+    def _received(self, message: Json, buffers: list[Any]) -> None:
+        if "value" not in message:
+            self.send({"value": self.value})
+            return
+        self._typed_in = message["typed_in"]
+        try:
+            self.value = message["value"]
+        finally:
+            self._typed_in = None
+
+
+class PrivateText(_Private):
+    """A field into which a secret may be typed, such as a script's arguments."""
+
+    placeholder = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, placeholder: str) -> None:
+        super().__init__(placeholder=placeholder, _dom_classes=["widget-text", "widget-inline-hbox"])
+
+
+class PrivateHTML(_Private):
+    """For text that may quote what a script printed."""
+
+    def __init__(self) -> None:
+        super().__init__(_dom_classes=["nbp-private"])
+
+
+class OnReturn(Scripted):
+    """It calls back when the pointer or the focus comes into its parent. Files may have changed in the meantime."""
+
+    def __init__(self, returned: Callable[[], object]) -> None:
+        self._returned = returned
+        super().__init__(_dom_classes=["nbp-hidden"])
+
+    def _received(self, message: Json, buffers: list[Any]) -> None:
+        self._returned()
+
+
+class Timer(Scripted):
+    """It calls back while it is `running` and some page shows its parent, so a forgotten dashboard does no work."""
+
+    running: Any = traitlets.Bool().tag(sync=True)
+    every_s = traitlets.Float().tag(sync=True)
+
+    def __init__(self, every_s: float, due: Callable[[], object]) -> None:
+        self._due = due
+        super().__init__(every_s=every_s, _dom_classes=["nbp-hidden"])
+
+    def _received(self, message: Json, buffers: list[Any]) -> None:
+        self.send({})
+        self._due()
+
+
+class FileList(Scripted):
+    """A folder's entries. The `names` of folders end in a slash."""
+
+    names: Any = traitlets.List().tag(sync=True)
+    chosen: Any = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, picked: Callable[[str], object]) -> None:
+        self._picked = picked
+        super().__init__(_dom_classes=["widget-select"])
+
+    def _received(self, message: Json, buffers: list[Any]) -> None:
+        # The second half of a double click may name an entry of the folder that the first has left.
+        if message["name"] in self.names:
+            self._picked(message["name"])
+
+
+class Explorer(Scripted):
     """A result's charts and layers. Each view of it asks for the content, and a page's first also for Plotly."""
+
+    _esm = Scripted._esm + asset("explorer.js")
 
     def __init__(self, content: Json) -> None:
         self._content = json.dumps(content).encode()
@@ -47,7 +131,7 @@ class Explorer(_Scripted):
         self.send({}, [self._content, *([get_plotlyjs().encode()] if message["needs_plotly"] else [])])
 
 
-class TickTable(_Scripted):
+class TickTable(Scripted):
     """`ticked` holds the positions of the ticked rows, in the order of ticking."""
 
     ticked: Any = traitlets.List().tag(sync=True)
@@ -60,11 +144,11 @@ class TickTable(_Scripted):
         self.send({}, [self._content])
 
 
-class Question(_Scripted):
+class Question(Scripted):
     question = traitlets.Unicode().tag(sync=True)
     secret = traitlets.Bool().tag(sync=True)
 
-    def __init__(self, question: str, secret: bool, answered: Callable[[str], None]) -> None:
+    def __init__(self, question: str, secret: bool, answered: Callable[[str], object]) -> None:
         self._answered = answered
         super().__init__(question=question, secret=secret)
 
@@ -72,7 +156,7 @@ class Question(_Scripted):
         self._answered(str(message["answer"]))
 
 
-class Upload(_Scripted):
+class Upload(Scripted):
     """It takes files in pieces. ipywidgets' own sends each whole, and Jupyter drops a message of over 10 MB."""
 
     def __init__(self, arrived: Callable[[list[Path]], None]) -> None:

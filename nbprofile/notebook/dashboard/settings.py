@@ -1,5 +1,6 @@
 """The optional fields of the Profile tab."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import ipywidgets
 
 from ...record.errors import Error
-from ...record.options import OPTIONS, with_batch
+from ...record.options import OPTIONS
 from . import parts
+from .files_menu import PathField
 
 # Each option's example.
 _LISTS = {"batch": "1, 8", "streams": "1, 2, 4", "precision": "fp32, int8"}
@@ -18,13 +20,16 @@ _DATA = {
     "labels": "subfolders, or a text, CSV or .npy file",
     "preprocess": "mean=127.5 scale=127.5, or imagenet",
 }
+_PATHS = ("data", "labels")
+# Each limit's name, unit and largest value.
+_LIMITS = {"max_latency_ms": ("Latency", "ms", math.inf), "min_accuracy": ("Accuracy", "%", 100)}
 
 
 def _value(option: str, text: str) -> Any:
     if option in _LISTS:
         values = [OPTIONS[option].check(word) for word in re.findall(r"[^\s,;\[\]]+", text)]
         return values if len(values) > 1 else next(iter(values), None)
-    if option in ("data", "labels"):
+    if option in _PATHS:
         OPTIONS[option].check(text)
         return text
     # Where there can be only one number, a comma is a decimal one.
@@ -33,13 +38,16 @@ def _value(option: str, text: str) -> Any:
     )
 
 
-def _limit(field: Any) -> float | None:
-    text = field.value.strip().replace(",", ".")
+def _limit(option: str, text: str) -> float:
+    label, unit, most = _LIMITS[option]
     try:
-        number = float(text.removesuffix("ms").removesuffix("%")) if text else None
+        number = float(text.replace(",", ".").removesuffix(unit))
     except ValueError:
-        raise Error(f'{field.description} cannot be "{field.value}". Type a number.') from None
-    return number / 100 if number and field.description == "Accuracy" and (number > 1 or "%" in text) else number
+        number = math.nan
+    if not 0 <= number <= most:
+        bounds = f"from 0 to {most}" if math.isfinite(most) else "that is not negative"
+        raise Error(f'{label} cannot be "{text}". Type a number {bounds}, in {unit}.')
+    return round(number / 100, 12) if unit == "%" else number
 
 
 class Settings(ipywidgets.VBox):
@@ -47,45 +55,43 @@ class Settings(ipywidgets.VBox):
         self._typed = {
             name: parts.typed(name.title(), example, changed) for name, example in {**_LISTS, **_EFFORT}.items()
         }
-        self._typed.update(
-            {name: parts.typed("", example, changed).add_class("nbp-wide") for name, example in _DATA.items()}
-        )
+        for name, example in _DATA.items():
+            kind = PathField if name in _PATHS else ipywidgets.Text
+            self._typed[name] = parts.watched(kind(placeholder=example), changed).add_class("nbp-wide")
         self._limits = {
-            "max_latency_ms": parts.typed("Latency", "at most, in ms", changed),
-            "min_accuracy": parts.typed("Accuracy", "at least, in %", changed),
+            "max_latency_ms": parts.typed("Latency, ms", "at most", changed),
+            "min_accuracy": parts.typed("Accuracy, %", "at least", changed),
         }
 
         def line(label: str, *children: Any) -> Any:
             return parts.field(label, parts.row(*children).add_class("nbp-lists"))
 
-        more = parts.hidden(
-            parts.column(
-                line("Effort", *(self._typed[name] for name in _EFFORT)),
-                *(parts.field(name.title(), self._typed[name]) for name in _DATA),
-                line("Limits", *self._limits.values(), tune),
-            )
+        self._more = parts.Fold(
+            "Data, accuracy and tuning",
+            line("Effort", *(self._typed[name] for name in _EFFORT)),
+            *(parts.field(name.title(), self._typed[name]) for name in _DATA),
+            line("Limits", *self._limits.values(), tune),
+            changed=changed,
         )
-        unfold = parts.tick("Data, accuracy and tuning", False, lambda: parts.set_shown(more, unfold.value))
-        lists = parts.field(
-            "Optional", parts.row(*(self._typed[name] for name in _LISTS)).add_class("nbp-lists"), unfold
-        )
-        super().__init__([lists, more], _dom_classes=["nbp-column"])
+        lists = parts.row(*(self._typed[name] for name in _LISTS)).add_class("nbp-lists")
+        super().__init__([parts.field("Optional", lists, self._more.tick), self._more], _dom_classes=["nbp-column"])
 
-    def options(self, shapes: Any, for_tuning: bool) -> dict[str, Any]:
-        found: dict[str, Any] = {"shapes": shapes}
-        for name, field in self._typed.items():
+    def refresh(self) -> None:
+        for name in _PATHS:
+            self._typed[name].follow_cd()
+
+    def options(self) -> dict[str, Any]:
+        found = {}
+        for name, text in self._more.applying(self._typed).items():
             try:
-                found[name] = _value(name, field.value.strip()) if field.value.strip() else None
+                found[name] = _value(name, text)
             except ValueError as error:
-                raise Error(f'{name.title()} cannot be "{field.value}". {error}') from None
-        if for_tuning:
-            found.update({name: _limit(field) for name, field in self._limits.items()})
-        elif shapes and (batch := found.pop("batch")):
-            found["shapes"] = (
-                [with_batch(shapes, size) for size in batch] if isinstance(batch, list) else with_batch(shapes, batch)
-            )
+                raise Error(f'{name.title()} cannot be "{text}". {error}') from None
         return {name: value for name, value in found.items() if value is not None}
+
+    def limits(self) -> dict[str, float]:
+        return {name: _limit(name, text) for name, text in self._more.applying(self._limits).items()}
 
     @property
     def has_limits(self) -> bool:
-        return any(field.value.strip() for field in self._limits.values())
+        return bool(self._more.applying(self._limits))

@@ -31,7 +31,7 @@ def exporter(export: Callable[[str], Path], stem: str, suffixes: Sequence[str] =
         return f"Wrote {os.path.relpath(export(target))}."
 
     kind = parts.watched(ipywidgets.Dropdown(options=[(FORMATS[suffix], suffix) for suffix in suffixes]), rename)
-    path = ipywidgets.Text(stem + kind.value).add_class("nbp-path")
+    path = parts.entry("a file's name", stem + kind.value).add_class("nbp-path")
     button = parts.button("Export", lambda: activity.start(lambda: write(path.value.strip())))
     activity = Activity(button)
-    return parts.column(parts.row(kind, path, button), activity)
+    return parts.column(parts.form(parts.row(kind, path, button), button), activity)

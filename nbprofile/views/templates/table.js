@@ -60,7 +60,8 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
     };
     const key = at => columns[sortBy].kind === "signed" && rows[at][sortBy] !== null ? Math.abs(rows[at][sortBy]) : rows[at][sortBy];
     const compare = isText(columns[sortBy]) ? new Intl.Collator("en", {numeric: true}).compare : (a, b) => a - b;
-    shown = [...rows.keys()].filter(at => matches(rows[at]));
+    // No filter hides a ticked row, since the buttons act on it.
+    shown = [...rows.keys()].filter(at => matches(rows[at]) || (ticks && selected.includes(at)));
     // What is unknown comes last, in either direction.
     shown.sort((a, b) => (key(a) === null) - (key(b) === null) || (descending ? -1 : 1) * compare(key(a), key(b)));
     headers.forEach((header, at) => header.ariaSort = at !== sortBy ? "none" : descending ? "descending" : "ascending");
@@ -114,8 +115,6 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
     element("div", {className: "nbp-controls"}, search, ...filters.values()),
     element("div", {className: "nbp-scroll"}, grid),
     element("div", {className: "nbp-pager"}, status, back, on));
-  // Keys that are meant for the table must not reach JupyterLab, where "dd" deletes the cell.
-  whole.dataset.lmSuppressShortcuts = "true";
   return {
     element: whole,
     // Paper neither scrolls nor turns pages. Without a width, it is as it was.
@@ -124,6 +123,11 @@ function dataTable(data, {picked, ticked, pageRows = 12, noun = "layers"}) {
       draw();
       grid.style.cssText = width ? `width: ${width}px` : "";
       if (width) grid.style.zoom = Math.min(1, width / grid.scrollWidth);
+    },
+    tick(wanted) {
+      if (String(wanted) === String(selected)) return;
+      selected = wanted;
+      update();
     },
     reveal(at) {
       if (!shown.includes(at)) { clear(); update(); }
