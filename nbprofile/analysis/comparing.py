@@ -16,7 +16,7 @@ from .groups import measure_groups
 from .phrases import number, percent
 from .placement import place
 from .ratios import Ratio, ratio
-from .summary import lacks_layers, summarize
+from .summary import counted_ms, lacks_layers, summarize
 
 # Outputs further than this from the baseline's are flagged. Half precision stays well below it.
 OUTPUT_TOLERANCE = 0.01
@@ -94,7 +94,7 @@ class Compared:
         unmatched = np.flatnonzero(side.groups.present != base.groups.present)
         if unmatched.size and not self.alignment.by_op and not any(lacks_layers(s.record) for s in (side, base)):
             shares = [
-                percent(np.nansum(s.groups.time_ms[unmatched]) / (s.summary["layers_ms"] or math.nan))
+                percent(np.nansum(s.groups.time_ms[unmatched]) / (counted_ms(s.record) or math.nan))
                 for s in (side, base)
             ]
             message = (

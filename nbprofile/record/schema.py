@@ -123,6 +123,8 @@ class Kernel(TypedDict):
     # In the body of a loop or branch: its executions per call of the model, and the runtime's name of that kernel.
     repeats: NotRequired[_Amount]
     inside: NotRequired[str]
+    # In an If: which of its bodies.
+    branch: NotRequired[Literal["then", "else"] | None]
     # The profiler's events per call whose cost its measured time held.
     events: NotRequired[_Amount]
     # In a training step.
@@ -146,6 +148,8 @@ class Node(TypedDict):
     part_of: NotRequired[str]
     # The name of the Loop, Scan, If or SequenceMap whose body holds it.
     inside: NotRequired[str]
+    # In an If: which of its bodies.
+    branch: NotRequired[Literal["then", "else"] | None]
     attributes: NotRequired[dict[str, Any]]
 
 

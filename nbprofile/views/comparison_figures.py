@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from ..analysis.explanation import Side
 from ..analysis.phrases import is_known, ms, number
-from ..analysis.summary import latencies
+from ..analysis.summary import counted_ms, latencies, uncounted
 from ..record.comparison import Comparison
 from . import graph_figure, shared_figures
 from .content import by_difference
@@ -105,15 +105,17 @@ def _steps(base: Side, side: Side, names: Sequence[str], most: int) -> list[tupl
     if len(order) > most:
         steps.append((f"{len(order) - most:,} other layers", float(deltas[order[most:]].sum())))
     gap_ms = side.summary["latency_ms"] - base.summary["latency_ms"]
-    return [*steps, ("outside layers", round(gap_ms - float(deltas.sum()), 7))] if is_known(gap_ms) else steps
+    rest = "uncounted, and outside layers" if uncounted(base.record) or uncounted(side.record) else "outside layers"
+    return [*steps, (rest, round(gap_ms - float(deltas.sum()), 7))] if is_known(gap_ms) else steps
 
 
 def waterfall(comparison: Comparison) -> go.Figure:
     """From the baseline to each other run. A step has the colour of the run that is slower in it."""
     compared = comparison._compared
     base, *others = compared.sides
-    key = "latency_ms" if all(is_known(side.summary["latency_ms"]) for side in compared.sides) else "layers_ms"
-    start_ms = base.summary[key]
+    timed = all(is_known(side.summary["latency_ms"]) for side in compared.sides)
+    totals_ms = [side.summary["latency_ms"] if timed else counted_ms(side.record) for side in compared.sides]
+    start_ms = totals_ms[0]
     # Name, start, length, text and colour.
     bars = [(base.label, 0.0, start_ms, ms(start_ms), colour(0))]
     for position, side in enumerate(others, 1):
@@ -130,7 +132,7 @@ def waterfall(comparison: Comparison) -> go.Figure:
                     colour(position if delta >= 0 else 0),
                 )
             )
-        bars.append((side.label, 0.0, side.summary[key], ms(side.summary[key]), colour(position)))
+        bars.append((side.label, 0.0, totals_ms[position], ms(totals_ms[position]), colour(position)))
     target = short(others[0].label) if len(others) == 1 else "each run"
     drawn = rows_figure(f"From {short(base.label)} to {target}", "ms per call", [bar[0] for bar in bars])
     group_of = {name: group for group, name in enumerate(compared.alignment.names)}

@@ -10,7 +10,7 @@ from ..analysis.advice import advise
 from ..analysis.comparing import Compared
 from ..analysis.explanation import Side, precisions
 from ..analysis.phrases import count, is_known, ms, number, percent
-from ..analysis.summary import lacks_layers, trains
+from ..analysis.summary import counted_ms, lacks_layers, trains
 from ..record.comparison import Comparison, as_shown
 from ..record.run import Run
 from .deployment import winner
@@ -54,7 +54,7 @@ def _interval(summary: Json) -> str:
 
 def one_line(run: Run) -> str:
     latency_ms, layers = run._summary["latency_ms"], count(len(run._record["kernels"]), "layer")
-    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(run._summary['layers_ms'])} in {layers}"
+    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(counted_ms(run._record))} in {layers}"
     return f"<Run {run.id}: {run.name}, {figures}>"
 
 
@@ -144,7 +144,7 @@ def _fused(kernel: Json) -> str:
 
 def _layer_table(run: Run, most: int | None) -> Table:
     kernels = sorted(run._record["kernels"], key=lambda kernel: -(kernel["time_ms"] or 0))
-    total_ms = run._summary["layers_ms"] or math.nan
+    total_ms = counted_ms(run._record) or math.nan
     details = {"device": "Device", "precision": "Precision"}
     details = {key: title for key, title in details.items() if most is None or len({k[key] for k in kernels}) > 1}
     columns = {

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from nbprofile import Error
 from nbprofile.analysis.layout import place
 from nbprofile.views import figures
+from nbprofile.views.content import page
 from tests.support.records import compared, kernel, record, run
 
 
@@ -83,3 +84,10 @@ def test_a_huge_graph_is_drawn_in_blocks_that_keep_all_the_time():
     figure = run([40.0], [kernel(f"k{n}", 0.01, reads=[n - 1][:n]) for n in range(4000)]).plot("graph")
     assert "3 kernels to a box" in figure.layout.title.text
     assert sum(figure.data[1].marker.color) == pytest.approx(40)
+
+
+def test_a_layer_without_a_time_leaves_the_others_their_shares_and_is_not_called_overhead():
+    kernels = [kernel("a", 3.0), kernel("b", 1.0), kernel("c", None, "If")]
+    assert [row[-2] for row in page(run([5.0], kernels), 10).tables[0].rows] == ["75%", "25%", "–"]
+    waterfall = compared(record([5.0], kernels), record([9.0], kernels)).plot("waterfall")
+    assert "uncounted, and outside layers" in waterfall.layout.yaxis.ticktext
