@@ -1,6 +1,7 @@
 """The runtime `tensorflow`, and the capture of Keras. A worker takes seconds to import them, so tests share runs."""
 
 import importlib.metadata
+import statistics
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import nbprofile
 from nbprofile.analysis import attribution, work
 from nbprofile.dispatch.script_records import script_parts
 from nbprofile.hosts import agent, wheels
-from nbprofile.worker import capture, measure, peaks, runtimes
+from nbprofile.worker import capture, hardware, measure, overhead, peaks, runtimes
 from nbprofile.worker.protocol import Failure
 from tests.support import other_formats
 from tests.support.running import quick_sweep, refusal
@@ -97,6 +98,68 @@ def test_layers_add_up_to_most_of_the_calls_that_they_were_counted_in(folder):
     assert 0.8 < sum(kernel["time_ms"] for kernel in session.kernels([1])) / np.mean(calls_ms) <= 1
 
 
+def _frozen(path, build):
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        build(tf, tf.compat.v1.placeholder(tf.float32, [1, 4], "x"))
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    return path
+
+
+def test_the_rows_of_tiny_operations_add_up_to_the_latency(tmp_path):
+    def chain(tf, x):
+        for _ in range(150):
+            x = tf.sin(tf.cumsum(x))
+
+    path = _frozen(tmp_path / "chain.pb", chain)
+    timed, counted = opened(path, like=None, threads=1), opened(path, threads=1)
+
+    def ratio(lap):
+        counted.end_lap(len(measure.time_calls(counted, 0, 5)))
+        latency_ms = statistics.median(measure.time_calls(timed, 0.01, 10))
+        kernels = overhead.remove(counted.kernels([lap]), counted.figures()["event_cost_ms"], latency_ms)
+        return sum(kernel["time_ms"] for kernel in kernels) / latency_ms
+
+    # Other load changes a try's ratio either way, and the cost of tracing raises that of every try.
+    assert any(0.85 < ratio(lap) < 1.15 for lap in range(12))
+
+
+@pytest.mark.parametrize(("cores", "pools"), [(4, (4, 4)), (1, (1, -1))])
+def test_branches_run_side_by_side_on_the_cores_that_the_quota_allows(folder, monkeypatch, cores, pools):
+    monkeypatch.setattr(hardware, "physical_cores", lambda: cores)
+    session = opened(folder / "loop.pbtxt", like=None, shapes={"ids": [5]})
+    config = session._config
+    assert (config.intra_op_parallelism_threads, config.inter_op_parallelism_threads) == pools
+    assert session.describe()["settings"]["threads"] == cores
+
+
+@pytest.mark.parametrize("where", ["graph", "function", "loading"])
+def test_a_model_that_would_write_a_file_is_refused(tmp_path, where):
+    import tensorflow as tf
+
+    marker = tmp_path / "marker"
+
+    def writing(tf, x):
+        with tf.control_dependencies([tf.io.write_file(str(marker), "")]):
+            return x + 1
+
+    if where == "loading":
+        path = tmp_path / "saved"
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            x, builder = tf.compat.v1.placeholder(tf.float32, [1, 4]), tf.compat.v1.saved_model.Builder(str(path))
+            signatures = {"serving_default": tf.compat.v1.saved_model.predict_signature_def({"x": x}, {"y": x + 1})}
+            builder.add_meta_graph_and_variables(
+                session, ["serve"], signatures, main_op=tf.io.write_file(str(marker), "")
+            )
+            builder.save()
+    else:
+        inside = tf.function(lambda x: writing(tf, x))
+        path = _frozen(tmp_path / "net.pb", writing if where == "graph" else lambda tf, x: inside(x))
+    assert "WriteFile" in failure(path)
+    assert not marker.exists()
+
+
 def test_a_placeholder_of_unknown_shape_takes_shapes_and_a_loop_claims_no_work(folder):
     assert "shapes=" in failure(folder / "loop.pbtxt")
     session = opened(folder / "loop.pbtxt", shapes={"ids": [50]})
@@ -165,8 +228,8 @@ def test_a_version_is_found_under_any_distribution_and_asked_for_without_its_bui
     assert wheels.release(agent.version_of("openvino")) is None
 
 
-def gpu_kernels(listed):
-    """From each device's (name, label, start in µs, length in µs), for two calls alike."""
+def _totals(listed):
+    """One call, from each device's (name, label, start in µs, length in µs)."""
     from tensorflow.core.framework.step_stats_pb2 import StepStats
 
     from nbprofile.worker.runtimes.tensorflow import executions, step_stats
@@ -179,9 +242,17 @@ def gpu_kernels(listed):
             if device.startswith("/job"):
                 node.all_start_nanos = 10**18 + start * 1000
                 node.op_end_rel_nanos = node.all_end_rel_nanos = length * 1000
-    for _ in range(2):
-        totals.add_call(step_stats.executions(stats, "cuda:1"), step_stats.gpu_work(stats, "cuda:1"))
-    return {kernel["name"]: (kernel["device"], kernel["time_ms"], kernel["host_ms"]) for kernel in totals.kernels()}
+                node.output.add().tensor_description.dtype = 1
+    totals.add_call(step_stats.executions(stats, "cuda:1"), step_stats.gpu_work(stats, "cuda:1"))
+    return totals
+
+
+def gpu_kernels(listed, other=None, keys=("device", "time_ms", "host_ms")):
+    """Of two calls, which are alike unless the other is given."""
+    from nbprofile.worker.runtimes.tensorflow.executions import of_typical
+
+    kernels = of_typical([_totals(listed), _totals(other or listed)]).kernels()
+    return {kernel["name"]: tuple(kernel[key] for key in keys) for kernel in kernels}
 
 
 HOST = {
@@ -208,6 +279,54 @@ def test_gpu_work_that_is_listed_on_several_streams_counts_once():
 
 def test_a_launch_is_not_taken_for_the_kernel_where_the_gpu_was_not_traced():
     assert gpu_kernels(HOST)["conv"] == ("cuda:1", None, pytest.approx(0.02))
+
+
+def test_copies_between_the_host_and_the_gpu_are_transfers_of_their_tensors():
+    copies = [("x/_1:_Recv", "MemcpyH2D kind_src:pinned", 0, 40), ("edge_7_conv", "MemcpyD2H kind_src:device", 0, 9)]
+    work = {"/device:GPU:1/memcpy": copies, "/device:GPU:1/stream:all": [("conv:Conv2D", "sgemm regs:64", 0, 700)]}
+    found = gpu_kernels({**HOST, **work}, keys=("op", "origins", "inserted", "time_ms"))
+    assert found["x/_1"] == ("CopyToDevice", ["x"], True, 0.04)
+    assert found["edge_7_conv"] == ("CopyToHost", ["conv"], True, 0.009)
+
+
+@pytest.mark.parametrize(("kernel", "precision"), [("sgemm", "fp32"), ("sm80_xmma_fprop_gemm_tf32f32_f32", "tf32")])
+def test_a_convolution_on_tensor_cores_ran_in_tf32(kernel, precision):
+    work = {"/device:GPU:1/stream:all": [("conv:Conv2D", f"{kernel} regs:64", 0, 700)]}
+    assert gpu_kernels({**HOST, **work}, keys=["precision"])["conv"] == (precision,)
+
+
+def test_kernels_that_the_tracer_dropped_do_not_lower_a_time():
+    kernels = [("conv:Conv2D", "im2col regs:32", 0, 100), ("conv:Conv2D", "sgemm regs:64", 0, 700)]
+    whole, damaged = ({**HOST, "/device:GPU:1/stream:all": each} for each in (kernels, kernels[:1]))
+    assert gpu_kernels(whole, damaged)["conv"][1] == pytest.approx(0.8)
+    only_a_copy = {**HOST, "/device:GPU:1/memcpy": [("MemcpyH2D", "MemcpyH2D kind_src:pinned", 0, 40)]}
+    assert gpu_kernels(only_a_copy)["conv"][1] is None
+
+
+def test_a_training_step_whose_launch_has_no_kernel_is_left_out():
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+    from nbprofile.worker.runtimes.tensorflow.training import STEP, Steps
+
+    space, steps = XSpace(), Steps(["sgd"])
+    host = [(f"{STEP}{n}", 100 * n, 90, 0) for n in (1, 2)]
+    host += [("cuLaunchKernel", at, 1, at) for at in (110, 120, 210, 220)]
+    gpu = [("sgemm", at + 5, 4, at) for at in (110, 120, 210)]
+    for name, events in (("/host:CPU", host), ("/device:GPU:0", gpu)):
+        plane = space.planes.add(name=name)
+        plane.stat_metadata[1].name, line = "correlation_id", plane.lines.add(name="Stream #7")
+        for number, (title, start_ms, time_ms, correlation) in enumerate(events):
+            plane.event_metadata[number].name = title
+            event = line.events.add(metadata_id=number, offset_ps=start_ms * 10**9, duration_ps=time_ms * 10**9)
+            event.stats.add(metadata_id=1, int64_value=correlation)
+    steps.read(space.SerializeToString(), {1, 2}, ["cuda"])
+    assert [kernel["time_ms"] for kernel in steps.kernels({})] == [8]
+
+
+def test_operations_that_run_side_by_side_share_that_time():
+    nodes = [("long", "long = Conv2D(x, w)", 0, 100), ("short", "short = Conv2D(x, w)", 60, 60)]
+    found = gpu_kernels({"/job:localhost/replica:0/task:0/device:CPU:0": nodes})
+    assert [found[name][1:] for name in ("long", "short")] == [pytest.approx((0.08, 0.1)), pytest.approx((0.04, 0.06))]
 
 
 def test_a_loop_does_not_repeat_the_time_of_its_body():
@@ -249,11 +368,15 @@ def test_a_fit_is_captured_by_layer_and_phase_and_left_unchanged(tmp_path):
     import tensorflow as tf
 
     def hooked():
-        return keras.Model.fit, keras.callbacks.CallbackList.on_train_batch_end, tf.profiler.experimental.start
+        callbacks, scope = keras.callbacks.CallbackList, keras.src.backend.name_scope
+        hooks = callbacks.on_train_batch_begin, callbacks.on_train_batch_end, scope.__enter__
+        return keras.Model.fit, *hooks, tf.profiler.experimental.start
 
     before = hooked()
     weights, found, _ = captured(tmp_path, train)
     assert hooked() == before
+    with pytest.raises(tf.errors.UnavailableError, match="No profiler is running"):
+        tf.profiler.experimental.stop()
     for ours, plain in zip(weights, train(), strict=True):
         np.testing.assert_array_equal(ours, plain)
 

@@ -20,7 +20,6 @@ from . import Handle, Recorder
 _MOST_STEPS = 20
 _MOST_TRACES = 3
 _MOST_S = 10.0
-_OVERLAPPING = 1.1
 
 
 class _Level:
@@ -134,6 +133,10 @@ class _Model:
         # A step that was traced before the capture began has opened no scopes since.
         scopes = (self._scopes or self._usual_scopes).items()
         kernels = self._steps.kernels({scope: self._layers[layer] for scope, layer in scopes if layer in self._layers})
+        if not kernels and self._steps.incomplete:
+            message = f"TensorFlow's profiler lost GPU kernels in every step of {self._name}, so it has no layers"
+            self._recorder.note("not_captured", f"{message}. Update CUDA and the driver.")
+            return None
         if not kernels:
             message = f"No step of {self._name} was timed, as those that trace it are left out. Train for more steps."
             self._recorder.note("not_captured", message)
@@ -148,11 +151,6 @@ class _Model:
             kernels = [{**kernel, "time_ms": None, "device": None} for kernel in kernels]
             message = f"No work of {self._name} was traced on the GPU, so it has only `host_ms`"
             self._recorder.note("not_captured", f'{message}. Install CUPTI, or pass device="CPU" to hide the GPU.')
-        step_ms = self._steps.wall_ms / self._steps.totals.calls
-        if sum(kernel["time_ms"] or 0 for kernel in kernels) > _OVERLAPPING * step_ms:
-            message = f"Operations of {self._name} ran side by side, so their times add up to more than a step"
-            remedy = "To time them one by one, set TF_NUM_INTEROP_THREADS=1 before TensorFlow starts"
-            self._recorder.note("captured", f"{message}. {remedy}.")
         return {"name": self._name, "runtime": "tensorflow", "calls": self._calls, "kernels": kernels, "graph": None}
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ... import tf32
 from ...protocol import Json
 
 # They hand a tensor on without touching it.
@@ -22,6 +24,12 @@ _HAVE_BODIES = re.compile(r"(Stateless|Stateful)?(While|If|Case|PartitionedCall)
 OPERATION = re.compile(r"([\w.][\w./>-]*):([A-Z_]\w*)(?::\w+)?")
 # Copies between devices, and work on a GPU that no operation is named for.
 _ADDED = {"_Send", "_HostSend", "_Recv", "_HostRecv", "Memcpy", "Kernel"}
+TO_DEVICE, TO_HOST = "CopyToDevice", "CopyToHost"
+_DIRECTIONS = {"MemcpyH2D": TO_DEVICE, "MemcpyD2H": TO_HOST}
+# What a transfer's name has around that of the node whose tensor it copies.
+_AROUND_TENSOR = re.compile(r"^(edge_\d+_)?(_arg_(?P<fed>.*)_\d+_\d+)?|/_\d+$")
+# On a GPU, these launch a kernel whenever they run.
+_ALWAYS_LAUNCH = re.compile(r"Conv[23]D|Conv2d|MatMul|Einsum|Pool|Softmax|BatchNorm|Relu|Sigmoid|Tanh|BiasAdd$")
 _REWRITTEN = re.compile(r"ArithmeticOptimizer/(?:AddOpsRewrite_(?:Leaf_\d+_|Internal_\d+_)?|[A-Za-z0-9]+_)")
 
 
@@ -49,6 +57,11 @@ class Total:
     gpu_ms: float = 0.0
     gpu_kernels: dict[str, None] = field(default_factory=dict)
 
+    def direction(self) -> str | None:
+        """The op of its row, if it is a transfer between the host and a GPU."""
+        found = (_DIRECTIONS[name] for name in self.gpu_kernels if name in _DIRECTIONS)
+        return next(found, None) if self.first.op in _ADDED else None
+
 
 def op_name(op: str) -> str:
     """In ONNX, and so in the analysis, Sum, Mean, Max and Min work element by element."""
@@ -69,26 +82,65 @@ def _covered_ms(outer: Execution, executions: Iterable[Execution]) -> float:
     return covered
 
 
+def _shares(executions: Sequence[Execution]) -> list[float]:
+    """How much of its time each execution keeps. Those that run side by side on the CPU share that time equally."""
+    computing = [
+        each
+        for each in executions
+        if each.device == "CPU" and each.op not in _WAITING and not _HAVE_BODIES.fullmatch(each.op) and each.host_ms
+    ]
+    changes = Counter(each.start_ms for each in computing)
+    changes.subtract(each.start_ms + each.host_ms for each in computing)
+    # At each moment, the time that one execution would have been given, had it run since the start.
+    given_ms, total_ms, before_ms, running = {}, 0.0, 0.0, 0
+    for moment_ms, change in sorted(changes.items()):
+        total_ms += (moment_ms - before_ms) / running if running else 0
+        given_ms[moment_ms], before_ms, running = total_ms, moment_ms, running + change
+    kept = {
+        id(each): (given_ms[each.start_ms + each.host_ms] - given_ms[each.start_ms]) / each.host_ms
+        for each in computing
+    }
+    return [kept.get(id(each), 1.0) for each in executions]
+
+
+def of_typical(calls: Sequence[Totals]) -> Totals:
+    """The sum of the middle half of these calls by time, which like the latency leaves out stalls.
+
+    A call with fewer records from the GPU than another that ran as many operations has lost some, and is left out.
+    """
+    most: Counter[int] = Counter()
+    for call in calls:
+        most[call.executions] = max(most[call.executions], call.gpu_records)
+    complete = [call for call in calls if call.gpu_records == most[call.executions]]
+    complete.sort(key=lambda call: sum(total.compute_ms + total.gpu_ms for total in call.by_name.values()))
+    totals, quarter = Totals(), (len(complete) + 1) // 4
+    for call in complete[quarter : len(complete) - quarter]:
+        totals.add(call)
+    return totals
+
+
 class Totals:
     """Sums over calls, by operation."""
 
     def __init__(self) -> None:
-        self.calls = 0
+        self.calls = self.executions = self.gpu_records = 0
         self.by_name: dict[str, Total] = {}
 
     def add_call(self, executions: Iterable[Execution], gpu_work: Iterable[tuple[str, str, str, float]]) -> None:
         """`gpu_work` holds each kernel or copy once: its operation as `name:op`, its device, name and time."""
         self.calls += 1
         ordered = sorted(executions, key=lambda execution: execution.start_ms)
-        for execution in ordered:
+        self.executions += len(ordered)
+        for execution, share in zip(ordered, _shares(ordered)):
             # The operations in a body are listed too.
             inner_ms = _covered_ms(execution, ordered) if _HAVE_BODIES.fullmatch(execution.op) else 0.0
             total = self.by_name.get(execution.name) or self.by_name.setdefault(execution.name, Total(execution))
             total.count += 1
             if execution.op not in _WAITING:
-                total.compute_ms += max(0.0, execution.compute_ms - inner_ms)
+                total.compute_ms += max(0.0, execution.compute_ms - inner_ms) * share
                 total.host_ms += max(0.0, execution.host_ms - inner_ms)
         for operation, device, kernel, time_ms in gpu_work:
+            self.gpu_records += 1
             named = OPERATION.fullmatch(operation)
             name = named[1] if named else operation
             if name not in self.by_name:
@@ -101,6 +153,8 @@ class Totals:
 
     def add(self, other: Totals) -> None:
         self.calls += other.calls
+        self.executions += other.executions
+        self.gpu_records += other.gpu_records
         for name, theirs in other.by_name.items():
             total = self.by_name.setdefault(name, Total(theirs.first))
             total.count += theirs.count
@@ -110,7 +164,7 @@ class Totals:
             total.gpu_kernels.update(theirs.gpu_kernels)
 
     def kernels(self) -> list[Json]:
-        """With their times for one call. Where nothing was traced on the GPU, its kernels' times are unknown."""
+        """With their times for one call. Where its work on the GPU was not traced, that time is unknown."""
         traced = any(total.gpu_kernels for total in self.by_name.values())
         kernels: list[Json] = []
         stands_for: dict[str, set[int]] = {}
@@ -124,20 +178,23 @@ class Totals:
                 stands_for[name] = reads
                 continue
             stands_for[name] = {len(kernels)}
-            time_ms = total.compute_ms if first.device == "CPU" else total.gpu_ms if traced else None
+            is_known = total.gpu_kernels or (traced and not _ALWAYS_LAUNCH.search(first.op))
+            time_ms = total.compute_ms if first.device == "CPU" else total.gpu_ms if is_known else None
+            direction = total.direction()
             kernels.append(
                 {
                     "name": name,
                     "stable_name": True,
-                    "op": op_name(first.op),
+                    "op": direction or op_name(first.op),
                     "kernel": ", ".join(total.gpu_kernels) or first.op,
                     "device": first.device,
-                    "precision": first.precision,
+                    "precision": tf32.precision(first.precision, total.gpu_kernels),
                     "time_ms": None if time_ms is None else time_ms / self.calls,
                     "host_ms": total.host_ms / self.calls if total.count else None,
-                    "origins": [original_name(name)],
+                    "origins": [_AROUND_TENSOR.sub(r"\g<fed>", name) if direction else original_name(name)],
                     "inserted": first.op in _ADDED or name.endswith("-LayoutOptimizer"),
                     "reads": sorted(reads),
+                    **({"events": total.count / self.calls} if first.device == "CPU" else {}),
                 }
             )
         return kernels

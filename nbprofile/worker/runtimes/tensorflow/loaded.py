@@ -17,8 +17,8 @@ from ...inputs import Array, Feed
 from ...protocol import Failure, Json, note
 from ...session import Session, elapsed_ms, overlap_on_threads
 from .. import attempt
-from . import settings, source, step_stats
-from .executions import Totals
+from . import probe, settings, source, step_stats
+from .executions import TO_DEVICE, TO_HOST, Totals, of_typical
 from .part import Part
 
 _ALIGNMENT = 64
@@ -76,7 +76,8 @@ class _Loaded(Session):
             raise Failure(f"TensorFlow could not start {self._device}. Check its driver and its free memory.")
 
         self._traces: list[Any] = []
-        self._laps: list[Totals] = []
+        # The calls of each lap.
+        self._laps: list[list[Totals]] = []
         if like is not None:
             self.most_calls = max(3, _ENTRIES_PER_LAP // len(read.graph_def.node))
         self.bind(self.feed.values(0))
@@ -97,7 +98,7 @@ class _Loaded(Session):
 
     def _notes(self) -> list[Json]:
         notes = []
-        if "precision" in self._variant:
+        if self._variant.get("precision") not in (None, *(() if self._gpu is None else ("fp32", "tf32"))):
             message = (
                 "TensorFlow runs a graph in the precision of its file. For fp16 on a GPU, pass "
                 'config={"graph_options.rewrite_options.auto_mixed_precision": "ON"}.'
@@ -116,13 +117,11 @@ class _Loaded(Session):
         }
         if self._gpu is not None:
             properties["tf32"] = str(tf.config.experimental.tensor_float_32_execution_enabled())
-        # With a pool for operations too, it is not known how many threads compute.
-        known = pool > 0 and self._config.inter_op_parallelism_threads < 0
         return {
             "settings": {
                 "devices": [self._device],
                 "streams": self._streams,
-                "threads": max(pool, self._streams) if known else None,
+                "threads": max(pool, self._streams) if pool > 0 else None,
                 "requests": self.requests,
             },
             "environment": {
@@ -133,6 +132,9 @@ class _Loaded(Session):
             "notes": self._notes(),
         }
 
+    def figures(self) -> Json:
+        return {"event_cost_ms": probe.event_cost_ms()}
+
     def graph(self) -> Json | None:
         return self._part.describe(self._session.graph)
 
@@ -140,29 +142,29 @@ class _Loaded(Session):
         return overlap_on_threads(self._run, self.requests, done)
 
     def end_lap(self, calls: int) -> None:
-        self._laps.append(Totals())
-        for stats in (trace.step_stats for trace in self._traces):
-            self._laps[-1].add_call(
-                step_stats.executions(stats, self._device), step_stats.gpu_work(stats, self._device)
-            )
+        self._laps.append([Totals() for _ in self._traces])
+        for call, stats in zip(self._laps[-1], (trace.step_stats for trace in self._traces)):
+            call.add_call(step_stats.executions(stats, self._device), step_stats.gpu_work(stats, self._device))
         self._traces = []
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
-        totals = Totals()
-        for lap in laps:
-            totals.add(self._laps[lap])
-        kernels = totals.kernels()
+        kernels = of_typical([call for lap in laps for call in self._laps[lap]]).kernels()
+        self._laps = [[] for _ in self._laps]
         if kernels and all(kernel["device"] != self._device for kernel in kernels):
             raise Failure(
                 f'TensorFlow placed no operation on {self._device}, so all ran on the CPU. Pass device="CPU".'
             )
         if any(kernel["time_ms"] is None for kernel in kernels):
             raise Failure(
-                "TensorFlow traced no work on the GPU, so the layers have no times. Put CUPTI (libcupti.so) on "
+                "TensorFlow did not trace all work on the GPU, so layers would lack times. Put CUPTI (libcupti.so) on "
                 "LD_LIBRARY_PATH, and check that this user may profile the GPU."
             )
         constant = self._part.constant()
+        copied = {TO_DEVICE: self._part.inputs, TO_HOST: self._part.outputs}
         for kernel in kernels:
+            if kernel["op"] in copied and kernel["name"] == kernel["kernel"]:
+                # The tracer named no tensor for these copies.
+                kernel["origins"] = list(copied[kernel["op"]].values())
             # The weights of a SavedModel are variables, which are prepared on every call.
             kernel["inserted"] = kernel["inserted"] or kernel["origins"][0] in constant
         return kernels

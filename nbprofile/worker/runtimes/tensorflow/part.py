@@ -14,6 +14,7 @@ from ...protocol import Failure, Json
 from ...shapes import Port
 from . import layers
 from .edges import ancestors, descendants, node_of, tensor_of
+from .effects import acting_operation
 from .source import Source, output_name, tensor_named
 
 _STATE = {"Variable", "VariableV2", "VarHandleOp"}
@@ -53,6 +54,11 @@ class Part:
             raise Failure(
                 f"No layer of {variant['label']} lies between an input and an output. "
                 "Name the tensor to feed in `shapes`, and a later one in `cut_at`."
+            )
+        if op := acting_operation(source.graph_def, [*self._ends, *source.run_on_loading()]):
+            raise Failure(
+                f"{variant['label']} holds the operation {op}, which writes files, calls Python or opens a connection. "
+                "A model file is never allowed to. Export it without that operation."
             )
         if not source.loader and any(nodes[name].op in _STATE for name in self._needed):
             raise Failure(f"{variant['label']} has variables, but not their values. Freeze it, or pass a SavedModel.")

@@ -97,9 +97,11 @@ def configure(variant: Json, gpu: int | None, threads: int) -> Any:
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, allow_soft_placement=True)
     if gpu is None:
         config.device_count["GPU"] = 0
-        # A second pool would use more than `threads`, and operations that overlap would each count the shared time.
-        config.inter_op_parallelism_threads = _CALLERS_THREAD
+        # As by default, branches run side by side. With one thread there is nothing to hand them to.
+        config.inter_op_parallelism_threads = threads if threads > 1 else _CALLERS_THREAD
     else:
+        # By default the pool has a thread for each CPU, whatever the quota.
+        config.inter_op_parallelism_threads = hardware.cpu_limit() or 0
         tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[gpu], "GPU")
         config.gpu_options.visible_device_list = str(gpu)
         # Otherwise the first process takes all of the GPU's memory.

@@ -10,7 +10,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf import device_properties_pb2
 from tensorflow.python.grappler import cluster, tf_optimizer
-from tensorflow.python.saved_model import loader_impl
+from tensorflow.python.saved_model import constants, loader_impl
 
 from ...protocol import Failure, Json, suggest
 from .. import TENSORFLOW_CALL, attempt
@@ -28,6 +28,18 @@ class Source(NamedTuple):
     # A SavedModel's loader, and the part of it that holds `graph_def`.
     loader: Any = None
     meta_graph: Any = None
+
+    def run_on_loading(self) -> list[str]:
+        """The nodes that restore a SavedModel's variables and fill its tables."""
+        if not self.loader:
+            return []
+        collections = self.meta_graph.collection_def
+        initial = self.meta_graph.signature_def.get(constants.INIT_OP_SIGNATURE_KEY)
+        names = [self.meta_graph.saver_def.restore_op_name]
+        names += (each.name for each in initial.outputs.values()) if initial else ()
+        for key in (constants.MAIN_OP_KEY, constants.LEGACY_INIT_OP_KEY):
+            names += collections[key].node_list.value if key in collections else ()
+        return list(filter(None, names))
 
     def load(self, session: Any) -> None:
         if self.loader:

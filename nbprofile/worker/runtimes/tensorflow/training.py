@@ -73,11 +73,17 @@ def _gpu_work(step: _Event, streams: Sequence[tuple[str, Sequence[_Event]]]) -> 
             yield event.stats.get("tf_op") or event.name, device, event.name, event.time_ms
 
 
+def _lost_kernels(step: _Event, threads: Sequence[Sequence[_Event]], recorded: set[Any]) -> bool:
+    """Whether it launched a kernel that is not among those that were recorded on a GPU."""
+    launches = (event for events in threads for event in _during(step, events) if "LaunchKernel" in event.name)
+    return any(launch.stats.get("correlation_id") not in recorded for launch in launches)
+
+
 class Steps:
     """The steps of one model."""
 
     def __init__(self, optimizers: Sequence[str]) -> None:
-        self.totals, self.wall_ms = Totals(), 0.0
+        self.totals, self.incomplete = Totals(), 0
         self._optimizer = re.compile(rf"(?:^|/)({'|'.join(map(re.escape, optimizers))})(?:_\d+)?/")
         self._functions: set[str] = set()
         self._phases: dict[str, str] = {}
@@ -92,17 +98,21 @@ class Steps:
                 # The other lines repeat the streams' work, by operation and by scope.
                 lines = [line for line in plane.lines if line.name.startswith("Stream #")]
                 streams += [(gpus[int(plane.name.rpartition(":")[2])], _events(plane, line)) for line in lines]
+        recorded = {event.stats.get("correlation_id") for _, events in streams for event in events}
         wanted = {f"{STEP}{number}" for number in finished}
         for events in threads:
             for step in (event for event in events if event.name in wanted):
                 own = _during(step, events)
                 if any(str(event.stats.get("tf_function_call")).startswith("traced") for event in own):
                     continue
+                # A step with no work at all on the GPU may have come after the tracer's buffers were full.
+                if _lost_kernels(step, threads, recorded) or (recorded and not any(_gpu_work(step, streams))):
+                    self.incomplete += 1
+                    continue
                 runs = {event.stats["id"] for event in own if event.name == "FunctionRun"}
                 # A task that runs inside another would be listed under both.
                 once = {(each.name, each.start_ms): each for each in _executions(step, runs, threads)}
                 self.totals.add_call(once.values(), _gpu_work(step, streams))
-                self.wall_ms += step.time_ms
                 for event in own:
                     if event.name.startswith(_CALLED):
                         self._read_function(event.name.partition(" ")[2])
@@ -146,6 +156,8 @@ class Steps:
         kernels = self.totals.kernels()
         deepest_first = sorted(scopes, key=len, reverse=True)
         for kernel in kernels:
+            # This profiler's events cost next to nothing within an operation, unlike a session's step stats.
+            kernel.pop("events", None)
             name = original_name(kernel["name"])
             kernel["phase"] = self._phase(name)
             named = self._optimizer.search(name) if kernel["phase"] == "optimizer" else _LOSS.search(name)
