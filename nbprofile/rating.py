@@ -16,6 +16,7 @@ from .record.errors import Error
 from .record.fileformat import Record
 from .record.options import OPTIONS
 from .record.request import make_request
+from .views.progress import progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +31,8 @@ def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> li
     modes: dict[Literal["predict", "train"], str] = {"predict": "infer"}
     if common["runtime"] == "torch":
         modes["train"] = "train"
+        # The suite has always rated a GPU on inputs that are in its memory already.
+        common = {**common, "config": {"transfers": False}}
     points, measured = [(network, mode) for mode in modes for network in scores.GFLOP], dict[Any, Record]()
     for batch in batches:
         left = [point for point in points if "rounds" not in measured.get(point, ())]
@@ -50,7 +53,7 @@ def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> li
 
 
 def rate(
-    device: str = "CPU",
+    device: str | None = None,
     on: str = "local",
     *,
     runtime: str | None = None,
@@ -63,6 +66,11 @@ def rate(
     """
     import pandas as pd
 
+    if device is None:
+        from .dispatch.accelerators import default_device
+
+        with progress_bar() as progress:
+            device = default_device(make_request(None, {"on": on}).options["on"], runtime or "openvino", progress)
     common = {key: make_request(None, {"device": device, "on": on}).options[key] for key in ("device", "on")}
     on_torch = common["device"].startswith("cuda") or (
         common["device"].startswith("CPU") and importlib.util.find_spec("torch")
@@ -89,6 +97,7 @@ def rate(
         suite=scores.SUITE,
         name=name or (environment["hostname"] if common["on"] == "local" else common["on"]),
         workloads=workloads,
+        machine=None if name else ratings.machine_id(common["on"], environment["hostname"]),
         **{key: common[key] for key in ("device", "runtime")},
         **{key: environment[key] for key in ("device_name", "runtime_version")},
     )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..analysis.operations import is_heavy
 from ..analysis.phrases import count, ms
 from . import pytorch_ops
 from .events import Events
@@ -25,10 +26,13 @@ _OPERATORS = {"cpu_op", "Operator", "operator"}
 _LAUNCHES = {"cuda_runtime", "cuda_driver", "Runtime", "runtime", "xpu_runtime"}
 _COPIES = {"gpu_memcpy", "Memcpy"}
 _ON_DEVICE = {"kernel", "Kernel", *_COPIES}
+_LAUNCH = re.compile(r"LaunchKernel|LaunchCooperativeKernel|GraphLaunch")
+_LOST = "(not recorded)"
 _STEP = "ProfilerStep#"
 _WARM_UP = re.compile(r"warm.?up", re.IGNORECASE)
 _WHOLE_PASS = re.compile(r"infer|forward|predict|iter|step|batch|model|run", re.IGNORECASE)
 _PART = re.compile(r"layer|block|stage|norm|\.\d*$", re.IGNORECASE)
+_RECORD_AGAIN = "Record fewer steps, with a current CUDA and driver, as a user who may profile the GPU."
 _MOST_ROWS = 20_000
 
 
@@ -81,6 +85,9 @@ class _Trace:
         self.marks: list[Span] = []
         self._launches: dict[int | None, tuple[float, Thread]] = {}
         self._kernels: list[tuple[Span, int | None, str, bool]] = []
+        # The launches that must have a kernel, and the moments at which a CUDA graph's capture begins or ends.
+        self._expected: set[int | None] = set()
+        self._captures: list[tuple[float, bool]] = []
         threads: dict[Thread, Thread] = {}
         for batch in events:
             for event in batch:
@@ -92,6 +99,10 @@ class _Trace:
                 elif event.cat in _LAUNCHES and event.args:
                     thread = (event.pid, event.tid)
                     self._launches[event.args.correlation] = (event.ts, threads.setdefault(thread, thread))
+                    if _LAUNCH.search(event.name):
+                        self._expected.add(event.args.correlation)
+                    elif "StreamBeginCapture" in event.name or "StreamEndCapture" in event.name:
+                        self._captures.append((event.ts, "Begin" in event.name))
                 elif event.cat in _ON_DEVICE:
                     details, span = event.args or _Details(), (event.ts, event.dur, sys.intern(event.name))
                     device = sys.intern(f"cuda:{details.device}" if details.device else "cuda")
@@ -115,16 +126,41 @@ class _Trace:
         idle = (span for span in self._all_operators() if span not in busy) if busy else ()
         return sum(span[1] for span in idle if _around(steps, span[0]) is not None)
 
+    def _operator_at(self, moment: float, thread: Thread) -> Span | None:
+        spans = self.operators.get(thread, [])
+        index = _around(spans, moment)
+        return None if index is None else spans[index]
+
+    def _lost(self) -> Iterator[tuple[float, Span | None]]:
+        """When the host began work that the profiler did not record on the GPU, and in which operator."""
+        captures = sorted([(-math.inf, False), *self._captures])
+        for correlation in self._expected - {None, *(each[1] for each in self._kernels)}:
+            launched, thread = self._launches[correlation]
+            # While a graph is captured, a launch runs nothing.
+            if not captures[bisect_right(captures, (launched, True)) - 1][1]:
+                yield launched, self._operator_at(launched, thread)
+        # Once its buffers are full, the GPU's profiler drops launches too, and only the operators go on.
+        last_us = (
+            max((moment for moment, _ in self._launches.values()), default=math.inf) if self._kernels else math.inf
+        )
+        for span in self._all_operators():
+            if span[0] > last_us and is_heavy(pytorch_ops.family(span[2])):
+                yield span[0], span
+
     def work(self) -> list[_Work]:
+        lost = list(self._lost())
+        if not self._kernels and lost:
+            raise Unreadable(f"holds launches on a GPU, but none of their kernels. {_RECORD_AGAIN}")
         if not self._kernels:
             return [_Work(*span, span) for span in sorted(self._all_operators())]
-        found = []
+        found = [_Work(launched, 0, _LOST, operator, self._kernels[0][2]) for launched, operator in lost]
+        first_launch = min(filter(None, self._launches), default=0)
         for (start, duration, name), correlation, device, is_copy in self._kernels:
-            launched, thread = self._launches.get(correlation, (start, ("", "")))
-            spans = self.operators.get(thread, [])
-            index = _around(spans, launched)
-            operator = None if index is None else spans[index]
-            found.append(_Work(launched, duration, name, operator, device, start + duration, is_copy))
+            # Launches are numbered in order. What was launched before the trace began belongs to an earlier step.
+            if not correlation or correlation >= first_launch:
+                launched, thread = self._launches.get(correlation, (start, ("", "")))
+                operator = self._operator_at(launched, thread)
+                found.append(_Work(launched, duration, name, operator, device, start + duration, is_copy))
         return sorted(found, key=lambda work: (work.start_us, work.end_us))
 
 
@@ -195,11 +231,13 @@ def _kernels(steps: Sequence[Sequence[_Work]], marks: Sequence[Span], merged: bo
                 host_us[key] += work.operator[1]
     operators = list(dict.fromkeys(row.operator or row[:3] for row in rows.values()))
     layers = dict(zip(operators, numbered(span[2] for span in operators), strict=True))
+    # Which of an operator's kernels were lost cannot be told.
+    incomplete = {key[1] for key in rows if key[0] == _LOST}
     return [
         kernel(
             row.name,
             "Memcpy" if row.is_copy else pytorch_ops.op_name(key[1]) or "unknown",
-            total_us[key] / 1e3 / len(steps),
+            None if key[1] in incomplete else total_us[key] / 1e3 / len(steps),
             family=pytorch_ops.family(key[1]) or "unknown",
             kernel=None if row.device == "CPU" else row.name,
             device=row.device,
@@ -223,12 +261,22 @@ def read(source: Source) -> Profile:
     warm_us = max((end for end in ends if end <= work[-1].start_us), default=0)
     work = [each for each in work if each.start_us >= warm_us]
     steps = _steps([mark for mark in trace.marks if mark[0] >= warm_us], work, is_warm=warm_us > 0)
+    lost = sum(each.name == _LOST for own in [own for _, own in steps] or [work] for each in own)
+    complete = [(step, own) for step, own in steps if all(each.name != _LOST for each in own)]
+    steps = complete or steps
     passes = [own for _, own in steps] or [work]
     merged = max(map(len, passes)) > _MOST_ROWS
     profile = Profile("PyTorch profiler trace", "torch", _kernels(passes, trace.marks, merged), ordered=not merged)
     # A step that does not wait for its kernels times only their launch.
     if all(each.end_us <= step[0] + step[1] for step, own in steps for each in own):
         profile.samples_ms = [step[1] / 1e3 for step, _ in steps]
+    if all(each["time_ms"] is None for each in profile.kernels):
+        raise Unreadable(f"lacks some of the GPU's kernels for every operator. {_RECORD_AGAIN}")
+    if lost:
+        outcome = "Those steps were left out" if complete else "The times of those operators are unknown"
+        profile.notes["incomplete_profile"] = (
+            f"The profiler did not record {count(lost, 'kernel')} that ran on the GPU. {outcome}. {_RECORD_AGAIN}"
+        )
     if not steps:
         profile.notes["no_steps"] = (
             "The trace marks no steps, so the times cover all of it after any warm-up, however many inferences "
@@ -244,7 +292,7 @@ def read(source: Source) -> Profile:
     idle_ms = (
         trace.without_kernels_us([step for step, _ in steps] or [(warm_us, math.inf, "")], work) / 1e3 / len(passes)
     )
-    if idle_ms > sum(each["time_ms"] for each in profile.kernels):
+    if idle_ms > sum(each["time_ms"] or 0 for each in profile.kernels) and (complete or not lost):
         profile.notes["host_layers"] = (
             f"The rows are the GPU's work. Operators that launch no kernel take longer: {ms(idle_ms)} on the host."
         )

@@ -1,9 +1,12 @@
 """Modules for PyTorch. `heavy` has ten times the arithmetic of any other layer."""
 
+import time
+
 import torch
 from torch import nn
 
 SHAPE = [8, 3, 24, 24]
+LAG_MS = 250
 
 
 class Net(nn.Module):
@@ -22,3 +25,12 @@ class Net(nn.Module):
 def seeded():
     torch.manual_seed(0)
     return Net()
+
+
+class Lagging(Net):
+    """Every process but the first is late."""
+
+    def forward(self, image):
+        if torch.distributed.is_initialized() and torch.distributed.get_rank():
+            time.sleep(LAG_MS / 1e3)
+        return super().forward(image)

@@ -8,7 +8,6 @@ import sys
 import time
 import weakref
 import zipfile
-from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -18,14 +17,14 @@ import torch
 import nbprofile
 from nbprofile.models import demos, torch_files
 from nbprofile.worker import capture, measure, unpickling
-from nbprofile.worker.runtimes.torch import open_session
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows
 from nbprofile.worker.runtimes.torch.spans import MODULE, Event
 from nbprofile.worker.runtimes.torch.steps import Step
 from nbprofile.worker.runtimes.torch.twin import Twin
-from tests.support.modules import SHAPE, seeded
+from tests.support.modules import LAG_MS, SHAPE, Lagging, seeded
 from tests.support.running import quick_sweep, refusal
+from tests.support.torch_sessions import sessions
 
 LAYERS = ["stem", "norm", "act", "block.heavy", "add", "act#2", "mean", "fc", "mul"]
 
@@ -43,7 +42,7 @@ def measured(exported):
     module = seeded()
     before = copy.deepcopy(module.state_dict())
     ways = [{}, {"runtime": "openvino"}, {"model": exported}, {"precision": "bf16", "cut_at": "stem"}]
-    ways.append({"mode": "train", "device": "cpu:0,1"})
+    ways.append({"model": Lagging(), "mode": "train", "device": "cpu:0,1"})
     result = quick_sweep(module, shapes={"image": SHAPE}, variants=ways)
     assert result.summary["error"].tolist() == [None] * len(ways)
     return result, module, before
@@ -90,8 +89,13 @@ def test_two_processes_train_together_and_backward_time_has_its_layer(measured):
     assert backward.idxmax() == "block.heavy"
     assert summary[["forward_ms", "backward_ms", "optimizer_ms"]].sum() == pytest.approx(summary["layers_ms"])
     assert (summary["mode"], summary["batch"]) == ("train", 2 * SHAPE[0])
-    assert summary["communication_ms"] > 0
-    assert 0.05 < summary["scaling_efficiency"] < 3
+    # Together they wait for the second process, in the collective. The first by itself does not.
+    turns = run._record["rounds"][0]["turns"]
+    assert min(latency_ms for turn in turns for latency_ms in turn["latency_ms"]) > LAG_MS
+    assert summary["communication_ms"] > LAG_MS / 4
+    efficiencies = [turn["alone_ms"] / np.median(turn["latency_ms"]) for turn in turns]
+    assert summary["scaling_efficiency"] == pytest.approx(np.median(efficiencies))
+    assert 0 < min(efficiencies) < 0.5
     assert "Scaling efficiency" in str(run)
 
 
@@ -172,9 +176,11 @@ def test_a_notebooks_class_is_rebuilt_from_its_source_by_another_python(monkeypa
 
 
 def test_what_cannot_work_says_what_to_do(cnn):
-    errors = quick_sweep(seeded(), variants=[{}, {"shapes": SHAPE, "device": "cuda"}, {"model": cnn}]).summary["error"]
+    hidden = {"shapes": SHAPE, "device": "cuda", "env": {"CUDA_VISIBLE_DEVICES": "-1"}}
+    errors = quick_sweep(seeded(), variants=[{}, hidden, {"model": cnn}]).summary["error"]
     assert 'shapes={"image": (1, 3, 224, 224)}' in errors[0]
-    assert "built for the CPU only" in errors[1]
+    assert 'PyTorch cannot use the device "cuda"' in errors[1]
+    assert ("built for the CPU only" in errors[1]) == (torch.version.cuda is None and torch.version.hip is None)
     assert "runs modules" in refusal(cnn, mode="train")
     assert "cannot time a training step" in refusal(cnn, mode="train", runtime="openvino")
 
@@ -295,13 +301,9 @@ def _step(module, tmp_path, **options):
     return step
 
 
-def test_the_profilers_own_results_are_let_go_after_each_lap(tmp_path, monkeypatch, request):
-    monkeypatch.setattr(torch.nn.Module, "__call__", torch.nn.Module.__call__)
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    variant = torch_files.save_module(seeded(), tmp_path / "module", False)
-    variant.update(label="m", seed=0, device="CPU", shapes=SHAPE, first=False)
-    with torch.enable_grad():
-        session = open_session(variant, like={})
+def test_the_profilers_own_results_are_let_go_after_each_lap(tmp_path):
+    with sessions(seeded(), tmp_path, shapes=SHAPE) as opened:
+        session = opened(like={})
         for _ in range(3):
             calls = len(measure.time_calls(session, 0))
             profile = session._recording and weakref.ref(session._recording._profile)

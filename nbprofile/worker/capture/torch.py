@@ -5,23 +5,46 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import time
 import weakref
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from .. import overhead
 from ..protocol import Json
-from ..runtimes.torch.rows import Rows, remarks
+from ..runtimes.torch.rows import LOSS, Rows, remarks, typical
 from ..runtimes.torch.settings import label
-from ..runtimes.torch.spans import Recording, Scopes
+from ..runtimes.torch.spans import Recording, Scopes, event_cost_ms
 from . import Recorder
 
 # Events take memory, so only the first calls are recorded, and the rest of the training step that they are in.
 _MOST_CALLS = 20
 # A step that has gone on for this many calls may never end.
 _LONGEST_STEP = 200
+_NO_BACKWARD_PASS = -1
+
+
+def _is_left_unprofiled(call: int) -> bool:
+    """Half of the calls but the first two, in the Thue-Morse order, which no loop over a few inputs keeps step with."""
+    return bin(call).count("1") % 2 == 0
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The profiler prints as it starts and stops, and a script's output should end with the script's own last line."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 class _Model:
@@ -32,6 +55,15 @@ class _Model:
         self.place = next(module.parameters()).device
         # The first call is slow, and counts only if it stays the only one.
         self.spans = [capture.scopes.of_modules(each, module) for each in (f"{key} first", key)]
+        # The wall times of calls that were not profiled.
+        self.unprofiled_ms: list[float] = []
+
+    def _without_overhead(self, kernels: list[Json]) -> list[Json]:
+        """The calls that were not profiled tell how long the forward rows may take."""
+        cost_ms, latency_ms = self._capture.event_cost_ms, typical(self.unprofiled_ms) if self.unprofiled_ms else None
+        forward = [each for each in kernels if each.get("phase", "forward") == "forward" and each["name"] != LOSS]
+        later = [each for each in kernels if each.get("phase", "forward") != "forward" or each["name"] == LOSS]
+        return overhead.remove(forward, cost_ms, latency_ms) + overhead.remove(later, cost_ms, None)
 
     def finish(self) -> Json | None:
         rows = self._capture.finish()
@@ -41,8 +73,8 @@ class _Model:
         if key != self.key:
             self._capture.recorder.note("captured", f"The times of {self.name} are those of its slow first call.")
         trains = any(model == key and phase == "backward" for model, _, phase in rows.rows)
-        kernels = rows.kernels(key, label(self.place), trains)
-        for remark in remarks(kernels, self._capture.is_complete):
+        kernels = self._without_overhead(rows.kernels(key, label(self.place), trains))
+        for remark in remarks(kernels):
             self._capture.recorder.note(**remark)
         return {"name": self.name, "runtime": "torch", "calls": self.calls, "kernels": kernels, "graph": None}
 
@@ -58,10 +90,17 @@ class _Capture:
         self._recorded: list[Recording] = []
         self._home = (os.getpid(), threading.get_ident())
         self._inside = self._awaits_backward = self.starting = self._ended = False
-        self.is_complete, self._calls_in_step, self._was_cut = True, 0, False
+        self._calls_in_step, self._was_cut, self.event_cost_ms = 0, False, 0.0
+        # The spans of all models, for the modules that checkpointing calls again in a backward pass.
+        self._all_spans: dict[int, str] = {}
+        # Whether modules are called as if we were not there.
+        self._passing = self._closed = False
+
+    def _is_home(self) -> bool:
+        return self._home == (os.getpid(), threading.get_ident())
 
     def stop(self) -> None:
-        if self._recording and self._home == (os.getpid(), threading.get_ident()):
+        if self._recording and self._is_home():
             self._recorded.append(self._recording.stop())
             self._recording, self._awaits_backward, self._calls_in_step = None, False, 0
 
@@ -75,19 +114,30 @@ class _Capture:
             )
             self.recorder.note("not_captured", message)
 
+    def _end(self) -> None:
+        self.stop()
+        if self._recorded and not self._ended and self._is_home() and not torch.autograd._profiler_enabled():
+            self.starting = True
+            with self.recorder.off_the_clock():
+                self.event_cost_ms = event_cost_ms()
+            self.starting = False
+        self._ended = True
+
+    def close(self) -> None:
+        """What torch.compile made in a cell holds on to our replacement of Module.__call__, which now does nothing."""
+        self._passing = self._closed = True
+        with _without_stderr():
+            self._end()
+
     def give_way(self) -> None:
         """Only one profiler can run, and the user's own has precedence."""
-        self.stop()
-        self._ended = True
+        self._end()
         self.recorder.note("not_captured", "PyTorch's profiler was in use, and later calls are left to it.")
 
     def finish(self) -> Rows:
-        self.stop()
-        self._ended = True
+        self._end()
         while self._recorded:
-            recording = self._recorded.pop(0)
-            self._rows.add(recording.events())
-            self.is_complete &= recording.is_complete
+            self._rows.add(self._recorded.pop(0).events())
         return self._rows
 
     def _model(self, module: Any) -> _Model:
@@ -98,39 +148,72 @@ class _Capture:
             inner = inner.module if "DataParallel" in type(inner).__name__ else inner
             name = type(inner).__name__ + (" (training)" if known and trains else " (inference)" if known else "")
             known[trains] = _Model(self, module, name, str(len(self._handles)))
+            self._all_spans.update(known[trains].spans[1])
             self._handles.append(self.recorder.track(known[trains]))
         return known[trains]
 
-    def _begin(self, model: _Model) -> None:
+    def _begin(self, model: _Model) -> bool:
+        """Whether this call is profiled."""
         model.calls += 1
+        gpu = model.place if model.place.type == "cuda" else None
         if self._calls_in_step >= _LONGEST_STEP:
             self._was_cut = True
             self.stop()
-        elif not self._calls_in_step and model.calls > _MOST_CALLS:
+        elif not self._calls_in_step and (model.calls > _MOST_CALLS or (gpu and not self._awaits_backward)):
             self.stop()
         if self._ended or (self._recording is None and model.calls > _MOST_CALLS):
-            return
+            return False
+        if not (gpu or self._awaits_backward or torch.is_grad_enabled()) and _is_left_unprofiled(model.calls):
+            return False
         if self._recording is None and torch.autograd._profiler_enabled():
             self.give_way()
-            return
+            return False
         self.starting = True
-        self._recording = self._recording or Recording(model.place if model.place.type == "cuda" else None)
+        self._recording = self._recording or Recording(gpu)
         self.starting = False
+        self._recording.resume()
         self.scopes.names = model.spans[model.calls > 1]
         self._calls_in_step += 1
+        return True
+
+    def _profiled(self, forward: Callable[[], Any]) -> Any:
+        self._inside = True
+        try:
+            return forward()
+        finally:
+            self._inside = False
+            self._awaits_backward |= bool(self._recording) and torch.is_grad_enabled()
+            if self._recording and not self._awaits_backward:
+                self._calls_in_step = 0
+                # CUPTI would go on recording through a pause.
+                self.stop() if self._recording.gpu else self._recording.pause()
+
+    def _unprofiled(self, model: _Model, forward: Callable[[], Any]) -> Any:
+        self._passing, started = True, time.perf_counter()
+        try:
+            result = forward()
+            # Once we have given way, the user's profiler may be slowing it.
+            if not self._ended and len(model.unprofiled_ms) < _MOST_CALLS:
+                model.unprofiled_ms.append((time.perf_counter() - started) * 1e3)
+            return result
+        finally:
+            self._passing = self._closed
 
     def calling(self, original: Any) -> Any:
         marked = self.scopes.marking(original)
 
         @functools.wraps(original)
         def call(module: Any, /, *arguments: Any, **more: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if torch.compiler.is_compiling() or self._passing:
                 return original(module, *arguments, **more)
-            if self._home != (os.getpid(), threading.get_ident()):
+            if self._inside and threading.get_ident() == self._home[1]:
+                return marked(module, *arguments, **more)
+            if torch._C._current_graph_task_id() != _NO_BACKWARD_PASS:
+                self.scopes.names = self.scopes.names if self._inside else self._all_spans
+                return marked(module, *arguments, **more)
+            if not self._is_home():
                 self.recorder.note("not_captured", "PyTorch modules that ran on other threads are missing.")
                 return original(module, *arguments, **more)
-            if self._inside:
-                return marked(module, *arguments, **more)
             # Losses and image transforms have no weights, and are no models. A CUDA graph's capture allows no waiting.
             is_model = module in self._models or next(module.parameters(), None) is not None
             if (
@@ -139,15 +222,10 @@ class _Capture:
                 or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
             ):
                 return original(module, *arguments, **more)
-            self._begin(self._model(module))
-            self._inside = True
-            try:
-                return marked(module, *arguments, **more)
-            finally:
-                self._inside, self.scopes.names = False, {}
-                self._awaits_backward |= bool(self._recording) and torch.is_grad_enabled()
-                if not self._awaits_backward:
-                    self.stop()
+            model = self._model(module)
+            if self._begin(model):
+                return self._profiled(functools.partial(marked, module, *arguments, **more))
+            return self._unprofiled(model, functools.partial(original, module, *arguments, **more))
 
         return call
 
@@ -171,7 +249,10 @@ def hook(recorder: Recorder) -> None:
 
         return backward
 
+    recorder.at_stop(capture.close)
     recorder.at_stop(register_optimizer_step_post_hook(capture.stepped).remove)
     recorder.patch(torch.autograd, "backward", noticing)
     recorder.patch(torch.nn.Module, "__call__", capture.calling)
     recorder.patch(torch.autograd.profiler.profile, "_prepare_trace", preparing)
+    for annotator in (torch.autograd.profiler.emit_nvtx, torch.autograd.profiler.emit_itt):
+        recorder.patch(annotator, "__enter__", preparing)

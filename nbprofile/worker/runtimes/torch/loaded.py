@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,14 +14,16 @@ from ...protocol import Json, note
 from ...session import Session, elapsed_ms
 from ...shapes import Port
 from . import exported, settings, source, tracing
+from .naming import HEAVY_OPS
 from .ranks import Ranks
 from .rows import Rows, remarks
-from .spans import Event, Recording, Scopes, span
+from .spans import Event, Recording, Scopes, event_cost_ms, span
 from .steps import Step
 
 # The first inference and the warm-up.
 _UNRECORDED_LAPS = 2
-_MOST_CALLS = 10
+# Events are read in Python, which bounds a lap. A small model needs more calls to get over the profiler's start.
+_EVENTS_PER_LAP, _FIRST_LAP_CALLS, _LONGEST_LAP_CALLS = 4000, 10, 200
 
 
 class _Loaded(Session):
@@ -44,10 +47,10 @@ class _Loaded(Session):
         model, scopes = self._step.model, Scopes()
         self._scopes = scopes
         self._graph: Json | None = None
-        # Each lap's events, and whether none was lost.
-        self._laps: list[tuple[list[Event], bool] | None] = []
+        self._precisions: dict[str, str] = {}
+        self._laps: list[list[Event]] = []
         self._recording: Recording | None = None
-        self.prepare, self.most_calls = self._record, _MOST_CALLS
+        self.prepare, self.most_calls = self._record, _FIRST_LAP_CALLS
         scopes.names = scopes.of_modules("", model)
         if self._variant["format"] == "pt2":
             scopes.names = {id(model): scopes.names[id(model)]}
@@ -83,6 +86,7 @@ class _Loaded(Session):
                 "runtime_version": settings.VERSION,
                 "device_name": f"{self.replicas} × " * (self.replicas > 1) + settings.device_name(self._places[0]),
                 "properties": {key: str(value) for key, value in self._step.config.items()},
+                **({"includes_transfers": self._step.transfers} if self._on_cuda else {}),
             },
             "notes": self._step.source.notes
             + [
@@ -97,26 +101,31 @@ class _Loaded(Session):
     def end_lap(self, calls: int) -> None:
         # Kept, the profiler's results would lie where tensors were, and every later call would touch fresh memory.
         recording, self._recording = self._recording, None
-        self._laps.append((recording.stop().events(), recording.is_complete) if recording else None)
+        self._laps.append(recording.stop().events() if recording else [])
+        if self._laps[-1]:
+            fitting = _EVENTS_PER_LAP * calls // len(self._laps[-1])
+            self.most_calls = min(_LONGEST_LAP_CALLS, max(_FIRST_LAP_CALLS, fitting))
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:
         rows, step = Rows(self._scopes.all), self._step
-        recorded = list(filter(None, map(self._laps.__getitem__, laps)))
-        complete = [events for events, is_complete in recorded if is_complete]
-        for events in complete or [events for events, _ in recorded]:
-            rows.add(events)
-        self._laps = [None] * len(self._laps)
-        kernels = rows.kernels("", settings.label(step.place), step.trains)
-        self._figures: Json = (
-            {"communication_ms": rows.communication_ns / rows.calls[""] / 1e6} if step.module is not step.model else {}
-        )
-        self._figures["notes"] = remarks(kernels, bool(complete))
-        if self._variant["first"] and self._graph is None:
+        for lap in laps:
+            rows.add(self._laps[lap])
+        self._laps = [[] for _ in self._laps]
+        if traces := self._variant["first"] and self._graph is None:
             forward = partial(step.forward, step.model)
-            self._graph, precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)
+            self._graph, self._precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)
+        kernels = rows.kernels("", settings.label(step.place), step.trains, self._precisions)
+        if traces and self._graph:
             tracing.link(kernels, self._graph)
-            for kernel in kernels:
-                kernel["precision"] = precisions.get(kernel["name"])
+        heavy = Counter(kernel["precision"] for kernel in kernels if kernel["shared_op"] in HEAVY_OPS)
+        self._figures: Json = {
+            "notes": remarks(kernels),
+            "peak_precision": max(heavy, key=heavy.__getitem__, default=None),
+        }
+        if step.module is not step.model:
+            self._figures["communication_ms"] = rows.communication_ns / rows.calls[""] / 1e6
+        if not self._on_cuda:
+            self._figures["event_cost_ms"] = event_cost_ms()
         return kernels
 
     def figures(self) -> Json:

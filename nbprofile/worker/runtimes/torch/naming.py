@@ -32,6 +32,15 @@ _SHARED = {
     "Resize": "upsample upsamplenearest upsamplebilinear",
     **{op: op.lower() for op in ("Add", "Mul", "Div", "Pow", "Relu", "LeakyRelu", "Gelu", "Sigmoid", "Tanh", "Slice")},
 }
+HEAVY_OPS = (
+    "Conv",
+    "ConvTranspose",
+    "MatMul",
+    "Einsum",
+    "Recurrent",
+    "MultiHeadAttention",
+    "ScaledDotProductAttention",
+)
 _SHARED_OF = {name: op for op, names in _SHARED.items() for name in names.split()}
 
 

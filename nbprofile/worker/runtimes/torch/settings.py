@@ -15,12 +15,14 @@ from ...protocol import Failure, Json, suggest
 
 VERSION = str(torch.__version__)
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_PEAK_TYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32, **HALVES}
 _SWITCH = ("no", "yes", "false", "true", "0", "1")
 # Each key's values, of which the first is the default.
 _CONFIG = {
     "optimizer": ("sgd", "adam", "adamw"),
     "channels_last": _SWITCH,
     "cudnn_benchmark": _SWITCH,
+    "transfers": (*_SWITCH[1:], _SWITCH[0]),
     "matmul_precision": ("highest", "high", "medium"),
 }
 
@@ -39,8 +41,9 @@ def devices() -> list[Json]:
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         card = torch.cuda.get_device_properties(index)
         described = {"name": card.name, "memory_gb": round(card.total_memory / 2**30, 1)}
+        since_ampere = ["bf16"] if torch.version.hip else ["bf16", "tf32"]
         found.append(
-            {"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", "bf16"][: 2 + (card.major >= 8)]}
+            {"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", *since_ampere * (card.major >= 8)]}
         )
     return found
 
@@ -71,6 +74,10 @@ def label(place: torch.device) -> str:
     return str(place) if place.type == "cuda" else "CPU"
 
 
+def has_own_memory(place: torch.device) -> bool:
+    return bool(place.type == "cuda")
+
+
 def waiter(place: torch.device) -> Callable[[], object]:
     """What returns once the device has done all that it was given."""
     return torch.cuda.synchronize if place.type == "cuda" else lambda: None
@@ -85,7 +92,9 @@ def configure(variant: Json, place: torch.device, processes: int) -> Json:
         if value.lower() not in _CONFIG[key]:
             raise Failure(f'{key} cannot be "{value}". Pass one of: {", ".join(_CONFIG[key])}.')
         config[key] = value.lower()
-    config.update({key: bool(_SWITCH.index(config[key]) % 2) for key in _CONFIG if _CONFIG[key] is _SWITCH})
+    config.update({key: bool(_SWITCH.index(value) % 2) for key, value in config.items() if value in _SWITCH})
+    if place.type == "cuda" and variant.get("precision") == "tf32" and config["matmul_precision"] == "highest":
+        config["matmul_precision"] = "high"
     torch.manual_seed(variant["seed"])
     torch.set_num_threads(max(1, variant.get("threads", hardware.physical_cores()) // processes))
     torch.set_float32_matmul_precision(config["matmul_precision"])
@@ -109,13 +118,21 @@ def _best_s(work: Callable[[], Any], wait: Callable[[], object]) -> float:
 
 
 def measure_peaks(variant: Json) -> Json:
-    place, precision = places(variant["device"])[0], variant.get("precision", "fp32")
+    place, precision = places(variant["device"])[0], variant.get("precision")
+    precision = precision if precision in _PEAK_TYPES and (precision != "tf32" or place.type == "cuda") else "fp32"
     # A CPU without half precision emulates it, a hundred times slower.
-    side = 4096 if place.type == "cuda" else 768 if precision == "fp32" else 256
-    matrix = torch.ones(side, side, dtype=HALVES.get(precision, torch.float32), device=place)
+    side = 4096 if place.type == "cuda" else 256 if precision in HALVES else 768
+    matrix = torch.ones(side, side, dtype=_PEAK_TYPES[precision], device=place)
     source, target = (torch.ones(1 << 24, device=place) for _ in range(2))
+    # The process may go on counting the model's layers.
+    of_the_model = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+    try:
+        product_s = _best_s(lambda: matrix @ matrix, waiter(place))
+    finally:
+        torch.set_float32_matmul_precision(of_the_model)
     return {
-        "gflops_per_s": 2 * side**3 / _best_s(lambda: matrix @ matrix, waiter(place)) / 1e9,
+        "gflops_per_s": 2 * side**3 / product_s / 1e9,
         "gb_per_s": 8 * len(source) / _best_s(lambda: target.copy_(source), waiter(place)) / 1e9,
         "precision": precision,
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,10 +11,13 @@ import torch
 
 from ...protocol import Failure, Json, suggest
 from . import settings, source
+from .rows import TO_DEVICE, TO_HOST
+from .spans import TRANSFER, span
 from .tracing import tensors_in
 
 # The weights hardly move, so every step does the same work.
 _LEARNING_RATE = 1e-7
+_HOST = torch.device("cpu")
 _OPTIMIZERS = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
@@ -47,12 +50,22 @@ def _loss(result: Any) -> torch.Tensor:
     return sum(others, first)
 
 
+def _copied(tensors: Iterable[tuple[str, torch.Tensor]], op: str, place: torch.device) -> dict[str, torch.Tensor]:
+    copies = {}
+    for name, tensor in tensors:
+        with span(f"{TRANSFER}{op} {name}"):
+            copies[name] = tensor.to(place, copy=True)
+    return copies
+
+
 class Step:
     def __init__(self, variant: Json, place: torch.device, processes: int) -> None:
         if processes > 1 and variant.get("cut_at") and "mode" in variant:
             raise Failure("A cut model cannot train on several devices. Pass the part as a module of its own.")
         self.config = settings.configure(variant, place, processes)
         self.place, self.trains, self._wait = place, variant.get("mode") == "train", settings.waiter(place)
+        # Whether each call takes its inputs from the host's memory, and leaves its outputs there.
+        self.transfers = settings.has_own_memory(place) and self.config["transfers"]
         self.source = source.read(variant, place)
         self.feed = source.feed(self.source, variant)
         self._layout = torch.channels_last if self.config["channels_last"] else None
@@ -80,16 +93,16 @@ class Step:
 
     def bind(self, values: Json) -> None:
         self._values = values
-        self.inputs = source.as_tensors(values, self.model, self.place)
-        for name, tensor in self.inputs.items():
+        self._given = source.as_tensors(values, self.model, _HOST if self.transfers else self.place)
+        for name, tensor in self._given.items():
             if self._layout and tensor.ndim == 4:
-                self.inputs[name] = tensor.contiguous(memory_format=self._layout)
-
-        self._versions = [tensor._version for tensor in self.inputs.values()]
+                self._given[name] = tensor.contiguous(memory_format=self._layout)
+        self._versions = [tensor._version for tensor in self._given.values()]
+        self.inputs = {name: tensor.to(self.place, copy=self.transfers) for name, tensor in self._given.items()}
 
     def restore(self) -> None:
         """A module may change its inputs in place, as x /= 255 does."""
-        if self._versions != [tensor._version for tensor in self.inputs.values()]:
+        if self._versions != [tensor._version for tensor in self._given.values()]:
             self.bind(self._values)
 
     def leaves_weights_unused(self) -> bool:
@@ -106,10 +119,17 @@ class Step:
                 return cut.args[0]
 
     def run(self, module: Any = None) -> None:
-        self.result = self.forward(self.module if module is None else module)
+        if self.transfers:
+            self.inputs = _copied(self._given.items(), TO_DEVICE, self.place)
+        self.result = wanted = self.forward(self.module if module is None else module)
         if self.trains:
-            self._scaler.scale(_loss(self.result)).backward()
+            loss = _loss(self.result)
+            self._scaler.scale(loss).backward()
             self._scaler.step(self._optimizer)
             self._scaler.update()
             self._optimizer.zero_grad()
+            # A training loop reads only its loss.
+            wanted = {"loss": loss.detach()}
+        if self.transfers:
+            _copied(tensors_in(wanted), TO_HOST, _HOST)
         self._wait()

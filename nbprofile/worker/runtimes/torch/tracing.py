@@ -12,7 +12,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from ...protocol import Json
 from .naming import Scope, shared_op
-from .rows import Rows
+from .rows import TO_DEVICE, TO_HOST, Rows
 from .spans import FUNCTION, Recording, Scopes, span
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
@@ -116,7 +116,7 @@ def trace(
 
 def link(kernels: Sequence[Json], graph: Json) -> None:
     """Set each kernel's `reads`, and give the graph the loss and the optimizer. Gradients flow against the edges."""
-    known = {node["name"] for node in graph["nodes"]}
+    known = {node["name"] for node in graph["nodes"]} | {kernel["name"] for kernel in kernels if kernel["inserted"]}
     for name, op in {kernel["name"]: kernel["op"] for kernel in kernels if kernel["name"] not in known}.items():
         before = graph["nodes"][-1]["outputs"] if graph["nodes"] else []
         graph["nodes"].append({"name": name, "op": shared_op(op), "inputs": before, "outputs": [f"{name}:out"]})
@@ -125,9 +125,13 @@ def link(kernels: Sequence[Json], graph: Json) -> None:
         for producer in (name.removesuffix(":out") for name in node["inputs"] if name.endswith(":out")):
             neighbours[node["name"], "forward"].append(producer)
             neighbours[producer, "backward"].append(node["name"])
+    for kernel in kernels:
+        if kernel["op"] == TO_DEVICE:
+            for node in (node for node in graph["nodes"] if kernel["origins"][0] in node["inputs"]):
+                neighbours[node["name"], "forward"].append(kernel["name"])
     position: dict[tuple[str, str], int] = {}
     for number, kernel in enumerate(kernels):
         phase = kernel.get("phase", "forward")
         reads = [position[name, phase] for name in neighbours[kernel["name"], phase] if (name, phase) in position]
-        kernel["reads"] = reads or ([number - 1] if phase != "forward" else [])
+        kernel["reads"] = reads or ([number - 1] if phase != "forward" or kernel["op"] == TO_HOST else [])
         position[kernel["name"], phase] = number
