@@ -73,7 +73,7 @@ def _has_worked(entry: registry.Entry) -> bool:
 
 def _check_name(earlier: registry.Entry, machine: registry.Machine, replace: bool) -> None:
     old = earlier.machine
-    if earlier.settled and (old.target, old.dir) != (machine.target, machine.dir):
+    if earlier.settled and not registry.is_same_place(old, machine):
         raise Error(
             f"{old.name} is already {old.target}, with files in {old.dir}. Remove it first, or choose another name."
         )
@@ -145,12 +145,14 @@ def rows() -> list[dict[str, Any]]:
 
 
 def _open_parts(machine: registry.Machine) -> list[tuple[Dispatch, Part]]:
-    parts = [(job, part) for job in stored_jobs() for part in job.parts]
-    return [(job, part) for job, part in parts if part.state["folder"] and _same(part.machine, machine)]
-
-
-def _same(one: registry.Machine, other: registry.Machine) -> bool:
-    return (one.name, one.target, one.dir) == (other.name, other.target, other.dir)
+    """Those that have a folder there, unless they belong to another machine of the list."""
+    return [
+        (job, part)
+        for job in stored_jobs()
+        for part in job.parts
+        if part.state["folder"] and registry.is_same_place(part.machine, machine)
+        if part.machine.name == machine.name or recovery.has_no_machine(part)
+    ]
 
 
 def open_jobs(name: str) -> list[str]:
@@ -215,6 +217,7 @@ def remove(name: str) -> str | None:
         with user_action():
             left = list(_empty(host)) if entry is None or entry.settled or _open_parts(machine) else []
         for job, part in _open_parts(machine):
+            # Its settings may be newer than those that the job has.
             with job.held():
                 part.state["machine"] = msgspec.to_builtins(part.machine)
         waiting = open_jobs(name)

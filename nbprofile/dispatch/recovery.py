@@ -27,7 +27,7 @@ def _given_up(part: Part) -> list[Json]:
     return [variant for variant in part.variants if variant.get("error", "").endswith(_GIVEN_UP)]
 
 
-def _has_no_machine(part: Part) -> bool:
+def has_no_machine(part: Part) -> bool:
     """Whether it has something on a machine that is not in the list."""
     listed = any(entry.machine == part.machine for entry in registry.entries())
     return part.state["folder"] is not None and part.machine != registry.LOCAL and not listed
@@ -52,7 +52,7 @@ def find_jobs(host: "Remote") -> None:
     for job in stored_jobs():
         for number, part in enumerate(job.parts):
             folder = part.state["folder"] or host.job_folder(job.id, number)
-            if (_given_up(part) or _has_no_machine(part)) and host.can_follow(folder):
+            if (_given_up(part) or has_no_machine(part)) and host.can_follow(folder):
                 with job.held():
                     part.state.update(machine=msgspec.to_builtins(host.machine), folder=folder)
                     for variant in _given_up(part):

@@ -178,16 +178,16 @@ def lookup(name: str) -> Entry | None:
 
 
 def current(machine: Machine) -> Machine:
-    """A job's machine with the settings that it has now, such as a new key."""
+    """A job's machine with the settings that it has now, such as a new key. A job is followed as it was started."""
     with suppress(Error):
         entry = lookup(machine.name)
-        if (
-            entry
-            and (entry.machine.target, entry.machine.dir) == (machine.target, machine.dir)
-            and machine.scheduler != "any"
-        ):
-            return entry.machine
+        if entry and is_same_place(entry.machine, machine):
+            return msgspec.structs.replace(entry.machine, scheduler=machine.scheduler)
     return machine
+
+
+def is_same_place(one: Machine, other: Machine) -> bool:
+    return (one.target, one.dir) == (other.target, other.dir)
 
 
 def save(entry: Entry) -> None:

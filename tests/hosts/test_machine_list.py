@@ -60,10 +60,28 @@ def test_a_job_that_runs_on_a_host_with_the_same_home_is_not_taken_over(box, reg
     registry.forget("box")
     (host,) = box.home.glob(".nbprofile/jobs/*/host")
     host.write_text("another-host")
-    machines.add("twin", box.target, **how)
+    machines.add("twin", f"ssh://{box.target}", **how)
     with pytest.warns(UserWarning, match=rf"was left: it holds your jobs \({job.id}\)\.$"):
         machines.remove("twin")
     assert script.is_running
+
+
+def test_a_batch_job_survives_a_failed_attempt_to_add_its_cluster_again(
+    slurm, server, register, how, gated, empty_store
+):
+    how, script = {**how, "setup": f"export PATH={slurm}/bin:$PATH"}, gated()
+    register(server, "far", **how, scheduler="slurm")
+    job = nbprofile.submit(script.path, on="far:cpu")
+    script.await_start()
+    server.stop()
+    with pytest.warns(UserWarning, match=job.id):
+        machines.remove("far")
+    with pytest.raises(Error, match="refused the connection"):
+        machines.add("far", server.target, **how)
+    server.start()
+    assert nbprofile.jobs()[0].status == "running"
+    script.finish()
+    assert job.result().runs[0].summary["machine"] == "far:cpu"
 
 
 def test_a_job_that_an_earlier_release_gave_up_is_found_again(box, how, cnn, tmp_path, empty_store):

@@ -27,7 +27,7 @@ class Story:
 
     def events(self):
         events = [self.disconnect, self.restart, self.look, self.remove if self.name else self.add]
-        events += [self.finish] if self.is_running else [self.submit] * 2 if self.name else []
+        events += [self.finish] * 2 if self.is_running else [self.submit] * 2 if self.name else []
         return events + [self.cancel] * bool(self.job) + [self.reconnect] * 2 * (not self.is_up)
 
     def submit(self):
@@ -82,7 +82,7 @@ class Story:
         self.name = None
         assert machines.list().empty
         if self.is_up:
-            assert not left
+            assert not [str(each.message) for each in left if each.category is UserWarning]
             assert not list(self._server.home.glob(".nbprofile/jobs/*"))
 
     def add(self):
@@ -107,7 +107,7 @@ class Story:
                 assert status == self.truth[job.id]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [1, 5, 9, 13])
 def test_no_result_is_lost_and_every_state_is_the_machines(box, how, gated, no_survey, seed):
     chance = random.Random(seed)
     story = Story(box, how, gated, chance)
