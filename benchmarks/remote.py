@@ -78,7 +78,7 @@ def upload():
         """From a new connection, with the file not yet hashed."""
         os.utime(path)
         host = Remote(registry.resolve(lab))
-        host.set_up([], lambda *_: None)
+        host.set_up(lambda *_: None)
         host.send(host.job_folder("upload"), [path], lambda *_: None)
         return host
 

@@ -117,7 +117,7 @@ def list_devices(on: str, progress: Progress) -> list[Json]:
     machine, node_type = registry.locate(on)
     host = host_of(machine)
     host.check_node_type(node_type)
-    host.set_up([], progress)
+    host.set_up(progress)
     return _survey(host, *_any_runtime(host, progress), False, node_type).device_rows()
 
 
@@ -193,7 +193,7 @@ def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
             yield Step(
                 "scheduler", "ok", f"{host.machine.scheduler}, with the node types {describe_types(host.nodes())}"
             )
-        host.install([], progress)
+        host.install_worker(progress)
         yield from _inside(host, progress)
 
 

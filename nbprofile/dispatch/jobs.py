@@ -93,6 +93,8 @@ class Dispatch:
             job._launch(specs, progress, waiting)
         if not waiting and job.problem and job.status != "failed":
             console.warn(job.problem)
+        if not waiting and (unreached := job._unreached()):
+            console.warn(f"Whether the job {job.id} has started is not known yet. {unreached}")
         return job
 
     def _launch(self, specs: Sequence[Json], progress: Progress, waiting: bool) -> None:

@@ -125,7 +125,7 @@ class Part:
     ) -> list[Json]:
         """Set the machine up and send it the files. Returns the variants that can run, as its worker needs them."""
         self.host.check_node_type(self.state.get("node_type"))
-        self.host.set_up([], progress)
+        self.host.set_up(progress)
         libraries = self._install(specs, progress)
         usable = {index: spec for index, spec in enumerate(specs) if not is_over(self.variants[index])}
         if not usable:
@@ -152,7 +152,11 @@ class Part:
         console.check_cancelled()
         self.state.update(started=True, client=os.getpid() if request["attached"] else None)
         remember()
-        self.host.start(self.state["folder"], {**request, "node_type": self.state.get("node_type")})
+        try:
+            self.host.start(self.state["folder"], {**request, "node_type": self.state.get("node_type")})
+        except Unreachable as error:
+            # The order may have arrived. The machine will tell.
+            self.lost = (time.monotonic(), error)
 
     def _handle(self, event: Json) -> None:
         kind = event["event"]

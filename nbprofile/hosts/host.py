@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,14 +43,13 @@ class Host:
         with files.writing(files.home() / "jobs"):
             return getattr(agent, function)(**arguments)
 
-    def set_up(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
-        """Get ready to run the worker, and return the folder of each runtime that Python would not find itself."""
+    def set_up(self, progress: Progress) -> None:
+        """Get ready to run the worker."""
         if os.name != "posix":
             raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")
-        return dict.fromkeys(runtimes)
 
     def install_runtime(self, runtime: str, progress: Progress) -> str | None:
-        """After `set_up`: one more runtime's folder, unless Python finds it itself."""
+        """After `set_up`: get ready for a runtime, and return its folder, unless Python finds it itself."""
         return None
 
     def job_folder(self, job_id: str, part: int = 0) -> str:

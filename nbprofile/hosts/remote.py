@@ -155,14 +155,14 @@ class Remote(Host):
                 raise
             registry.note_available(self.machine)
 
-    def set_up(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
+    def set_up(self, progress: Progress) -> None:
         with self.noting_state():
             progress("connecting", 0)
             self.facts()
             self.settle()
-            return self.install(runtimes, progress)
+            self.install_worker(progress)
 
-    def install(self, runtimes: Sequence[str], progress: Progress) -> dict[str, str | None]:
+    def install_worker(self, progress: Progress) -> None:
         sources = _worker_files()
         name = f"worker-{hashlib.sha256(repr(digests(list(sources.values()))).encode()).hexdigest()[:16]}"
         self._worker = f"{self._facts['root']}/code/{name}"
@@ -170,7 +170,6 @@ class Remote(Host):
             archive = files.folder("runtimes") / f"{name}.zip"
             wheels.pack(sources, archive)
             self._ship(archive, self._worker, "the worker", progress)
-        return {runtime: self.install_runtime(runtime, progress) for runtime in runtimes}
 
     def install_runtime(self, runtime: str, progress: Progress) -> str | None:
         name, version = self.machine.name, wheels.release(agent.version_of(runtime))

@@ -55,7 +55,7 @@ ATTENDANT: ContextVar[Attendant | None] = ContextVar("attendant", default=None)
 
 def check_cancelled() -> None:
     """Call this while waiting, and before each step that cannot be undone."""
-    if isinstance(attendant := ATTENDANT.get(), Attendant):
+    if attendant := ATTENDANT.get():
         attendant.check_cancelled()
 
 
@@ -69,7 +69,7 @@ def sleep(seconds: float) -> None:
 
 def warn(message: str) -> None:
     """Python would show a thread's warning in no cell, or in the wrong one."""
-    if isinstance(attendant := ATTENDANT.get(), Attendant):
+    if attendant := ATTENDANT.get():
         attendant.warn(printable(message))
     else:
         warnings.warn(printable(message), stacklevel=3)
@@ -85,7 +85,7 @@ def in_notebook() -> bool:
 
 def can_ask() -> bool:
     if attendant := ATTENDANT.get():
-        return getattr(attendant, "can_ask", True)
+        return attendant.can_ask
     return bool(getattr(_kernel(), "_allow_stdin", True) if in_notebook() else sys.stdin and sys.stdin.isatty())
 
 

@@ -21,7 +21,7 @@ SOON_S = 8
 
 def _connected(name="box"):
     host = host_of(registry.resolve(name))
-    host.set_up([], lambda text, fraction: None)
+    host.set_up(lambda text, fraction: None)
     return host
 
 

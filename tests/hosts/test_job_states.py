@@ -10,6 +10,7 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import registry
+from nbprofile.hosts.remote import Remote
 from tests.support.gated import Attended
 from tests.support.running import COMMAND, quick_sweep, wait_for
 
@@ -25,6 +26,23 @@ def test_a_job_says_how_many_parts_failed_and_why(box, serve, register, gated):
     assert job.status == "done"
     assert problem in repr(nbprofile.jobs())
     assert [job._dispatch.describe()[key] for key in ("failed", "parts")] == [1, 2]
+
+
+def test_a_job_whose_start_got_no_answer_is_not_called_failed(box, gated, monkeypatch):
+    script, start = gated(), Remote.start
+
+    def start_unheard(*arguments):
+        start(*arguments)
+        box.stop()
+        # As after a lost answer, the order is repeated.
+        start(*arguments)
+
+    monkeypatch.setattr(Remote, "start", start_unheard)
+    with pytest.warns(UserWarning, match="has started is not known yet"):
+        job = nbprofile.submit(script.path, on="box")
+    script.finish()
+    box.start()
+    assert len(job.result().runs) == 1
 
 
 def test_a_local_half_that_ends_with_its_client_is_not_blamed_on_memory(box, how, gated, monkeypatch):

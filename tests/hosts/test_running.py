@@ -112,11 +112,17 @@ def test_an_ir_model_brings_its_weights_and_no_cache_keeps_nothing(server, regis
 
 def _sent(machine, *paths):
     host = Remote(machine)
-    host.set_up([], _silent)
+    host.set_up(_silent)
     there = host.send(host.job_folder("test"), paths, _silent)
     content = [Path(there(str(path))).read_bytes() for path in paths]
     host.discard(host.job_folder("test"))
     return content
+
+
+def _installed(machine, runtime):
+    host = Remote(machine)
+    host.set_up(_silent)
+    return host.install_runtime(runtime, _silent)
 
 
 def _random_file(path, size):
@@ -153,10 +159,7 @@ def test_content_that_does_not_match_its_hash_is_not_kept(tmp_path):
 def test_concurrent_set_ups_agree(server, register):
     machine = register(server)
     with ThreadPoolExecutor(3) as pool:
-        assert (
-            list(pool.map(lambda _: Remote(machine).set_up(["openvino"], _silent), range(3)))
-            == [{"openvino": None}] * 3
-        )
+        assert list(pool.map(lambda _: _installed(machine, "openvino"), range(3))) == [None] * 3
     (worker,) = (server.home / OURS / "code").iterdir()
     assert (worker / "supervisor.py").exists()
     assert not _files(server.home / OURS / "tmp")
@@ -176,7 +179,7 @@ def test_a_target_with_an_index_installs_for_itself(server, register, tmp_path, 
         ):
             wheel.writestr(f"openvino-{version}.dist-info/{name}", text)
     machine = register(server, python=python39, setup=f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={tmp_path}")
-    library = Remote(machine).set_up(["openvino"], _silent)["openvino"]
+    library = _installed(machine, "openvino")
     assert Path(library, "openvino/__init__.py").read_text() == ""
     assert Path(library).is_relative_to(server.home / OURS)
 
@@ -185,7 +188,7 @@ def test_a_hosts_build_for_a_gpu_is_not_hidden_by_the_plain_one(server, register
     (tmp_path / "onnxruntime_gpu-1.dist-info").mkdir()
     (tmp_path / "onnxruntime_gpu-1.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1")
     machine = register(server, python=python39, setup=f"export PYTHONPATH={tmp_path} PIP_NO_INDEX=1")
-    assert Remote(machine).set_up(["onnxruntime"], _silent) == {"onnxruntime": None}
+    assert _installed(machine, "onnxruntime") is None
 
 
 def test_own_runtime_installs_nothing_and_says_what_is_missing(server, register, python39, cnn):
@@ -200,7 +203,7 @@ def test_a_full_disk_is_named(python39, serve, register, tmp_path):
     with pytest.raises(Error, match=r"The disk of ~/\.nbprofile on lab is full"):
         _sent(machine, _random_file(tmp_path / "model", 4 * 2**20))
     host = Remote(machine)
-    host.set_up([], _silent)
+    host.set_up(_silent)
     arguments = {"root": host.facts()["root"], "path": "unused", "digest": "", "cache_bytes": 0}
     with pytest.raises(Error, match="is full"):
         host.link.call("receive", arguments, (3 * 2**20, [bytes(3 * 2**20)]))
