@@ -96,7 +96,7 @@ def _run_commands(commands: "_Commands") -> None:
 
 def _rating_commands(commands: "_Commands") -> None:
     rate = _command(commands, "rate", "rate a machine for deep learning, on a fixed suite")
-    rate.add_argument("-d", "--device", default="CPU", help="CPU (default), GPU, cuda, or cuda:0,1 for several")
+    rate.add_argument("-d", "--device", help="CPU, GPU, cuda or cuda:0,1; default: CPU, or the GPU of a GPU node")
     rate.add_argument("--on", default="local", metavar="MACHINE")
     rate.add_argument(
         "-r", "--runtime", help="torch, or openvino for prediction only; default: torch if it is installed"
@@ -132,8 +132,8 @@ def _machine_commands(commands: "_Commands") -> None:
     add.add_argument("--queue", help="the queue or partition")
     add.add_argument("--account", help="the account to charge")
     add.add_argument("--walltime", metavar="HH:MM:SS", help="or 90m, 2h; default: the queue's")
-    add.add_argument("--cores", type=int, metavar="N", help="default: all of a node's")
-    add.add_argument("--gpus", type=int, metavar="N", help="on nodes that have some; default: 1")
+    add.add_argument("--cores", type=int, metavar="N", help="take a share of a node; default: a whole node")
+    add.add_argument("--gpus", type=int, metavar="N", help="on nodes that have some; default: as the device needs")
     raw = "passed on to sbatch or qsub, as in --scheduler-option=--mem=16G"
     add.add_argument("--scheduler-option", action="append", dest="scheduler_options", metavar="WORDS", help=raw)
     _command(commands, "nodes", "list a cluster's node types").add_argument("name", metavar="NAME")
