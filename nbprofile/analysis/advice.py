@@ -166,13 +166,14 @@ def _is_mostly_outside(record: Record, summary: Json) -> bool:
     """Whether much of the latency is outside the layers in every round.
 
     Latency and layers come from two processes, which may have met different load. So the process that counted the
-    layers must have spent that time outside them too.
+    layers must have spent that time outside them too. And so must the fastest call, since waiting for a core that
+    other work has taken is outside the layers as well.
     """
     if not summary["outside_layers_ms"] > _MOSTLY_OUTSIDE * summary["latency_ms"]:
         return False
     rounds = [] if "imported" in record else record["rounds"]
     for measured, layers_ms in zip(rounds, _by_round(record["kernels"], len(rounds)), strict=True):
-        calls_ms = [statistics.median(latencies(measured))]
+        calls_ms = [min(latencies(measured))]
         if "counted_outside_ms" in measured:
             calls_ms.append(layers_ms + measured["counted_outside_ms"])
         elif is_busy(record):

@@ -86,11 +86,11 @@ def _takes_another_batch(record: Record) -> bool:
     dynamic = bool(record["environment"].get("dynamic_batch"))
     if shapes and not dynamic and all(shape is not None and len(shape) < 2 for shape in shapes):
         return False
-    # These two check the inputs against what was exported. The others work all shapes out again.
-    if runtime == "tensorflow":
+    # These check the inputs against what was exported. Otherwise all shapes are worked out again.
+    if runtime == "tensorflow" or (record.get("reference") or "").lower().endswith(".pt2"):
         return dynamic
     if runtime == "torch":
-        return dynamic or not (record.get("reference") or "").lower().endswith(".pt2")
+        return True
     nodes = [node for node in graph["nodes"] if "inside" not in node]
     computed = {*graph["inputs"], *(name for node in nodes for name in node["outputs"])}
     return not any(_builds_batch_in(node, computed, graph["tensors"], record["settings"]["batch"]) for node in nodes)

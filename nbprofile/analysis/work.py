@@ -163,11 +163,19 @@ def add_work(kernels: Sequence[Json], graph: Json) -> list[dict[str, Any]]:
         for name in node["inputs"]:
             readers[name] = readers.get(name, 0) + 1
     computed_by: dict[str, int] = {}
-    for exact in (True, False):
-        for index, kernel in enumerate(kernels):
-            for name in () if kernel["inserted"] else kernel["sources"]:
-                if not exact or any(family(node["op"]) == family(kernel["op"]) for node in parts[name]):
-                    computed_by.setdefault(name, index)
+    candidates = [
+        (
+            not any(family(node["op"]) == family(kernel["op"]) for node in parts[name]),
+            kernel["layer"] != name,
+            index,
+            name,
+        )
+        for index, kernel in enumerate(kernels)
+        for name in ([] if kernel["inserted"] else kernel["sources"])
+    ]
+    # It is the first kernel of its kind, or else the one that has its name.
+    for *_, index, name in sorted(candidates):
+        computed_by.setdefault(name, index)
 
     # The work of these loops and branches is that of the layers in their bodies.
     opened = {node["inside"] for name in computed_by for node in parts[name] if "inside" in node}

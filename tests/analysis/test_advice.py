@@ -31,6 +31,13 @@ def test_a_model_is_not_small_by_some_rounds_or_by_a_busy_machine():
     assert "small_model" not in _advice(record([10.0] * 3, SMALL, load=1.0)).index
 
 
+def test_a_model_is_not_small_by_waiting_for_a_core():
+    stored = record([10.0] * 3, SMALL)
+    for measured in stored["rounds"]:
+        measured.update(counted_outside_ms=9.0, turns=[*measured["turns"], {"latency_ms": [1.1], "calls_per_s": 900}])
+    assert "small_model" not in _advice(stored).index
+
+
 def test_a_share_that_a_round_does_not_show_gives_no_advice():
     reorder = kernel("b", 1.0, "Reorder", inserted=True, rounds_ms=[1.0, 1.0, 0.1])
     assert run([10.0] * 3, [kernel("a", 9.0), reorder]).advice.empty
@@ -52,7 +59,7 @@ def test_no_larger_batch_is_offered_that_a_reshape_forbids(target, batch):
     assert ("`batch`" in advice["message"]) == bool(batch)
 
 
-@pytest.mark.parametrize(("runtime", "reference"), [("torch", "m.pt2"), ("tensorflow", "saved")])
+@pytest.mark.parametrize(("runtime", "reference"), [("torch", "m.pt2"), ("openvino", "m.pt2"), ("tensorflow", "saved")])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_no_larger_batch_is_offered_that_the_export_forbids(runtime, reference, dynamic):
     stored = {**record([10.0] * 3, SMALL, runtime=runtime), "reference": reference}

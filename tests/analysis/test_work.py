@@ -75,6 +75,12 @@ def test_convolutions_in_one_kernel_all_count_unless_they_are_duplicates(graph, 
     assert fused["flops"] == 2 * 200 * per_output
 
 
+def test_a_layers_work_goes_to_its_own_kernel_and_not_to_one_that_prepares_for_it():
+    graph = _convolutions("a", [8, 8, 1, 1])
+    kernels = [kernel("first", 0.1, "Subgraph", layer="first (Subgraph)"), kernel("first", 1.0, "Subgraph")]
+    assert [each["flops"] for each in add_work(kernels, graph)] == [None, 2 * 200 * 8]
+
+
 def test_a_loop_whose_body_was_not_timed_names_its_layers_and_guesses_no_work():
     graph = Outline(control_flow.loop(20)).graph({}, {})
     (whole,) = add_work(attribute([kernel("loop", 1.0, "Loop", origins=["loop"], reads=[])], graph), graph)

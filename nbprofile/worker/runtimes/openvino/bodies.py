@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ import openvino as ov
 import openvino.opset13 as ops
 
 from ...protocol import Json
+from ...session import elapsed_ms
 from . import settings, source
 from .counters import HAVE_BODIES, Counters
 
@@ -79,12 +81,16 @@ class _Body:
         self._request.infer(inputs)
         self._counters.end_lap(1)
         self._laps: list[int] = []
+        # Of one call, with the copying of its inputs and outputs.
+        self.fastest_ms = math.inf
 
     def run_lap(self, trips: int) -> None:
         """It is as long as the loop, since a busy machine interrupts long work more than short work."""
         calls, spent_s, started = 0, 0.0, time.perf_counter()
         while spent_s < (_MOST_LAP_S if calls <= trips else _LEAST_LAP_S):
-            self._request.infer(share_outputs=True)
+            call_started = time.perf_counter()
+            self._request.infer(self._inputs)
+            self.fastest_ms = min(self.fastest_ms, elapsed_ms(call_started))
             calls, spent_s = calls + 1, time.perf_counter() - started
         self._counters.end_lap(calls)
         self._laps.append(len(self._laps) + 1)
@@ -124,11 +130,12 @@ class _Control:
 
     def kernels(self, outer: Json) -> list[Json]:
         """Its bodies' kernels, whose time is taken out of `outer`. Nothing, unless all that ran could be timed."""
-        found = []
+        found, whole_ms = [], 0.0
         for branch, body in self._bodies.items():
             if body is None:
                 return []
             repeats = self._runs[branch] / self._samples
+            whole_ms += repeats * body.fastest_ms
             for kernel in body.kernels():
                 kernel.update(repeats=repeats * kernel.get("repeats", 1), timed_alone=True)
                 kernel.update({key: kernel[key] * repeats for key in ("time_ms", "host_ms") if kernel[key]})
@@ -137,11 +144,12 @@ class _Control:
                 found.append(kernel)
         body_ms = sum(kernel["time_ms"] or 0 for kernel in found)
         if outer["time_ms"] is not None and body_ms:
-            # The outer kernel was timed in place, and its body cannot have taken longer.
-            scale = min(1.0, outer["time_ms"] / body_ms)
+            # Only the outer kernel was timed in place. It keeps no more than starting the body and copying take, and
+            # the body's kernels share the rest. Otherwise any noise between the two would pass for its own time.
+            own_ms = max(0.0, min(outer["time_ms"], whole_ms) - body_ms)
             for kernel in found:
-                kernel["time_ms"] = kernel["time_ms"] and kernel["time_ms"] * scale
-            outer["time_ms"] = max(0.0, outer["time_ms"] - body_ms)
+                kernel["time_ms"] = kernel["time_ms"] and kernel["time_ms"] * (outer["time_ms"] - own_ms) / body_ms
+            outer["time_ms"] = own_ms
         return found
 
 
