@@ -9,6 +9,8 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
+from functools import partial
 
 import harness
 
@@ -44,7 +46,9 @@ def latency():
     torch.save(module, path)
 
     def ours():
-        return nbprofile.profile(module, shapes=[_BATCH, 3, 64, 64], device=DEVICE, rounds=1, seconds=1).summary
+        # The peer's inputs are on the device already.
+        options = {"device": DEVICE, "config": {"transfers": False}, "rounds": 1, "seconds": 1}
+        return nbprofile.profile(module, shapes=[_BATCH, 3, 64, 64], **options).summary
 
     threads = ours()["threads"]
 
@@ -79,6 +83,61 @@ def layers():
         harness.report(f"backward time that has its layer: {demo}", f"{share:.1%}", "at least 90%", share >= 0.9)
 
 
+def _with_tiny_layers():
+    """Modules in which the profiler costs about as much as the layers do, each with an input."""
+    import torch
+    from torch import nn
+
+    tiny = [nn.ReLU() if number % 2 else nn.Tanh() for number in range(300)]
+    beside = nn.Sequential(nn.Linear(512, 512), nn.Flatten(0), nn.ConstantPad1d((0, 4 - 256 * 512), 0), *tiny)
+    return {
+        "two small layers": (nn.Sequential(nn.Embedding(50, 64), nn.Linear(64, 64)), torch.randint(50, (4, 32))),
+        "300 tiny layers after a product": (beside, torch.rand(256, 512)),
+    }
+
+
+def tiny_layers():
+    import nbprofile
+
+    for name, (module, values) in _with_tiny_layers().items():
+        for mode in ("infer", "train"):
+            summary = nbprofile.profile(module, shapes=list(values.shape), mode=mode, rounds=3, seconds=3).summary
+            ratio = summary["layers_ms"] / summary["latency_ms"]
+            harness.report(
+                f"layers over the step: {name}, {mode}", f"{ratio:.2f}", "within 15%", abs(ratio - 1) <= 0.15
+            )
+
+
+def _captured_over_plain(step):
+    """The rows that a capture of 30 steps gives, over the time of a step just before."""
+    from nbprofile.worker import capture
+
+    plain_ms = statistics.median(timeit.repeat(step, number=1, repeat=30)) * 1e3
+    recorder = capture.Recorder(str(harness.WORK))
+    recorder.start()
+    timeit.timeit(step, number=30)
+    (model,) = recorder.stop()["models"]
+    return sum(kernel["time_ms"] for kernel in model["kernels"]) / plain_ms
+
+
+def tiny_layers_in_a_cell():
+    import torch
+
+    def train(module, values, optimizer):
+        module(values).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for name, (module, values) in _with_tiny_layers().items():
+        steps = dict.fromkeys(["without gradients", "with gradients"], partial(module, values))
+        steps["training"] = partial(train, module, values, torch.optim.SGD(module.parameters(), 0))
+        for how, step in steps.items():
+            with torch.set_grad_enabled(how != "without gradients"):
+                ratios = [_captured_over_plain(step) for _ in range(7)]
+            holds = abs(statistics.median(ratios) - 1) <= 0.15
+            harness.report(f"captured layers over the step: {name}, {how}", harness.spread(ratios), "within 15%", holds)
+
+
 def monitor():
     """A model that keeps every core busy, in alternating windows with and without the sampler in another process."""
     import openvino
@@ -109,4 +168,4 @@ def monitor():
 
 
 if __name__ == "__main__":
-    harness.main([latency, layers, monitor])
+    harness.main([latency, layers, tiny_layers, tiny_layers_in_a_cell, monitor])

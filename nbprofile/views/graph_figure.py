@@ -103,7 +103,7 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
         hovertext=[f"<b>{plain(box.name[-200:])}</b><br>{box.hover}" for box, _ in placed],
         hovertemplate=HOVER,
         marker={
-            "color": [box.time_ms for box, _ in placed],
+            "color": [math.nan if box.time_ms is None else box.time_ms for box, _ in placed],
             "colorscale": _SCALE,
             "cmin": 0,
             "cmax": most_ms,

@@ -151,7 +151,10 @@ def test_an_imported_step_that_lost_a_kernel_is_left_out(load, damaged):
 def test_an_imported_operator_that_lost_a_kernel_in_every_step_is_unknown(load):
     relu = [span("cpu_op", "aten::relu", 1070, 9), span("cuda_runtime", "cudaLaunchKernel", 1071, 1, correlation=1009)]
     with pytest.warns(UserWarning, match="unknown"):
-        times = load([*gpu_step(2, 1000), *relu]).layers.set_index("op")["time_ms"]
+        run = load([*gpu_step(2, 1000), *relu])
+    times = run.layers.set_index("op")["time_ms"]
+    assert math.isnan(run.summary["layers_ms"])
+    assert math.isnan(run.plot("graph").data[1].marker.color[2])
     assert (math.isnan(times["aten::relu"]), times["aten::conv2d"].tolist()) == (True, [0.1, 0.3])
     with pytest.raises(nbprofile.Error, match="none of their kernels"):
         load(_without(gpu_step(2, 1000), "sgemm", "im2col"))
