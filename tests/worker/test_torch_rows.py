@@ -74,7 +74,8 @@ def test_a_small_modules_rows_add_up_to_its_latency(mode, tmp_path):
         assert _comes_close(ratio)
 
 
-def test_a_small_modules_captured_rows_add_up_to_its_latency(tmp_path):
+@pytest.mark.parametrize("gradients", [torch.no_grad, torch.enable_grad])
+def test_a_small_modules_captured_rows_add_up_to_its_latency(gradients, tmp_path):
     net, ids = _tiny(), torch.ones(1, 2, dtype=torch.int64)
 
     def call_ms():
@@ -82,7 +83,7 @@ def test_a_small_modules_captured_rows_add_up_to_its_latency(tmp_path):
         net(ids)
         return (time.perf_counter() - started) * 1e3
 
-    @torch.no_grad()
+    @gradients()
     def ratio():
         latency_ms = statistics.median(call_ms() for _ in range(30))
         with captured(tmp_path) as found:
@@ -93,6 +94,19 @@ def test_a_small_modules_captured_rows_add_up_to_its_latency(tmp_path):
         return sum(kernel["time_ms"] for kernel in model["kernels"]) / latency_ms
 
     assert _comes_close(ratio)
+
+
+def test_calls_that_were_left_unprofiled_within_a_step_do_not_disturb_its_rows(tmp_path):
+    cell, state = nn.Linear(2, 2), torch.ones(2)
+    with captured(tmp_path) as found:
+        for _ in range(16):
+            state = cell(state)
+        state.sum().backward()
+        torch.optim.SGD(cell.parameters(), 0.0).step()
+    (model,) = found["models"]
+    calls = {(each["name"], each["phase"]): round(model["calls"] * each["frequency"]) for each in model["kernels"]}
+    assert "(unknown layer)" not in {name for name, _ in calls}
+    assert (calls["linear", "forward"], calls["linear", "backward"], calls["optimizer", "optimizer"]) == (16, 16, 1)
 
 
 class _Slow(nn.Module):

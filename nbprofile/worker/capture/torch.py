@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import overhead
 from ..protocol import Json
-from ..runtimes.torch.rows import LOSS, Rows, remarks, typical
+from ..runtimes.torch.rows import Rows, remarks, typical
 from ..runtimes.torch.settings import label
 from ..runtimes.torch.spans import Recording, Scopes, event_cost_ms
 from . import Recorder
@@ -26,12 +26,11 @@ from . import Recorder
 _MOST_CALLS = 20
 # A step that has gone on for this many calls may never end.
 _LONGEST_STEP = 200
+# With gradients, these calls are not profiled if no backward pass has come before them. Most often none ever comes.
+_UNPROFILED_WITH_GRADIENTS = range(9, 14)
+# Even where it only hands a call on, our replacement of Module.__call__ costs as much as this many events.
+_EVENTS_PER_HANDOVER = 2
 _NO_BACKWARD_PASS = -1
-
-
-def _is_left_unprofiled(call: int) -> bool:
-    """Half of the calls but the first two, in the Thue-Morse order, which no loop over a few inputs keeps step with."""
-    return bin(call).count("1") % 2 == 0
 
 
 @contextmanager
@@ -57,12 +56,22 @@ class _Model:
         self.spans = [capture.scopes.of_modules(each, module) for each in (f"{key} first", key)]
         # The wall times of calls that were not profiled.
         self.unprofiled_ms: list[float] = []
+        # How many of those were made in the midst of a recorded training step.
+        self.unprofiled_in_step = 0
 
-    def _without_overhead(self, kernels: list[Json]) -> list[Json]:
+    def _without_overhead(self, kernels: list[Json], calls: int, module_calls: int) -> list[Json]:
         """The calls that were not profiled tell how long the forward rows may take."""
-        cost_ms, latency_ms = self._capture.event_cost_ms, typical(self.unprofiled_ms) if self.unprofiled_ms else None
-        forward = [each for each in kernels if each.get("phase", "forward") == "forward" and each["name"] != LOSS]
-        later = [each for each in kernels if each.get("phase", "forward") != "forward" or each["name"] == LOSS]
+        cost_ms, latency_ms = self._capture.event_cost_ms, None
+        if self.unprofiled_ms:
+            latency_ms = typical(self.unprofiled_ms) - module_calls / calls * _EVENTS_PER_HANDOVER * cost_ms
+        forward: list[Json] = []
+        later: list[Json] = []
+        for kernel in kernels:
+            phase, is_loss = kernel.get("phase", "forward"), kernel["op"] == "Loss"
+            (later if is_loss or phase != "forward" else forward).append(kernel)
+            if is_loss or phase == "optimizer":
+                # These were recorded also for the calls that were not.
+                kernel["frequency"] *= calls / (calls + self.unprofiled_in_step)
         return overhead.remove(forward, cost_ms, latency_ms) + overhead.remove(later, cost_ms, None)
 
     def finish(self) -> Json | None:
@@ -73,7 +82,8 @@ class _Model:
         if key != self.key:
             self._capture.recorder.note("captured", f"The times of {self.name} are those of its slow first call.")
         trains = any(model == key and phase == "backward" for model, _, phase in rows.rows)
-        kernels = self._without_overhead(rows.kernels(key, label(self.place), trains))
+        kernels = rows.kernels(key, label(self.place), trains)
+        kernels = self._without_overhead(kernels, rows.calls[key], rows.module_calls[key])
         for remark in remarks(kernels):
             self._capture.recorder.note(**remark)
         return {"name": self.name, "runtime": "torch", "calls": self.calls, "kernels": kernels, "graph": None}
@@ -89,7 +99,7 @@ class _Capture:
         self._recording: Recording | None = None
         self._recorded: list[Recording] = []
         self._home = (os.getpid(), threading.get_ident())
-        self._inside = self._awaits_backward = self.starting = self._ended = False
+        self._inside = self._awaits_backward = self._went_backward = self.starting = self._ended = False
         self._calls_in_step, self._was_cut, self.event_cost_ms = 0, False, 0.0
         # The spans of all models, for the modules that checkpointing calls again in a backward pass.
         self._all_spans: dict[int, str] = {}
@@ -108,6 +118,7 @@ class _Capture:
         self._calls_in_step = 0
 
     def going_backward(self) -> None:
+        self._went_backward = True
         if self._was_cut:
             message = (
                 f"A training step of over {_LONGEST_STEP} calls was recorded only in part, so its end may be missing."
@@ -152,6 +163,12 @@ class _Capture:
             self._handles.append(self.recorder.track(known[trains]))
         return known[trains]
 
+    def _is_left_unprofiled(self, call: int) -> bool:
+        if self._awaits_backward or torch.is_grad_enabled():
+            return not self._went_backward and call in _UNPROFILED_WITH_GRADIENTS
+        # Half of the calls, in the Thue-Morse order, which no loop over a few inputs keeps step with.
+        return bin(call).count("1") % 2 == 0
+
     def _begin(self, model: _Model) -> bool:
         """Whether this call is profiled."""
         model.calls += 1
@@ -163,7 +180,7 @@ class _Capture:
             self.stop()
         if self._ended or (self._recording is None and model.calls > _MOST_CALLS):
             return False
-        if not (gpu or self._awaits_backward or torch.is_grad_enabled()) and _is_left_unprofiled(model.calls):
+        if not gpu and self._is_left_unprofiled(model.calls):
             return False
         if self._recording is None and torch.autograd._profiler_enabled():
             self.give_way()
@@ -189,6 +206,9 @@ class _Capture:
                 self.stop() if self._recording.gpu else self._recording.pause()
 
     def _unprofiled(self, model: _Model, forward: Callable[[], Any]) -> Any:
+        in_step, first_node = self._recording if self._awaits_backward else None, torch.autograd._get_sequence_nr()
+        if in_step:
+            in_step.pause()
         self._passing, started = True, time.perf_counter()
         try:
             result = forward()
@@ -198,6 +218,10 @@ class _Capture:
             return result
         finally:
             self._passing = self._closed
+            if in_step:
+                in_step.resume()
+                model.unprofiled_in_step += 1
+                self._rows.unprofiled_nodes.append(range(first_node, torch.autograd._get_sequence_nr()))
 
     def calling(self, original: Any) -> Any:
         marked = self.scopes.marking(original)

@@ -32,7 +32,7 @@ _OVERHEADS = (
 # this, the rest is the model's own Python.
 _LONGEST_DISPATCH_NS = 20_000
 # A module's span is opened in Python, and costs as much as this many events of PyTorch's own.
-_EVENTS_PER_SPAN = 6
+_EVENTS_PER_SPAN = 8
 _PHASES = ("forward", "backward", "optimizer")
 
 
@@ -101,6 +101,10 @@ class Rows:
         self.rows: dict[Key, Row] = {}
         self.calls: Counter[str] = Counter()
         self.communication_ns = 0
+        # For each model, how many modules its calls have called, themselves included.
+        self.module_calls: Counter[str] = Counter()
+        # The numbers of autograd's nodes that calls made which were not profiled.
+        self.unprofiled_nodes: list[range] = []
         # For each model, the calls that a backward pass came back to, and the optimizer's steps.
         self._trained: dict[str, set[int]] = defaultdict(set)
         self._steps: Counter[str] = Counter()
@@ -213,6 +217,8 @@ class Rows:
         named = max(
             [tree.event, *(child.event for child in tree.children[:1] if child.event.maker)], key=lambda e: e.sequence
         )
+        if any(named.sequence in numbers for numbers in self.unprofiled_nodes):
+            return
         # An operation on a view makes a few nodes, of which only the first has its number.
         nodes = [(named.maker, number) for number in range(named.sequence, max(-1, named.sequence - 4), -1)]
         node = next((node for node in nodes if node in self._causes or node in self._outside), None)
@@ -257,6 +263,7 @@ class Rows:
         return _Layer(scope.model, name, op, self.calls[scope.model])
 
     def _module(self, tree: Tree, scope: Scope, namer: Namer) -> None:
+        self.module_calls[scope.model] += 1
         if self._is_layer(tree):
             self.whole.add(scope)
             self._book(tree, self._layer(scope, namer.layer(scope), scope.kind), "forward")

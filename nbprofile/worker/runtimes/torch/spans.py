@@ -21,7 +21,8 @@ TRANSFER = "nbprofile transfer "
 LOST = "nbprofile lost kernel"
 _LIBRARY_CALL = re.compile(r"(cuda|cu|hip)[A-Z]")
 _LAUNCH = re.compile(r"LaunchKernel|LaunchCooperativeKernel|GraphLaunch|Memcpy")
-_PROBE_TURNS, _PROBE_CALLS = 15, 8
+# The profiler takes memory for several hundred events at a time, which every turn should pay for.
+_PROBE_TURNS, _PROBE_CALLS = 7, 64
 # The public one costs ten times as much.
 span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 
