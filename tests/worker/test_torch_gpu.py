@@ -34,8 +34,8 @@ def _counted(module, tmp_path, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, [("stem (CopyToDevice)", ["image"]), ("mul (CopyToHost)", ["output"])]),
-        ({"mode": "train"}, [("stem (CopyToDevice)", ["image"]), ("loss (CopyToHost)", ["loss"])]),
+        ({}, [("CopyToDevice", "image", "stem"), ("CopyToHost", "output", "mul")]),
+        ({"mode": "train"}, [("CopyToDevice", "image", "stem"), ("CopyToHost", "loss", "loss")]),
         ({"config": {"transfers": "NO"}}, []),
     ],
 )
@@ -43,7 +43,7 @@ def test_a_call_copies_its_inputs_and_outputs_and_each_copy_is_a_row(options, ex
     monkeypatch.setattr(settings, "has_own_memory", lambda place: True)
     session, kernels = _counted(seeded(), tmp_path, shapes=SHAPE, **options)
     copies = [kernel for kernel in kernels if kernel["op"].startswith("CopyTo")]
-    assert [(kernel["layer"], kernel["origins"]) for kernel in copies] == expected
+    assert [(kernel["op"], *kernel["origins"], *kernel["sources"]) for kernel in copies] == expected
     assert all(kernel["inserted"] and kernel["kernel"] and kernel["frequency"] == 1 for kernel in copies)
     assert not any("CopyTo" in node["name"] for node in session.graph()["nodes"])
 
@@ -54,6 +54,18 @@ def test_ratings_leave_transfers_out_as_the_stored_ones_did(monkeypatch):
     with pytest.raises(nbprofile.Error):
         rating._workloads({"runtime": "torch", "device": "cuda", "on": "local"}, "fp32", [4])
     assert [request.options["config"]["transfers"].lower() for request in asked] in (["no"] * 6, ["false"] * 6)
+
+
+def test_a_rating_without_a_device_takes_the_one_that_the_machine_was_picked_for(monkeypatch):
+    def refuse(requests):
+        raise nbprofile.Error(f"{requests[0].options['runtime']} on {requests[0].options['device']}")
+
+    monkeypatch.setattr(rating, "try_out", refuse)
+    with pytest.raises(nbprofile.Error, match="torch on CPU"):
+        nbprofile.rate()
+    monkeypatch.setattr("nbprofile.dispatch.accelerators.default_device", lambda on, runtime, progress: "cuda")
+    with pytest.raises(nbprofile.Error, match="torch on cuda"):
+        nbprofile.rate()
 
 
 def _raw(name, start, length, correlation, linked=0, on_gpu=False):

@@ -99,7 +99,8 @@ def test_a_small_modules_captured_rows_add_up_to_its_latency(gradients, tmp_path
 def test_calls_that_were_left_unprofiled_within_a_step_do_not_disturb_its_rows(tmp_path):
     cell, state = nn.Linear(2, 2), torch.ones(2)
     with captured(tmp_path) as found:
-        for _ in range(16):
+        cell(state)
+        for _ in range(15):
             state = cell(state)
         state.sum().backward()
         torch.optim.SGD(cell.parameters(), 0.0).step()
