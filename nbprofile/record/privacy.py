@@ -26,6 +26,7 @@ _UNKNOWN = "<secret>"
 _MARK = re.compile(rf"<private:[0-9a-f]{{8}}>|{_UNKNOWN}")
 _ASSIGNMENT = re.compile(r"([^=]+)=([^=].*)", re.S)
 _VARIABLE = re.compile(r"[A-Za-z_][\w.]{0,63}")
+_PART = re.compile(r"""(?<![^{}\[\],;:="'])[^{}\[\],;:="']{5,}(?![^{}\[\],;"'])(?!["']\s*:)""")
 _BEFORE_OUTPUT = re.compile(r"(?: Its output ends:|(?<=Raise `timeout`\.))\n")
 _KEY_OF_PROCESS = secrets.token_bytes(32)
 _VALUES: dict[str, str] = {}
@@ -116,6 +117,16 @@ def without_marks(value: Any) -> Any:
     return json.loads(_MARK.sub(_UNKNOWN, json.dumps(value)))
 
 
+def marks_in(value: Any) -> list[str]:
+    """The marks in an option's value, or in all options."""
+    return _MARK.findall(json.dumps(value))
+
+
+def _parts(value: str) -> list[str]:
+    """The values within a setting such as {CPU:{CACHE_DIR:x}}. A runtime takes it apart, and quotes just one."""
+    return [part for part in _PART.findall(value) if not is_harmless(part.strip())]
+
+
 def _spellings(value: str, is_config: bool) -> Iterator[str]:
     """Patterns for the ways in which a message may quote a value."""
     for text in {value, repr(value)[1:-1], json.dumps(value)[1:-1], *value.splitlines()}:
@@ -129,10 +140,12 @@ def replacements(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     given = {option: options[option] for option in ("env", "config", "files") if option in options}
     pairs = zip(_entries(given), _entries(public_options(given)), strict=True)
     marks = {value: mark for (_, value), (_, mark) in pairs if value != mark}
+    settings = [value for value in given.get("config", {}).values() if value in marks]
+    parts = {part.strip(): marks[value] for value in settings for part in _parts(value)}
     found = [
         (f"(?i){pattern}", mark)
-        for value, mark in marks.items()
-        for pattern in _spellings(value, value in given.get("config", {}).values())
+        for value, mark in {**parts, **marks}.items()
+        for pattern in _spellings(value, value in settings or value in parts)
     ]
     return sorted(found, key=lambda pair: -len(pair[0]))
 

@@ -164,6 +164,7 @@ def test_what_a_runtime_quotes_of_its_settings_is_private_too(cnn, tmp_path, emp
     variants = [
         {"config": {"CACHE_DIR": tmp_path / "sesame"}, "env": {"MAX_NEW_TOKENS": 64}},
         {"config": {"PERFORMANCE_HINT": "sesame"}},
+        {"config": {"DEVICE_PROPERTIES": "{CPU:{NUM_STREAMS:sesame}}"}},
         {"runtime": "onnxruntime", "config": {"execution_mode": "open 'sesame'"}},
     ]
     result = quick_sweep(cnn, variants=variants)
