@@ -58,7 +58,8 @@ def _preprocessing(model: Prepared, port: Json, given: Json) -> tuple[str, prepr
     if np.dtype(port["dtype"]).kind in "iu" and port["dtype"] != "int8":
         own.update(mean=0.0, scale=1.0)
         source = " and ".join(filter(None, [f"the input's type {port['dtype']}", source]))
-    if not source:
+    # Its files describe real numbers, and not the steps in which a signed byte holds them.
+    if not source or port["dtype"] == "int8":
         raise Error(f"{model.label} does not say how an image becomes its input {port['name']}. {_ASK}")
     if given.keys() & {"resize", "crop"}:
         own = {key: value for key, value in own.items() if key not in ("resize", "crop", "pad")}

@@ -55,6 +55,12 @@ def test_a_model_that_does_not_say_is_not_fed_a_guess(folder, given, dtype):
         _fed(_model(folder, dtype=dtype), folder, preprocess=given)
 
 
+def test_normalized_pixels_are_not_rounded_to_a_signed_byte(folder):
+    (folder / "preprocessor_config.json").write_text(json.dumps(HALF))
+    with pytest.raises(Error, match="does not say"):
+        _fed(_model(folder, dtype="int8"), folder)
+
+
 @pytest.mark.parametrize(("dtype", "given"), [("float32", "raw"), ("uint8", "raw"), ("uint8", None), ("int32", None)])
 def test_raw_pixels_are_fed_when_asked_for_or_to_an_integer_input(folder, dtype, given):
     (folder / "preprocessor_config.json").write_text(json.dumps(HALF))
