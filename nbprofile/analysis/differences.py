@@ -69,6 +69,9 @@ def _in_effect(record: Record) -> dict[str, Any]:
     found: dict[str, Any] = {"hint": "latency"} if "`hint`" in ignored else {}
     for key in options.keys() & {"precision", "streams", "threads", "requests"}:
         found[key] = ran[key] or (None if f"`{key}`" in ignored else f"{options[key]} (asked for)")
+    # A quantized model keeps its rounded weights and outputs, whichever arithmetic runs it.
+    if options.get("precision") == "int8" and ran["precision"] not in ("int8", None):
+        found["precision"] = f"{ran['precision']} (of the INT8 model)"
     if isinstance(options.get("device"), str):
         found["device"] = _device_used(options["device"], environment.get("execution_devices", ()))
     return found

@@ -26,6 +26,7 @@ def test_a_precision_that_the_runtime_ignored_labels_nothing(cnn):
     [
         (_run({"precision": "fp32"}), _run({"precision": "fp16"}, precision="bf16"), ["fp32", "bf16"]),
         (_run({"precision": "fp32"}), _run({"precision": "fp16"}, precision=None), ["fp32", "fp16 (asked for)"]),
+        (_run({"precision": "fp32"}), _run({"precision": "int8"}), ["fp32", "fp32 (of the INT8 model)"]),
         (_run({"threads": 1}, threads=1), _run({"threads": 64}, threads=2), ["threads 1", "threads 2"]),
         (_run({}, threads=None), _run({"threads": 4}, "threads", threads=None), ["default #1", "default #2"]),
         (_run({"streams": 1}), _run({"streams": 4}, "streams"), ["streams 1 #1", "streams 1 #2"]),
