@@ -207,8 +207,7 @@ class Dispatch:
                     console.warn(sentence)
                 return
             texts = [
-                ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.name}: ")
-                + ("reconnecting" if part.lost else part.progress[0] + part.vitals)
+                ("" if part.machine == registry.LOCAL and len(self.parts) == 1 else f"{part.name}: ") + part.doing
                 for part in going
             ]
             done = sum(1 if part.is_over else part.progress[1] for part in self.parts)

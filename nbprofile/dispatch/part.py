@@ -58,7 +58,7 @@ class Part:
         self._collectors: dict[int, Collector] = {}
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
         self._changed = time.monotonic()
-        self.progress = ("starting", 0.0)
+        self.progress, self._last_printed = ("starting", 0.0), ""
         # The latest readings of the machine's sensors, in words.
         self.vitals, self._vitals_due_s = "", _VITALS_EVERY_S / 2
         # Since when the machine has not been reached, and why not.
@@ -85,6 +85,15 @@ class Part:
     def has_more(self) -> bool:
         """Whether results are still to come, or the files that its scripts wrote."""
         return not self.is_over or bool(self.state["folder"] and self.state.get("scripts"))
+
+    @property
+    def doing(self) -> str:
+        """Its text for the caller's progress bar."""
+        if self.lost:
+            return "reconnecting"
+        # A notebook saves its progress bar and its widgets, and what a script prints is private.
+        is_saved = console.in_notebook() or console.ATTENDANT.get()
+        return (self._last_printed if self._last_printed and not is_saved else self.progress[0]) + self.vitals
 
     @property
     def _sent(self) -> Sequence[Json]:
@@ -162,6 +171,7 @@ class Part:
         kind = event["event"]
         if kind == "progress":
             self.progress = (str(event["text"])[:200], min(1.0, max(0.0, float(event["fraction"]))))
+            self._last_printed = ""
             self.state["running"] = not event.get("waiting")
             self._note(self.progress[0])
         elif kind == "output":
@@ -171,9 +181,7 @@ class Part:
             if self._outputs > self.state.get("outputs", 0):
                 self.state["outputs"] = self._outputs
                 self.state["log"] = [*self.state["log"], *lines][-_MOST_LOG_LINES:]
-            # A notebook saves its progress bar and its widgets, and what a script prints is private.
-            if not (console.in_notebook() or console.ATTENDANT.get()):
-                self.progress = (next(filter(None, reversed(lines)), self.progress[0])[:200], self.progress[1])
+            self._last_printed = next(filter(None, reversed(lines)), self._last_printed)[:200]
         elif kind == "machine":
             self._outputs = 0
             self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self._sent)}
@@ -217,7 +225,7 @@ class Part:
         while not self.is_over:
             chunk, obituary, waiting, self.state["cancelled"] = self.host.watch(self.state["folder"], self._offset)
             if waiting:
-                self.progress = (waiting, self.progress[1])
+                self.progress, self._last_printed = (waiting, self.progress[1]), ""
                 self._note(waiting)
             self._take_in(chunk)
             if obituary:

@@ -44,9 +44,10 @@ module.main()
 
 @cache
 def _agent_source() -> bytes:
-    """A program that holds the agent's modules, and runs them without writing a file."""
+    """A program of one line that holds the agent's modules, and runs them without writing a file."""
     sources = [(name, Path(agent.__file__).with_name(f"{name}.py").read_bytes()) for name in agent.MODULES]
-    return _LOAD_AGENT.format(sources=sources).encode()
+    # The set-up lines' watcher may still take the first byte: a process that is killed in a read finishes that.
+    return f" exec({_LOAD_AGENT.format(sources=sources)!r})\n".encode()
 
 
 def _word(path: str) -> str:
@@ -65,11 +66,11 @@ def _set_up_script(lines: Iterable[str]) -> str:
     )
 
 
-def _boot_line(machine: Machine, source_bytes: int) -> bytes:
+def _boot_line(machine: Machine) -> bytes:
     script = _set_up_script(machine.setup) if machine.setup else ""
     recent = shlex.quote("import sys; sys.exit(sys.version_info < (3, 9))")
     # Nothing in the home folder may stand in for a module of the agent.
-    load = shlex.quote(f"import sys; sys.path[:] = filter(None, sys.path); exec(sys.stdin.buffer.read({source_bytes}))")
+    load = shlex.quote("import sys; sys.path[:] = filter(None, sys.path); exec(sys.stdin.buffer.readline().strip())")
     candidates = _word(machine.python) if machine.python else " ".join(_PYTHONS)
     script += f'for p in {candidates}; do "$p" -S -c {recent} </dev/null >/dev/null 2>&1 && exec "$p" -c {load}; done\n'
     script += f"exit {_NO_PYTHON}\n"
@@ -178,12 +179,12 @@ class Link:
     def _agent(self) -> paramiko.Channel:
         if self._channel and not self._channel.closed and self._is_connected():
             return self._channel
-        source, channel = _agent_source(), self._open_channel()
+        channel = self._open_channel()
         try:
-            _send(channel, _boot_line(self._machine, len(source)), _START_TIMEOUT_S)
+            _send(channel, _boot_line(self._machine), _START_TIMEOUT_S)
             if self._machine.setup:
                 _read_until(channel, _SET_UP, _START_TIMEOUT_S)
-            _send(channel, source, _START_TIMEOUT_S)
+            _send(channel, _agent_source(), _START_TIMEOUT_S)
             _read_until(channel, agent.READY, _START_TIMEOUT_S)
         except (EOFError, OSError):
             if self._is_connected() and (channel.eof_received or channel.closed):

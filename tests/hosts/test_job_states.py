@@ -103,8 +103,9 @@ def test_colour_codes_of_a_set_up_line_stay_out_of_its_error(server, register):
 def test_what_a_script_prints_is_in_the_log_and_not_in_the_jobs_state(box, gated, empty_store):
     script = gated('echo "key: $KEY"; trap "exit 1" EXIT')
     job = nbprofile.submit(script.path, on="box", env={"KEY": "hunter2-abc"})
-    watching = Attended(job.result)
     wait_for(lambda: "box: key: hunter2-abc" in job.log)
+    watching = Attended(job.result)
+    wait_for(lambda: watching.shown)
     script.finish()
     with pytest.raises(Error, match="failed with exit status 1"):
         watching.result()
