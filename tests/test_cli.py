@@ -7,7 +7,7 @@ import pytest
 import nbprofile
 from nbprofile.cli import main
 from nbprofile.cli.parser import parse, what_follows
-from nbprofile.record import store
+from nbprofile.record import results, store
 from tests.support import records
 from tests.support.records import kernel
 from tests.support.running import COMMAND, QUICK_FLAGS, command
@@ -161,6 +161,37 @@ def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
     status, _, err = cli("compare", path, "--fail-slower", "5%")
     assert status == 2
     assert "It crashed." in err
+
+
+def test_the_gate_judges_named_runs_without_the_failures_of_their_sweep(cli, empty_store):
+    base, quick = (records.record([ms] * 3, company="one") for ms in (10, 5))
+    broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
+    sweep = records.compared(base, quick, {**broken, "error": "It crashed."})
+    for run in sweep.runs:
+        store.save(run)
+    results.save(sweep)
+    assert cli("compare", base["id"], quick["id"], "--fail-slower", "5%")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "before", "after", "named", "status"),
+    [
+        ("env", ["1", "2"], ["1", "2"], False, 1),
+        ("config", ["a", "b"], ["a", "b"], False, 1),
+        ("config", ["<private:0000000a>", "<private:0000000b>"], ["a", "b"], True, 1),
+        ("config", ["<private:0000000a>", "<private:0000000b>"], ["a", "b"], False, 2),
+    ],
+)
+def test_the_gate_hides_no_slowdown_behind_a_slower_baseline(tmp_path, cli, option, before, after, named, status):
+    def stored(name, values, latencies):
+        runs = [records.record([ms, ms * 1.01, ms * 0.99]) for ms in latencies]
+        for number, (run, value) in enumerate(zip(runs, values, strict=True)):
+            run["options"][option] = {"KEY": value}
+            run.update({"name": f"variant {number}", "named": True} if named else {})
+        return records.compared(*runs).export(tmp_path / f"{name}.nbprofile")
+
+    base, new = stored("base", before, [80, 10]), stored("new", after, [40, 20])
+    assert cli("compare", base, new, "--fail-slower", "5%")[0] == status
 
 
 def test_the_gate_refuses_latencies_of_two_definitions(tmp_path, cli):

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from ..record.errors import Error
 from ..record.fileformat import Record
-from ..record.privacy import without_marks
+from ..record.privacy import marks_in, without_marks
 from .advice import is_busy
 from .comparing import Compared
 from .differences import transfers
@@ -26,8 +26,12 @@ _CALM_TURNS = 3
 _CALM_DRIFT = 1.2
 _IDENTITY = (
     ("model", "runtime", "device", "batch"),
-    ("precision", "hint", "streams", "threads", "shapes", "config", "on", "mode"),
+    ("precision", "hint", "streams", "threads", "shapes", "config", "env", "args", "on", "mode"),
 )
+
+
+def _marks(record: Record) -> list[str]:
+    return sorted(marks_in(record["options"]))
 
 
 def _counterpart(record: Record, baselines: Sequence[Record]) -> Record:
@@ -36,12 +40,20 @@ def _counterpart(record: Record, baselines: Sequence[Record]) -> Record:
     def own(run: Record, key: str) -> object:
         return without_marks(run["options"].get(key))
 
-    def agreement(base: Record) -> int:
+    def agreement(base: Record) -> tuple[int, bool, bool]:
         settings, options = _IDENTITY
         same_settings = sum(base["settings"][key] == record["settings"][key] for key in settings)
-        return same_settings + sum(own(base, key) == own(record, key) for key in options)
+        same_options = sum(own(base, key) == own(record, key) for key in options)
+        same_name = bool(record.get("named")) and base["name"] == record["name"]
+        return same_settings + same_options, same_name, _marks(base) == _marks(record)
 
-    return max(baselines, key=agreement)
+    best = max(baselines, key=agreement)
+    if any(agreement(base) == agreement(best) and _marks(base) != _marks(best) for base in baselines):
+        raise Error(
+            f"--fail-slower cannot tell which baseline belongs to {record['name']}: they differ only in private "
+            "values, which runs from different stores cannot be matched by. Give each variant a `name`."
+        )
+    return best
 
 
 def _calm(record: Record) -> tuple[float, float] | None:

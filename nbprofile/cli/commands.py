@@ -87,7 +87,9 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
     from ..analysis import gate
 
     # A variant that failed has not been shown to be fast enough, and a failed baseline leaves nothing to judge by.
-    if (failed := _with_failures(comparison)).status:
+    # Runs that are named one by one are judged by themselves, whatever else failed in their sweep.
+    names_a_result = any(isinstance(api.open_result(each), Comparison) for each in arguments.runs)
+    if names_a_result and (failed := _with_failures(comparison)).status:
         return failed
     # Where the first file holds several runs, each later run is checked against its like.
     baselines = 1 if len(arguments.runs) == 1 else len(api.runs_in(arguments.runs[0]))
