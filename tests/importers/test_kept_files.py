@@ -189,7 +189,7 @@ def test_damage_gives_a_sound_run_or_our_error(kind, reload):
         (samples.TENSORFLOW[:500], "cut short"),
         (samples.PYTORCH[:-60], "cut short"),
         (samples.TRTEXEC[:-30], "cut short"),
-        (gzip.compress(samples.PYTORCH.encode())[:-30], "gzip.*cut short"),
+        (gzip.compress(samples.PYTORCH.encode(), mtime=0)[:-30], "gzip.*cut short"),
         *(
             (text * 2, "several benchmarks")
             for text in (samples.PC_LOG, samples.tflite(), samples.TENSORFLOW, samples.PYTORCH)
