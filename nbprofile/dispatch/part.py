@@ -147,6 +147,8 @@ class Part:
         paths = [path for spec in travelling.values() for path in plans.files_of(spec)]
         there = self.host.send(folder, paths, progress)
         if scripts := {index: there(spec["cwd"]) for index, spec in travelling.items() if "runtime" not in spec}:
+            own = [path for index in scripts for path in plans.files_of(travelling[index])]
+            self.host.make_writable(folder, map(there, map(str, own)))
             self.host.expect_outputs(folder, map(there, map(str, paths)), scripts.values())
             self.state["scripts"] = list(scripts)
         return [

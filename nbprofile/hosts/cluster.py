@@ -235,7 +235,7 @@ class Cluster(Remote):
         batch = self._batches.setdefault(folder, _Batch())
         batch.id = batch.id or next(iter(_JOB_ID.findall(seen["submitted"])), None)
         events = seen["events"].encode("latin-1")
-        if batch.id is None and not seen["started"] and time.monotonic() >= batch.retry_at:
+        if batch.id is None and not (batch.over or seen["started"]) and time.monotonic() >= batch.retry_at:
             try:
                 self._submit(folder, batch, unsure=True)
             except Fault as fault:

@@ -94,6 +94,9 @@ class Host:
             return f"The worker was killed{how}. If memory ran out, free some or pass a smaller `batch`. {log}".strip()
         return f"The worker ended early (exit status {status}). Check this, and run again: {log.strip()}"
 
+    def make_writable(self, folder: str, paths: Iterable[str]) -> None:
+        """Let a job change these of the files that were sent, as a script may change the checkpoint that it resumes."""
+
     def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
         """Say that a job's scripts run among the files that were sent, where what they write would go with the job."""
 

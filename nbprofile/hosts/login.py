@@ -156,9 +156,13 @@ class _Login:
         password = self._ask(f"Password for {self._endpoint}: ", True, lambda: not transport.is_active())
         if not password:
             raise self._give_up()
-        return interruptibly(
+        methods = interruptibly(
             lambda: transport.auth_password(self._endpoint.user, password, fallback=False), _ANSWER_TIMEOUT_S
         )
+        # paramiko would hold it for as long as the connection lasts.
+        assert transport.auth_handler
+        transport.auth_handler.password = None
+        return methods
 
     def _answer(self, transport: paramiko.Transport, text: str, echo: bool) -> str:
         # paramiko's thread waits for this answer and so reads nothing. The server sends nothing either, unless it ends.

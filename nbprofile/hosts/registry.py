@@ -95,7 +95,9 @@ def _walltime(text: str) -> str:
 
 def make(name: str, target: str, given: dict[str, Any]) -> Machine:
     _refuse_passwords(name, target, given.get("jump"))
-    if not isinstance(name, str) or not name.strip() or name.lower() == "local" or re.search(r"[:@\x00-\x1f]", name):
+    if not isinstance(name, str):
+        raise Error(f"A value of type {type(name).__name__} cannot name a machine. Pass some text.")
+    if not name.strip() or name.lower() == "local" or re.search(r"[:@\x00-\x1f]", name):
         raise Error(f'{name!r} cannot name a machine. Choose a name that is not "local", without ":" or "@".')
     sshconfig.split(target)
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
@@ -261,7 +263,8 @@ def locate(on: str) -> tuple[Machine, str | None]:
 def resolve(on: str) -> Machine:
     """What `on` stands for: this machine, one that was added, an alias or an address."""
     if not isinstance(on, str):
-        raise Error(f"{on!r} is no machine. Pass its name.")
+        # It is not shown, since it may hold a password.
+        raise Error(f"A value of type {type(on).__name__} is no machine. Pass its name.")
     _refuse_passwords(on)
     if on.lower() == "local":
         return LOCAL

@@ -25,7 +25,17 @@ from .schedulers.base import Answer
 _Answer = TypeVar("_Answer")
 
 _CHUNK = 1 << 18
-_SLOW_CALLS = ("pip_install", "unpack", "unsettle", "take_cached", "execute", "submit", "keep_outputs", "pack_outputs")
+_SLOW_CALLS = (
+    "pip_install",
+    "unpack",
+    "unsettle",
+    "take_cached",
+    "execute",
+    "submit",
+    "make_writable",
+    "keep_outputs",
+    "pack_outputs",
+)
 _TRIES = 3
 _HUNG_S = 2
 _INSTALL_TIMEOUT_S = 600
@@ -248,6 +258,9 @@ class Remote(Host):
 
     def start(self, folder: str, request: Json) -> None:
         self._call("start", folder=folder, worker=self._worker, request=request, cwd=folder)
+
+    def make_writable(self, folder: str, paths: Iterable[str]) -> None:
+        self._call("make_writable", folder=folder, paths=list(paths))
 
     def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
         self._call("note_inputs", folder=folder, paths=list(inputs), cwds=list(cwds))

@@ -236,6 +236,7 @@ _DECLARED = (
         "local (default), a machine, machine:node_type, an ssh alias or user@host[:port]",
         None,
         "list",
+        private=True,
     ),
     Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
     Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),

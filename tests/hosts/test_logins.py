@@ -164,3 +164,10 @@ def test_a_password_in_an_address_is_not_echoed(address):
     with pytest.raises(Error, match="Write user@host") as caught:
         machines.add("lab", address)
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_open_connection_does_not_hold_the_password(serve):
+    server = serve(password="hunter2")
+    with attended("hunter2"), closing(Connection(server.target, None, None, [server.fingerprint])) as connection:
+        assert connection.transport.is_authenticated()
+        assert "hunter2" not in repr(vars(connection.transport.auth_handler))

@@ -155,6 +155,21 @@ def test_a_password_in_an_address_is_neither_echoed_nor_stored(password, gated, 
     assert not files_holding("ter2", empty_store)
 
 
+def test_an_address_that_is_no_text_is_not_echoed(cnn):
+    wrapped = ("me:pw@127.0.0.1",)
+    for attempt in [
+        lambda: nbprofile.sweep(cnn, on=[wrapped]),
+        lambda: nbprofile.rate(on=wrapped),
+        lambda: nbprofile.devices(wrapped),
+        lambda: machines.check(wrapped),
+        lambda: machines.add(wrapped, "me@127.0.0.1"),
+        lambda: machines.add("box", wrapped),
+    ]:
+        with pytest.raises(Error) as caught:
+            attempt()
+        assert ":pw" not in str(caught.value)
+
+
 @pytest.mark.parametrize(
     "address", ["me@h:22", "ssh://me@h", "me@[::1]:22,you@h", "a@h:22, b@[fe80::1],c@h", "me@h:gpu"]
 )

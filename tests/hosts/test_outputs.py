@@ -49,6 +49,19 @@ def test_they_come_back_beside_the_store_and_overwrite_nothing(server, register,
     assert _files(folder)
 
 
+def test_a_script_may_overwrite_a_file_that_was_sent_and_no_other_job_sees_that(box, gated):
+    waiting = gated()
+    waiting.path.write_text(f"{waiting.path.read_text()}\ncat model.ckpt > seen.txt")
+    job = nbprofile.submit(waiting.path, on="box", files="model.ckpt")
+    waiting.await_start()
+    # Root may write whatever the mode says.
+    Path("train.sh").write_text("stat -c %A model.ckpt | grep -q ^-rw && echo ' resumed' >> model.ckpt")
+    run = nbprofile.profile("train.sh", on="box", files=["model.ckpt", "data.txt"])
+    assert _files(run.environment["output_folder"]) == {"model.ckpt": "mine resumed\n"}
+    waiting.finish()
+    assert _files(job.result().runs[0].environment["output_folder"]) == {"seen.txt": "mine"}
+
+
 def test_a_script_that_writes_nothing_leaves_nothing(box, empty_store):
     Path("train.py").write_text("import helper")
     assert "output_folder" not in nbprofile.profile("train.py", on="box").environment

@@ -259,6 +259,19 @@ def test_a_submission_whose_answer_is_lost_is_not_repeated(pbs, cloud):
     assert (len(_submitted(pbs)), (pbs / "deleted").read_text(), job.status) == (1, "1.server.example", "cancelled")
 
 
+def test_a_job_that_waits_to_be_submitted_is_not_submitted_after_its_cancel(pbs, cloud, monkeypatch):
+    def stop_and_recover(host, folder, stop=cluster.Cluster.stop):
+        stop(host, folder)
+        (pbs / "reject").unlink(missing_ok=True)
+
+    monkeypatch.setattr(cluster, "QUERY_S", (0, 0))
+    monkeypatch.setattr(cluster.Cluster, "stop", stop_and_recover)
+    (pbs / "reject").write_text("cannot connect to server")
+    job = cloud()
+    job.cancel()
+    assert (job.status, _submitted(pbs)) == ("cancelled", {})
+
+
 def test_a_scheduler_that_is_silent_for_a_while_costs_no_job(pbs, cloud):
     (pbs / "busy").touch()
     job = cloud(on=["cloud:xeon", "cloud:s1"])

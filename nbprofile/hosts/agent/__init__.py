@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from .batch import await_exit, note_submitted, over_for, stage, submit, watch_batch
 from .commands import execute
-from .outputs import keep_outputs, note_inputs, pack_outputs, read_chunk
+from .outputs import keep_outputs, make_writable, note_inputs, pack_outputs, read_chunk
 from .packages import describe, is_accelerated, pip_install, unpack, version_of
 from .storage import exists, receive, settle, take_cached, unsettle
 from .workers import can_follow, discard, start, stop, watch
@@ -31,6 +31,7 @@ __all__ = [
     "exists",
     "is_accelerated",
     "keep_outputs",
+    "make_writable",
     "note_inputs",
     "note_submitted",
     "over_for",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import shutil
 import stat
 import zipfile
 from contextlib import suppress
@@ -14,6 +15,14 @@ from .storage import SEALED_NS, Json, files_in, read_part
 
 # What an entry adds to an archive, at most, with a name of usual length.
 _ENTRY_BYTES = 1024
+
+
+def make_writable(folder: str, paths: list[str]) -> None:
+    """A file that was sent is a read-only link, which the cache and other jobs share. A script needs its own."""
+    for path in map(Path, paths):
+        if path.stat().st_nlink > 1:
+            os.replace(shutil.copy2(path, Path(folder, "copy")), path)
+        path.chmod(0o700)
 
 
 def note_inputs(folder: str, paths: list[str], cwds: list[str]) -> None:
