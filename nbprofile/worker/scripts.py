@@ -82,16 +82,20 @@ def _environment(spec: Json, scratch: Path) -> dict[str, str]:
     return {**env, **folders, "PATH": programs, "PYTHONPATH": path, "NBPROFILE_CAPTURE": str(scratch)}
 
 
-def _kill_tree(pid: int) -> None:
-    children = [
+def children_of(pid: int) -> list[int]:
+    return [
         int(child)
         for task in Path(f"/proc/{pid}/task").glob("*")
         for child in hardware.read_text(task / "children").split()
     ]
+
+
+def kill_tree(pid: int) -> None:
+    children = children_of(pid)
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGKILL)
     for child in children:
-        _kill_tree(child)
+        kill_tree(child)
 
 
 def _tail(file: BinaryIO, start: int = 0) -> str:
@@ -113,7 +117,7 @@ def _wait(pid: int, output: BinaryIO, timeout_s: float | None, show: Any) -> tup
             show(_tail(output, max(shown, size - 2000)))
             shown = size
         if waiter.is_alive() and time.monotonic() >= deadline:
-            _kill_tree(pid)
+            kill_tree(pid)
             waiter.join()
             return None
     return ended[1], os.waitstatus_to_exitcode(ended[0][1]), ended[0][2]

@@ -19,7 +19,7 @@ from .monitor import Monitor
 from .privacy import concealing
 from .protocol import Emit, Json
 from .rounds import Job
-from .scripts import run_scripts
+from .scripts import children_of, kill_tree, run_scripts
 from .survey import errand, survey
 
 # Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
@@ -30,6 +30,9 @@ def _end_with_client(folder: str) -> None:
     """The client holds our standard input open. When it dies, nobody is left to read the results."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
+    # A script's processes may have left our group.
+    for child in children_of(os.getpid()):
+        kill_tree(child)
     os.killpg(0, signal.SIGKILL)
 
 

@@ -172,3 +172,20 @@ def test_a_cancel_ends_any_other_command(server, register, tmp_path, monkeypatch
     task.cancel()
     task.interruption(SOON_S)
     _await_end(processes)
+
+
+@pytest.mark.parametrize("end", ["a cancel", "its client's death"])
+def test_a_scripts_children_end_with_it_also_in_a_session_of_their_own(box, tmp_path, monkeypatch, end):
+    # torchrun gives each of its processes a session, and timeout(1) makes a process group.
+    hanging, script = _hanging_module(tmp_path, "child"), tmp_path / "train.sh"
+    script.write_text(f"setsid -w {sys.executable} -I -S {tmp_path}/child.py; true")
+    if end == "its client's death":
+        monkeypatch.setenv("NBPROFILE_CAPTURE", "")
+        with subprocess.Popen([*COMMAND, "run", script]) as client:
+            processes = hanging()
+            client.kill()
+    else:
+        job = nbprofile.submit(script, on="box")
+        processes = hanging()
+        job.cancel()
+    _await_end(processes)

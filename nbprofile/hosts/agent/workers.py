@@ -69,13 +69,28 @@ def watch(folder: str, offset: int) -> Json:
     return {"events": events.decode("latin-1"), "ended": ended}
 
 
+def _descendants(pid: int) -> list[int]:
+    children: list[int] = []
+    # A thread or a process may end while it is read.
+    with suppress(OSError):
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
+    return [each for child in children for each in (child, *_descendants(child))]
+
+
 def stop(folder: str) -> None:
     """End the worker and its children."""
     process = _started.pop(folder, None)
     pid = process.pid if process and process.returncode is None else _live_pid(folder)
     if pid:
+        # Some have left its process group, as those do that torchrun or timeout(1) start.
+        descendants = _descendants(pid)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
+        for descendant in descendants:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(descendant, signal.SIGKILL)
     if process:
         process.communicate()
 
