@@ -125,7 +125,7 @@ def test_a_machine_is_added_with_its_questions_and_no_secret_is_kept(page, board
     typed = {"lab": "lab", "user@host": server.target, "those in": server.folder / "locked", "3.9": sys.executable}
     for placeholder, value in typed.items():
         board.get_by_placeholder(placeholder).fill(str(value))
-    _click(board, "Add")
+    page.keyboard.press("Enter")
     expect(board).to_contain_text(server.fingerprint)
     board.locator("form input").fill("yes")
     _click(board, "Answer")
@@ -226,6 +226,7 @@ def test_a_file_that_is_exported_again_is_measured_as_the_form_shows_it(page, bo
     models.save(models.single("Relu", [1, 3, 32, 32]), folder / "m.onnx")
     shape.hover()
     expect(shape).to_have_value("1, 3, 32, 32")
+    expect(board.get_by_label("Files")).to_have_value("m.onnx")
     _tick_only(board, "lab")
     _click(board, "Run")
     expect(board.locator(".nbp-title")).to_contain_text("m.onnx")
@@ -304,7 +305,12 @@ def test_a_double_click_submits_one_job_whose_line_tells_what_failed(page, board
     assert len(nbprofile.jobs()) == 2
 
 
-def test_a_job_of_one_run_opens_as_history_opens_that_run(page, board):
+def test_a_job_of_one_run_opens_as_history_opens_that_run(page, board, folder):
+    # The page was reloaded before. Closing the notebook's tab must do no more harm.
+    _save(page, folder, "CPU against GPU")
+    page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    jupyter_command(page, "docmanager:open", path=NOTEBOOK)
+    expect(board).to_contain_text("on lab, down")
     in_kernel(page, "nbprofile.submit('a.onnx', on='lab', rounds=1, seconds=0.05)")
     _click(board, "Refresh")
     board.locator(".nbp-card:visible", has_text="a.onnx on lab").get_by_role("button", name="Open").click()

@@ -35,7 +35,8 @@ def jupyter_server(folder, env):
         )
     try:
         wait_for(lambda: "is running at" in (folder / ".jupyter/log").read_text())
-        url = json.loads((folder / f".jupyter/RUNTIME/jpserver-{server.pid}.json").read_text())["url"]
+        about = folder / f".jupyter/RUNTIME/jpserver-{server.pid}.json"
+        url = json.loads(wait_for(lambda: about.exists() and about.read_text()))["url"]
         yield lambda path="": f"{url}{path}?token={token}"
     finally:
         server.terminate()

@@ -78,6 +78,7 @@ class Activity(ipywidgets.VBox):
     def __init__(self, *buttons: Any, outcome: str = "nbp-quiet", cancelled: str = "Cancelled.") -> None:
         self.buttons, self._outcome, self._cancelled = list(buttons), outcome, cancelled
         self._task: _Task | None = None
+        self._has_failed = False
         self._bar, self._doing, self._said = ipywidgets.FloatProgress(max=1), parts.text(), PrivateHTML()
         self._cancel = parts.button("Cancel", self.cancel)
         self._running = parts.hidden(parts.row(self._bar, self._cancel, self._doing))
@@ -89,7 +90,11 @@ class Activity(ipywidgets.VBox):
         return self._task is not None
 
     def say(self, words: str, kind: str = "nbp-quiet") -> None:
-        self._said.value = parts.markup(words, kind)
+        self._said.value, self._has_failed = parts.markup(words, kind), kind == "nbp-error"
+
+    def withdraw_error(self) -> None:
+        if self._has_failed:
+            self.say("")
 
     def show_progress(self, text: str, fraction: float) -> None:
         self._bar.value, self._doing.value = fraction, parts.markup(printable(text), "nbp-quiet")

@@ -10,7 +10,10 @@ function listenToControls() {
     const isJupyters = event.ctrlKey || event.metaKey || event.key === "Escape";
     event.target.toggleAttribute("data-lm-suppress-shortcuts", !isJupyters);
 
-    if (event.key === "Enter" && !isJupyters && !event.repeat && !event.isComposing && event.target.matches(".nbp-form input[type=text]")) {
+    const inField = event.target.matches(".nbp-form input:is([type=text], [type=password])");
+    if (inField && event.key === "Enter" && !isJupyters && !event.repeat && !event.isComposing) {
+      // Inside a cell, JupyterLab keeps the browser from submitting a form on Enter.
+      event.preventDefault();
       // The field's text must reach the kernel before the click does.
       event.target.dispatchEvent(new Event("change", {bubbles: true}));
       event.target.closest(".nbp-form").querySelector(".nbp-submit").click();

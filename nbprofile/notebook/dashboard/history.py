@@ -17,8 +17,6 @@ Row = dict[str, Any]
 _COLUMNS = {
     "name": ("Run", "text"),
     "created": ("When", "text"),
-    "id": ("Id", "text"),
-    "model": ("Model", "choice"),
     "runtime": ("Runtime", "choice"),
     "device": ("Device", "choice"),
     "machine": ("Machine", "choice"),
@@ -26,6 +24,7 @@ _COLUMNS = {
     "batch": ("Batch", "count"),
     "streams": ("Streams", "count"),
     "latency_ms": ("Latency, ms", "number"),
+    "id": ("Id", "text"),
 }
 
 
@@ -43,8 +42,7 @@ def _cell(row: Row, key: str) -> Any:
 def _result_row(result: Row) -> Row:
     """A sweep or a tuning as a whole, which opens with its failed variants and its limits."""
     size = count(len(result["runs"]), "run") + (f", {result['failed']} failed" if result["failed"] else "")
-    models = ", ".join(result["models"])
-    return {**result, "name": f"{result['kind'].title()} of {models} ({size})", "model": models}
+    return {**result, "name": f"{result['kind'].title()} of {', '.join(result['models'])} ({size})"}
 
 
 def _named(row: Row) -> str:

@@ -52,9 +52,10 @@ def _version(model: Any) -> object:
         # An openvino.Model is reshaped in place.
         return id(model), str(getattr(model, "inputs", None))
     path = Path(model, "saved_model.pb") if os.path.isdir(model) else Path(model)
+    # A model's weights are in files of the same stem.
+    pattern = glob.escape(path.name) if is_script(model) else f"{glob.escape(path.stem)}.*"
     try:
-        # Its weights are in files of the same stem.
-        stats = {file: file.stat() for file in path.absolute().parent.glob(f"{glob.escape(path.stem)}.*")}
+        stats = {file: file.stat() for file in path.absolute().parent.glob(pattern)}
     except (OSError, ValueError):
         return None
     return {file: (stat.st_size, stat.st_ctime_ns) for file, stat in stats.items()}

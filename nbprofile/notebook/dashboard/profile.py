@@ -127,9 +127,9 @@ class Tab(parts.Pane):
             parts.set_shown(self._for_tuning, tunes)
             self._code.value, self._tuning_code.value = self._in_python(None), self._in_python("tune") if tunes else ""
             if self._model_version != self._picker.version:
-                # What the last attempt said is about another model, or about this file before it was repaired.
+                # An error would be about another model, or about this file before it was repaired.
                 self._model_version = self._picker.version
-                self._activity.say("")
+                self._activity.withdraw_error()
 
     def _start(self, asked: str | None) -> None:
         self.refresh()
@@ -149,6 +149,9 @@ class Tab(parts.Pane):
                 if error.result is not None:
                     self._show(error.result, model, switch=False)
                 raise
+            finally:
+                # The machines' states may have changed.
+                self._update()
             if function == "submit":
                 return f"Submitted the job {result.id}. Follow it under Jobs."
             self._show(result, model)

@@ -110,9 +110,9 @@ const views = {
       input.value = "";
       model.send({answer});
     };
-    host.append(element("form", {className: "nbp-question", onsubmit},
+    host.append(element("form", {className: "nbp-question nbp-form", onsubmit},
       element("label", {}, element("div", {}, model.get("question")), input),
-      element("button", {className: "nbp-control"}, "Answer")));
+      element("button", {className: "nbp-control nbp-submit"}, "Answer")));
     requestAnimationFrame(() => input.focus());
   },
 
