@@ -325,13 +325,16 @@ def test_a_job_of_one_run_opens_as_history_opens_that_run(page, board, folder):
 def test_what_was_measured_after_a_reload_outlasts_the_kernel(page, board, folder):
     last, stand_in = in_kernel(page, "print(dashboard.result.id)"), page.locator(".jp-OutputArea [class^=nbp-kept]")
     expect(stand_in).to_be_hidden()
+    _save(page, folder, last)
+    saved = wait_for(lambda: (text := (folder / NOTEBOOK).read_text()).endswith("}\n") and text)
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(board).to_be_hidden()
     expect(stand_in).to_be_visible()
-    _save(page, folder, last)
-    assert "widget-state" in (folder / NOTEBOOK).read_text()
 
-    page.reload()
+    # Under another name it gets a new kernel. Its saved widgets are drawn, and must not hide the result.
+    (folder / "reopened.ipynb").write_text(saved)
+    page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    jupyter_command(page, "docmanager:open", path="reopened.ipynb")
     expect(board).to_be_attached()
     expect(board).to_be_hidden()
     expect(stand_in).to_be_visible()

@@ -11,21 +11,23 @@ from urllib.parse import urlsplit
 from tests.support.running import COMMAND, wait_for
 
 NOTEBOOK = "nbprofile-start.ipynb"
+_CONFIG = {
+    "lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings": {"fetchNews": "false"},
+    "lab/user-settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings": {"adaptive-theme": True},
+    # Saved notebooks then hold all that widgets hold.
+    "lab/user-settings/@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings": {"saveState": True},
+    # It reports an error when a notebook is closed while it waits for the kernel.
+    "labconfig/page_config.json": {"disabledExtensions": {"@jupyterlab/debugger-extension": True}},
+}
 
 
 @contextmanager
 def jupyter_server(folder, env):
     """Yields a function from a page's path to its address."""
     own = {f"JUPYTER_{name}_DIR": str(folder / ".jupyter" / name) for name in ("CONFIG", "RUNTIME")}
-    settings = folder / ".jupyter/CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
-    settings.mkdir(parents=True, exist_ok=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
-    (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
-    # Saved notebooks then hold all that widgets hold.
-    (settings.parents[1] / "@jupyter-widgets/jupyterlab-manager").mkdir(parents=True, exist_ok=True)
-    (settings.parents[1] / "@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings").write_text(
-        '{"saveState": true}'
-    )
+    for name, content in _CONFIG.items():
+        (path := folder / ".jupyter/CONFIG" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content))
     token = secrets.token_hex(8)
     flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"]
     flags += [f"--{app}.expose_app_in_browser=True" for app in ("LabApp", "JupyterNotebookApp")]
