@@ -54,7 +54,9 @@ def server():
 
 
 def _open(board, title):
-    board.locator(".lm-TabBar-tab", has_text=title).click()
+    tab = board.locator(".lm-TabBar-tab", has_text=title)
+    # Just after the notebook has scrolled, a click can get lost.
+    wait_for(lambda: tab.click() or tab.get_attribute("aria-selected") == "true")
 
 
 def _click(board, label):

@@ -16,8 +16,6 @@ _CONFIG = {
     "lab/user-settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings": {"adaptive-theme": True},
     # Saved notebooks then hold all that widgets hold.
     "lab/user-settings/@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings": {"saveState": True},
-    # It reports an error when a notebook is closed while it waits for the kernel.
-    "labconfig/page_config.json": {"disabledExtensions": {"@jupyterlab/debugger-extension": True}},
 }
 
 
@@ -52,10 +50,7 @@ def watched_page(browser, **how):
     page.set_default_timeout(90_000)
     page.on("pageerror", lambda error: _is_notebooks_own(error.stack) or trouble.append(error.stack))
     page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "beforeunload" else trouble.append(dialog))
-    page.on(
-        "console",
-        lambda said: said.type != "error" or _is_notebooks_own(said.location["url"]) or trouble.append(said.text),
-    )
+    page.on("console", lambda said: said.type != "error" or _is_jupyters_own(said) or trouble.append(said.text))
     page.on("request", lambda sent: _stays_here(sent.url) or trouble.append(sent.url))
     try:
         yield page
@@ -68,6 +63,11 @@ def _is_notebooks_own(stack):
     """Notebook 7 reports errors of its own as it starts, also on an empty notebook."""
     places = re.findall(r"(?:blob:)?http://\S+", stack or "")
     return bool(places) and all("/static/notebook/" in place for place in places)
+
+
+def _is_jupyters_own(said):
+    """JupyterLab's debugger complains when a notebook is closed while it waits for the kernel."""
+    return _is_notebooks_own(said.location["url"]) or said.text.startswith("Could not restore the debugger state")
 
 
 def _stays_here(url):
