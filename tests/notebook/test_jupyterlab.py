@@ -333,11 +333,12 @@ def test_what_was_measured_after_a_reload_outlasts_the_kernel(page, board, folde
     expect(board).to_be_hidden()
     expect(stand_in).to_be_visible()
 
-    # Under another name it gets a new kernel. Its saved widgets are drawn, and must not hide the result.
+    # Under another name it gets a new kernel. Its saved widgets must not hide the result.
     (folder / "reopened.ipynb").write_text(saved)
     page.evaluate("jupyterapp.shell.currentWidget.dispose()")
     jupyter_command(page, "docmanager:open", path="reopened.ipynb")
-    expect(board).to_be_attached()
+    # Whether ipywidgets draws them depends on how soon that kernel connects.
+    expect(board.or_(page.get_by_text("model not found"))).to_be_attached()
     expect(board).to_be_hidden()
     expect(stand_in).to_be_visible()
     expect(stand_in).to_contain_text("This was its last result.")

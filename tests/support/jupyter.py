@@ -66,8 +66,9 @@ def _is_notebooks_own(stack):
 
 
 def _is_jupyters_own(said):
-    """JupyterLab's debugger complains when a notebook is closed while it waits for the kernel."""
-    return _is_notebooks_own(said.location["url"]) or said.text.startswith("Could not restore the debugger state")
+    """JupyterLab complains of a saved widget that has no kernel, and of a notebook closed while its debugger waits."""
+    known = ("Error: widget model not found", "Could not restore the debugger state")
+    return _is_notebooks_own(said.location["url"]) or said.text.startswith(known)
 
 
 def _stays_here(url):
