@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+import weakref
 
 import numpy as np
 import onnxruntime as ort
@@ -12,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 import nbprofile
 from nbprofile.models.network import Network
 from nbprofile.worker import capture
+from nbprofile.worker.capture.onnxruntime import is_repeatable
 from nbprofile.worker.runtimes.onnxruntime import events
 from nbprofile.worker.runtimes.onnxruntime.values import as_array, as_input
 from nbprofile.worker.shared.onnxruntime_profile import Reader, Totals
@@ -239,6 +241,44 @@ def test_a_capture_leaves_no_profiling_on_and_random_numbers_as_they_were(tmp_pa
         assert not session.get_session_options().enable_profiling
         assert session.end_profiling() == ""
     assert [*drawn, used.run(None, x)[0].tolist()] == expected
+
+
+def test_a_capture_draws_no_numbers_in_a_branch_that_a_reused_input_now_takes(tmp_path):
+    def branch(op, **attributes):
+        return helper.make_graph([node(op, ["x"], [op], **attributes)], op, [], [tensor(op, FLOAT, [4])])
+
+    choice = node("If", ["noisy"], ["y"], then_branch=branch("RandomUniformLike", seed=1.0), else_branch=branch("Neg"))
+    ports = [tensor("noisy", BOOL, []), tensor("x", FLOAT, [4])], [tensor("y", FLOAT, [4])]
+    graph = helper.make_graph([choice], "choice", *ports)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    inputs = {"noisy": np.array(False), "x": np.ones(4, "f")}
+
+    recorder = capture.Recorder(str(tmp_path))
+    recorder.start()
+    session = ort.InferenceSession(model)
+    for _ in range(3):
+        session.run(None, inputs)
+    inputs["noisy"][...] = True
+    assert recorder.stop()["models"]
+    assert session.run(None, inputs)[0].tolist() == ort.InferenceSession(model).run(None, inputs)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"), [("FusedConv", True), ("Loop", True), ("Subgraph", False), ("LogToFile", False)]
+)
+def test_a_capture_repeats_no_custom_operator_or_compiled_subgraph(op, expected):
+    assert is_repeatable(["MatMul", op]) is expected
+
+
+def test_a_captured_session_keeps_no_input_alive(tmp_path):
+    recorder, values = capture.Recorder(str(tmp_path)), np.ones(4, "f")
+    recorder.start()
+    session = ort.InferenceSession(models.single("Neg", [4]).SerializeToString())
+    session.run(None, {"x": values})
+    recorder.stop()
+    kept = weakref.ref(values)
+    del values
+    assert kept() is None
 
 
 def test_text_goes_in_whole_and_maps_and_sequences_come_out_as_arrays():

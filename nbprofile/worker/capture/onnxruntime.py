@@ -9,7 +9,7 @@ import re
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -26,9 +26,15 @@ _TAG = "_nbprofile_model"
 _MOST_COUNTED, _MOST_TIMED, _LEAST_TIMED = 50, 200, 9
 # The profiler's share of a call from which a better estimate of it is worth some calls of our own, and for how long.
 _NOTABLE_COST, _REPLAY_S = 0.03, 0.3
-# Calling them again would change what they give the user's later calls.
-_RANDOM = re.compile("Random|Multinomial|Bernoulli|Dropout|Sampling")
+# Calling them again would change what they give the user's later calls. An If may hold one in its other branch.
+_RANDOM = re.compile("Random|Multinomial|Bernoulli|Dropout|Sampling|^If$")
 _NUMBERS = itertools.count()
+
+
+def is_repeatable(ops: Iterable[str]) -> bool:
+    """Whether another call leaves no trace. A custom operator or a compiled subgraph may keep a state, or act."""
+    own = {schema.name for schema in ort.capi._pybind_state.get_all_operator_schema()}
+    return all(op in own and not _RANDOM.search(op) for op in ops)
 
 
 class _Model:
@@ -54,11 +60,13 @@ class _Model:
                 with self._recorder.off_the_clock():
                     self._profile = self._session.end_profiling()
 
-    def _replay(self) -> None:
+    def _replay(self, ops: Iterable[str]) -> None:
         """Repeat the last call without the profiler, where the user's code made too few such calls."""
-        end = time.perf_counter() + _REPLAY_S
-        # The user's code may have changed those arrays since.
+        # The user's code may have changed those arrays since, and not every build lists its operators.
         with suppress(Exception):
+            if not is_repeatable(ops):
+                return
+            end = time.perf_counter() + _REPLAY_S
             while len(self._uncounted_ms) < _LEAST_TIMED and time.perf_counter() < end:
                 started = time.perf_counter()
                 self._session.run(self._outputs, self._last_inputs, None)
@@ -71,11 +79,18 @@ class _Model:
             return overhead.remove(kernels, cost_ms, None)
         counted_ms, count = (sum(kernel[key] for kernel in kernels) for key in ("time_ms", "events"))
         is_notable = count * cost_ms > _NOTABLE_COST * counted_ms
-        if is_notable and self._last_inputs and not any(_RANDOM.search(kernel["op"]) for kernel in kernels):
-            self._replay()
+        if is_notable and self._last_inputs:
+            self._replay(kernel["op"] for kernel in kernels)
         return overhead.remove(kernels, cost_ms, statistics.median(self._uncounted_ms) if self._uncounted_ms else None)
 
     def finish(self) -> Json | None:
+        try:
+            return self._read()
+        finally:
+            # The user's session still refers to this object.
+            self._last_inputs = None
+
+    def _read(self) -> Json | None:
         reader, calls = events.read_calls(self._profile or self._session.end_profiling())
         if not self._calls or not calls:
             return None
