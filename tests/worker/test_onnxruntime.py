@@ -80,6 +80,13 @@ def test_a_stall_is_not_layer_time_but_a_larger_input_is():
     assert [kernel["time_ms"] for kernel in _kernels(recorded).values()] == pytest.approx([0.01, 1.01])
 
 
+def test_a_stall_is_not_layer_time_in_a_turn_of_only_three_calls():
+    recorded = []
+    for number, duration in enumerate([10, 9010, 10]):
+        recorded += [_event("stalled", 10_000 * number, duration, "Relu"), _event("model_run", 10_000 * number, 9900)]
+    assert _kernels(recorded)["stalled"]["time_ms"] == pytest.approx(0.01)
+
+
 def test_a_mask_or_an_index_is_not_a_kernels_precision():
     types = {
         "Where": ["bool", "float16"],

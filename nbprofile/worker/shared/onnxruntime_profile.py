@@ -137,7 +137,7 @@ class Node:
         if not self.has_one_shape:
             return sum(self.times_us)
         each_us = sorted(time_us / count for time_us, count in zip(self.times_us, self.counts))
-        quarter = len(each_us) // 4
+        quarter = (len(each_us) + 1) // 4
         return statistics.fmean(each_us[quarter : len(each_us) - quarter]) * self.executions
 
     @property
