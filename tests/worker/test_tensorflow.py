@@ -121,6 +121,7 @@ def test_the_rows_of_tiny_operations_add_up_to_the_latency(tmp_path):
         kernels = overhead.remove(counted.kernels([lap]), counted.figures()["event_cost_ms"], latency_ms)
         return sum(kernel["time_ms"] for kernel in kernels) / latency_ms
 
+    assert counted.figures()["event_cost_ms"] > 0
     # Other load changes a try's ratio either way, and the cost of tracing raises that of every try.
     assert any(0.85 < ratio(lap) < 1.15 for lap in range(12))
 
