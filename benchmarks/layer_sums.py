@@ -17,8 +17,9 @@ module.weight = tf.Variable(tf.random.uniform([512, 512]))
 @tf.function(input_signature=[tf.TensorSpec({_SHAPE})])
 def call(x):
     small = x[0, :4]
+    # TensorFlow would merge a chain of sines and cosines into one kernel.
     for number in range(int(sys.argv[2])):
-        small = (tf.sin, tf.cos)[number % 2](small)
+        small = (tf.nn.softmax, tf.cumsum)[number % 2](small)
     return dict(small=small, y=tf.matmul(x, module.weight, name="big"))
 tf.saved_model.save(module, sys.argv[1], call)
 """
