@@ -50,12 +50,6 @@ def repeating(records: Sequence[Record]) -> str | None:
     return "\n".join(lines)
 
 
-def opening(runs: Sequence[Run]) -> str:
-    """The Python that gets these stored runs back."""
-    ids = ", ".join(repr(run.id) for run in runs)
-    return f"{_IMPORT}result = nbp.{'compare' if len(runs) > 1 else 'load'}({ids})"
-
-
 def references(result: Run | Comparison) -> list[str]:
     """The ids from which `open_result` gets a stored result back."""
     shown = as_shown(result)
