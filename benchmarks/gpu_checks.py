@@ -142,7 +142,7 @@ def transfers():
 
 def tf32():
     """TF32 has 10 bits of mantissa, so the outputs show whether the reported precision is the one that ran."""
-    from nbprofile.worker import nvidia
+    from nbprofile.worker.system import nvidia
 
     for runtime in _cuda_runtimes():
         ways = [{"device": "CPU", "precision": "fp32"}, {"device": "cuda", "precision": "fp32"}, {"device": "cuda"}]

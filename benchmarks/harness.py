@@ -29,14 +29,14 @@ def save(model, name):
 
 
 def demo(name):
-    from nbprofile.models.demos import DEMOS
+    from nbprofile.models.sources.demos import DEMOS
 
     return save(DEMOS[name]().as_onnx(), f"{name}.onnx")
 
 
 def chain(layers):
     """Layers that no runtime fuses."""
-    from nbprofile.models.network import Network
+    from nbprofile.models.sources.network import Network
 
     net = Network()
     x = net.input("x", [8, 8])
@@ -47,7 +47,7 @@ def chain(layers):
 
 def convolutions(count, side, channels=16, planted=0):
     """A chain of equal convolutions, with some more in the middle whose names start with "planted"."""
-    from nbprofile.models.network import Network
+    from nbprofile.models.sources.network import Network
 
     net = Network()
     x = net.input("x", [1, channels, side, side])
@@ -60,7 +60,7 @@ def convolutions(count, side, channels=16, planted=0):
 
 def spread(ratios):
     """The median of some ratios, and the 95% interval of their geometric mean."""
-    from nbprofile.analysis.intervals import half_width
+    from nbprofile.analysis.statistics.intervals import half_width
 
     logs = [math.log(ratio) for ratio in ratios]
     low, high = (math.exp(statistics.fmean(logs) + sign * half_width(logs)) for sign in (-1, 1))

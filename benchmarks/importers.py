@@ -12,8 +12,8 @@ PAIRS = 3
 PROBE = """
 import json, re, sys, time
 if sys.argv[1] == "ours":
-    import nbprofile.api, nbprofile.importers.formats
-    load = nbprofile.api.load
+    import nbprofile.api.functions, nbprofile.importers.formats
+    load = nbprofile.api.functions.load
 else:
     load = lambda path: json.load(open(path))
 started = time.perf_counter()

@@ -7,7 +7,7 @@ import sys
 import harness
 
 import nbprofile
-from nbprofile.models.network import Network
+from nbprofile.models.sources.network import Network
 
 _SHAPE, _TINY = [128, 512], 300
 _SAVED_MODEL = f"""

@@ -48,7 +48,7 @@ def _runs():
 def outputs():
     from playwright.sync_api import sync_playwright
 
-    from nbprofile.views.notebook import bundles
+    from nbprofile.views.page.notebook import bundles
 
     runs = _runs()
     sizes = [len(json.dumps(bundles(run), indent=1)) / 1000 for run in runs]

@@ -10,7 +10,7 @@ import tracemalloc
 import harness
 
 import nbprofile
-from nbprofile.record import fileformat
+from nbprofile.storage import fileformat
 
 
 def _import_s(module):
@@ -39,7 +39,7 @@ def _worker_counters(path):
     def work():
         for _ in range(3):
             session.call()
-            session.end_lap(1)
+            session.read_counters(1)
         session.kernels([2]), session.graph()
 
     return work

@@ -17,8 +17,8 @@ _PAIRS = 5
 
 def _against_the_grid(demo, grid):
     import nbprofile
-    from nbprofile.tuning import search
-    from nbprofile.views.deployment import standalone
+    from nbprofile.api.tuning import search
+    from nbprofile.views.code.deployment import standalone
 
     model = f"demo:{demo}"
     nbprofile.profile(model, rounds=1, seconds=0.05)
@@ -76,7 +76,7 @@ def memory():
     import psutil
     from PIL import Image
 
-    from nbprofile.models.network import Network
+    from nbprofile.models.sources.network import Network
 
     net = Network()
     x = net.layer("GlobalAveragePool", "pool", net.conv("conv", net.input("x", [1, 3, 128, 128]), (3, 8), 3, 4))

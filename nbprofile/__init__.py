@@ -3,22 +3,26 @@
 The names in `__all__` are the public interface. Every other submodule is private.
 """
 
+from importlib import import_module
+
+from .version import VERSION
+
 # Importing `typing` would take longer than all the rest of this module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from . import machines
-    from .api import compare, delete, devices, history, jobs, load, profile, submit, sweep
-    from .job import Job
+    from .api.comparison import Comparison
+    from .api.functions import compare, delete, devices, history, jobs, load, profile, submit, sweep
+    from .api.job import Job
+    from .api.rating import leaderboard, rate
+    from .api.run import Run
+    from .api.tuning import tune
     from .notebook.dashboard import dashboard
-    from .rating import leaderboard, rate
-    from .record.comparison import Comparison
-    from .record.errors import Error
-    from .record.run import Run
-    from .tuning import tune
+    from .user.errors import Error
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Comparison",
     "Error",
@@ -41,25 +45,23 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Comparison": "record.comparison",
-    "Error": "record.errors",
-    "Job": "job",
-    "Run": "record.run",
-    "tune": "tuning",
+    "Comparison": "api.comparison",
+    "Error": "user.errors",
+    "Job": "api.job",
+    "Run": "api.run",
+    "tune": "api.tuning",
     "dashboard": "notebook.dashboard",
-    "leaderboard": "rating",
-    "rate": "rating",
+    "leaderboard": "api.rating",
+    "rate": "api.rating",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from importlib import import_module
-
     if name == "machines":
         return import_module(".machines", __name__)
-    return getattr(import_module(f".{_HOMES.get(name, 'api')}", __name__), name)
+    return getattr(import_module(f".{_HOMES.get(name, 'api.functions')}", __name__), name)
 
 
 def __dir__() -> list[str]:

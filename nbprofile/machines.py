@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .dispatch import machines as _machines
 from .hosts import registry as _registry
-from .record import console as _console
+from .user import console as _console
 from .views.progress import progress_bar as _progress_bar
 
 if _TYPE_CHECKING:

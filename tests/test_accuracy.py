@@ -10,10 +10,10 @@ import onnxruntime
 import pytest
 
 import nbprofile
-from nbprofile.analysis import candidates, quality
-from nbprofile.models.network import Network
-from nbprofile.record.options import with_batch
-from nbprofile.worker import accuracy
+from nbprofile.analysis.tuning import candidates, quality
+from nbprofile.models.sources.network import Network
+from nbprofile.request.options import with_batch
+from nbprofile.worker.measure import accuracy
 from tests.support import models
 from tests.support.records import compared, record
 from tests.support.running import QUICK, QUICK_FLAGS, command, quick, quick_sweep, refusal
@@ -48,7 +48,7 @@ def test_int8_without_data_is_not_fit_to_ship_and_is_made_once(cnn, monkeypatch)
     assert "-int8." not in json.dumps(run._record)
     with pytest.raises(nbprofile.Error, match="No run is fit to ship"):
         nbprofile.Comparison([run._record]).best()
-    monkeypatch.setattr("nbprofile.dispatch.errands.run_here", None)
+    monkeypatch.setattr("nbprofile.dispatch.tasks.run_here", None)
     assert quick(cnn, precision="int8", batch=2).summary["precision"] == "int8"
 
 

@@ -6,7 +6,7 @@ import pytest
 from nbprofile import Error
 from nbprofile.cli.commands import _asked_for
 from nbprofile.cli.parser import parse
-from nbprofile.record.request import make_request
+from nbprofile.request.request import make_request
 from tests.support.running import command
 
 

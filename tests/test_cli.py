@@ -7,7 +7,7 @@ import pytest
 import nbprofile
 from nbprofile.cli import main
 from nbprofile.cli.parser import parse, what_follows
-from nbprofile.record import results, store
+from nbprofile.storage import results, store
 from tests.support import records
 from tests.support.records import kernel
 from tests.support.running import COMMAND, QUICK_FLAGS, command

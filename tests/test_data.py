@@ -13,12 +13,11 @@ import torch
 from onnx import TensorProto, helper
 
 import nbprofile
-from nbprofile.models import data
-from nbprofile.models.network import Network
-from nbprofile.views import deployment
-from nbprofile.worker import alternatives
+from nbprofile.models.data import array_files
+from nbprofile.models.sources.network import Network
+from nbprofile.views.code import deployment
 from nbprofile.worker.protocol import Failure
-from nbprofile.worker.runtimes import Refusal
+from nbprofile.worker.runtimes import Refusal, alternatives
 from nbprofile.worker.runtimes.torch import source
 from tests.support import models
 from tests.support.running import quick, quick_sweep, refusal
@@ -113,10 +112,10 @@ def test_an_input_that_is_no_tensor_is_refused_as_that(tmp_path):
 
 
 def test_objects_are_stored_as_text_or_numbers_and_gaps_in_text_are_refused():
-    stored = np.load(data.as_file({"a": np.array(["x", "yy"], object), "b": np.array([1, 2.5], object), "c": 3}))
+    stored = np.load(array_files.as_file({"a": np.array(["x", "yy"], object), "b": np.array([1, 2.5], object), "c": 3}))
     assert [stored[name].tolist() for name in "abc"] == [["x", "yy"], [1, 2.5], 3]
     with pytest.raises(nbprofile.Error, match="city in `data` mixes text with other values, such as nan"):
-        data.as_file({"city": pd.Series(["Rome", np.nan])})
+        array_files.as_file({"city": pd.Series(["Rome", np.nan])})
 
 
 def test_a_setting_that_was_made_up_is_asked_for_and_can_be_given_alone(tmp_path):

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..record import console
-from ..record.ratings import Rating, Workload
-from .intervals import t_975
+from ..storage.ratings import Rating, Workload
+from ..user import console
+from .statistics.intervals import t_975
 
 SUITE = 1
 # The arithmetic of each network's convolutions and products, for the prediction of one sample.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..record.fileformat import Record
-from .intervals import half_width
+from ..storage.fileformat import Record
+from .statistics.intervals import half_width
 
 SETTINGS = ("model", "runtime", "device", "machine", "batch", "streams", "threads", "precision")
 KEYS = (

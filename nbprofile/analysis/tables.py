@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..record.fileformat import Record
-from .advice import Advice
+from ..storage.fileformat import Record
+from .advice.rules import Advice
 from .summary import KEYS, latencies, trains
 
 

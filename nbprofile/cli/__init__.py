@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..record.comparison import Comparison
-from ..record.errors import Error, printable
-from ..record.run import Run
+from ..api.comparison import Comparison
+from ..api.run import Run
+from ..user.errors import Error, printable
 from .commands import FAILED, execute
 from .parser import parse
 
@@ -37,13 +37,13 @@ _COLUMNS = {
 def as_json(result: Any) -> str:
     if isinstance(result, str) or hasattr(result, "cancel"):
         return json.dumps(result if isinstance(result, str) else {"id": result.id})
-    from ..views import export
+    from ..views.export import formats
 
-    return export.as_json(result)
+    return formats.as_json(result)
 
 
 def _print(result: Any, arguments: argparse.Namespace) -> None:
-    from ..views import terminal
+    from ..views.page import terminal
 
     if arguments.json:
         print(as_json(result))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..record.errors import Error
+from ..user.errors import Error
 
 _SAME = {
     "-niter": "--iterations",

@@ -6,19 +6,19 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from .. import api
-from ..record import store
-from ..record.comparison import Comparison
-from ..record.errors import Error, did_you_mean
-from ..record.options import OPTIONS
-from ..record.request import is_sweep
-from ..record.run import Run
+from ..api import functions
+from ..api.comparison import Comparison
+from ..api.run import Run
+from ..request.options import OPTIONS
+from ..request.request import is_sweep
+from ..storage import store
+from ..user.errors import Error, did_you_mean
 from .lab import open_lab
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..job import Job
+    from ..api.job import Job
 
 FAILED = 2
 _GATE_STATUS = {"passed": 0, "failed": 1, "unclear": 3}
@@ -47,8 +47,8 @@ def _asked_for(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
 
 
 def _tune(arguments: argparse.Namespace) -> Outcome:
-    from ..tuning import search
-    from ..views.deployment import announcement, winner
+    from ..api.tuning import search
+    from ..views.code.deployment import announcement, winner
 
     model, options = _asked_for(arguments)
     result = search(model, arguments.max_latency_ms, arguments.min_accuracy, **options)
@@ -59,10 +59,12 @@ def _tune(arguments: argparse.Namespace) -> Outcome:
 def _run(arguments: argparse.Namespace) -> Outcome:
     models, options = _asked_for(arguments)
     if arguments.detach:
-        job = api.submit(models, **options)
+        job = functions.submit(models, **options)
         return Outcome(job, 0, [f"Submitted. `nbprofile jobs {job.id}` waits for it, and shows the result."])
     try:
-        result = api.sweep(models, **options) if is_sweep(models, options) else api.profile(models, **options)
+        result = (
+            functions.sweep(models, **options) if is_sweep(models, options) else functions.profile(models, **options)
+        )
     except Error as error:
         if error.result is None:
             raise
@@ -77,22 +79,22 @@ def _with_failures(result: Run | Comparison) -> Outcome:
 
 
 def _show(arguments: argparse.Namespace) -> Outcome:
-    return Outcome(api.open_result(arguments.run))
+    return Outcome(functions.open_result(arguments.run))
 
 
 def _compare(arguments: argparse.Namespace) -> Outcome:
-    comparison = api.compare(*arguments.runs)
+    comparison = functions.compare(*arguments.runs)
     if arguments.fail_slower is None:
         return Outcome(comparison)
-    from ..analysis import gate
+    from ..analysis.compare import gate
 
     # A variant that failed has not been shown to be fast enough, and a failed baseline leaves nothing to judge by.
     # Runs that are named one by one are judged by themselves, whatever else failed in their sweep.
-    names_a_result = any(isinstance(api.open_result(each), Comparison) for each in arguments.runs)
+    names_a_result = any(isinstance(functions.open_result(each), Comparison) for each in arguments.runs)
     if names_a_result and (failed := _with_failures(comparison)).status:
         return failed
     # Where the first file holds several runs, each later run is checked against its like.
-    baselines = 1 if len(arguments.runs) == 1 else len(api.runs_in(arguments.runs[0]))
+    baselines = 1 if len(arguments.runs) == 1 else len(functions.runs_in(arguments.runs[0]))
     sides = comparison._compared.sides
     candidates = [(side.label, side.record) for side in sides[baselines:]]
     verdict, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)
@@ -106,7 +108,7 @@ def _delete(arguments: argparse.Namespace) -> Outcome:
 def _jobs(arguments: argparse.Namespace) -> Outcome:
     from ..analysis import tables
 
-    jobs = {job.id: job for job in api.jobs()}
+    jobs = {job.id: job for job in functions.jobs()}
     if arguments.job is None:
         if arguments.log or arguments.cancel:
             raise Error("--log and --cancel need a job's id. `nbprofile jobs` lists them.")
@@ -134,13 +136,13 @@ def _machine(arguments: argparse.Namespace) -> Outcome:
 
 
 def _rate(arguments: argparse.Namespace) -> Outcome:
-    from ..rating import rate
+    from ..api.rating import rate
 
     return Outcome(rate(**{key: getattr(arguments, key) for key in ("device", "on", "runtime", "name", "share")}))
 
 
 def _leaderboard(arguments: argparse.Namespace) -> Outcome:
-    from ..rating import leaderboard
+    from ..api.rating import leaderboard
 
     return Outcome(leaderboard(*arguments.shared))
 
@@ -150,14 +152,14 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "tune": _tune,
     "show": _show,
     "compare": _compare,
-    "history": lambda arguments: Outcome(api.history()),
+    "history": lambda arguments: Outcome(functions.history()),
     "delete": _delete,
     "jobs": _jobs,
     "rate": _rate,
     "leaderboard": _leaderboard,
     "lab": lambda arguments: open_lab(arguments.passed_on),
     "machine": _machine,
-    "devices": lambda arguments: Outcome(api.devices(arguments.on)),
+    "devices": lambda arguments: Outcome(functions.devices(arguments.on)),
 }
 
 
@@ -170,7 +172,7 @@ def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace
     ):
         raise Error("There is no result to write yet. Write it with `nbprofile jobs JOB -o FILE`.")
     if targets:
-        from ..views.export import check_target
+        from ..views.export.formats import check_target
 
         for target in targets:
             check_target(target)

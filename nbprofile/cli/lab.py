@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ..record import files
-from ..record.errors import Error
+from ..storage import files
+from ..user.errors import Error
 
 _COPY = "nbprofile-start.ipynb"
 # Left alone, JupyterLab asks the internet for updates and extensions.

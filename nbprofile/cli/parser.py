@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from .. import __version__
-from ..record.errors import Error, did_you_mean
-from ..record.options import OPTIONS
+from ..request.options import OPTIONS
+from ..user.errors import Error, did_you_mean
+from ..version import VERSION
 from . import benchmark_app
 
 _ATTACHED_VALUE = re.compile(r"-[A-Za-z].+")
@@ -145,7 +145,7 @@ def _machine_commands(commands: "_Commands") -> None:
 
 def _commands(of_machine: bool) -> tuple[_Parser, "_Commands"]:
     parser = _Parser(prog="nbprofile", description="Per-layer timings of neural networks.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"nbprofile {__version__}")
+    parser.add_argument("--version", action="version", version=f"nbprofile {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     _run_commands(commands)
     _rating_commands(commands)

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..hosts import registry
 from ..hosts.host import Progress, host_of
 from ..hosts.schedulers import node_types
 from ..hosts.schedulers.base import Placement
-from ..record.errors import Error
-from ..record.request import Request
+from ..request.request import Request
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from .plans import plan_all
-
-Json = dict[str, Any]
 
 _FOR_INTEL = 'device="GPU" with runtime="openvino"'
 _FOR_NVIDIA = 'device="cuda" with runtime="onnxruntime", "torch" or "tensorflow"'

@@ -4,18 +4,16 @@ import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from .. import __version__
-from ..analysis import attribution, work
+from ..analysis.layers import attribution, work
+from ..analysis.layers.rounds import join_rounds, main_precision
 from ..analysis.phrases import count
 from ..hosts.wheels import release
-from ..record.calibration import withdraw_uncalibrated
-from ..record.fileformat import Record, validate
-from .rounds import join_rounds, main_precision
+from ..storage.calibration import withdraw_uncalibrated
+from ..storage.fileformat import Record, validate
+from ..version import VERSION
+from ..worker.shared.json_types import Json
 from .script_records import script_parts
-
-Json = dict[str, Any]
 
 
 class Collector:
@@ -40,7 +38,7 @@ class Collector:
         about, rounds = self._events["model"][0], self._events["round"]
         graph = rounds[0]["graph"] or {"inputs": [], "nodes": [], "tensors": {}}
         if self._plan["outline"] and rounds[0]["graph"]:
-            from ..models.onnx_outline import Outline
+            from ..models.formats.onnx_outline import Outline
 
             graph = Outline.load(self._folder / self._plan["outline"]).graph(about["input_shapes"], graph["tensors"])
         kernels = attribution.attribute(join_rounds([event["kernels"] for event in rounds], graph), graph)
@@ -76,7 +74,7 @@ class Collector:
     def record(self) -> Record:
         heading = self._plan["heading"]
         parts = script_parts(self._events["script"]) if "script" in self._events else self._model_parts()
-        environment = {**self._machine, "nbprofile_version": __version__, **parts["environment"]}
+        environment = {**self._machine, "nbprofile_version": VERSION, **parts["environment"]}
         # Only a job that an earlier release started has this.
         if self._plan.get("env_not_stored"):
             environment["env_not_stored"] = self._plan["env_not_stored"]

@@ -9,12 +9,11 @@ import numpy as np
 
 from ..analysis.phrases import count, listing
 from ..hosts.host import Progress
-from ..models import data, labels, preprocessing
+from ..models.data import array_files, labels, preprocessing
 from ..models.prepare import Prepared
-from ..record.errors import Error
-from . import errands
-
-Json = dict[str, Any]
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
+from . import tasks
 
 _ASK = (
     'Pass what its training did to pixels from 0 to 255: preprocess="imagenet" for the mean and deviation of '
@@ -30,7 +29,7 @@ def ports_of(model: Prepared, options: Mapping[str, Any]) -> list[Json]:
     runtime = "torch" if model.fields["format"] in ("module", "pt2", "twin") else "openvino"
     given = {key: options[key] for key in ("extensions", "env", "shapes") if key in options}
     variant = {**given, **model.fields, "label": model.label, "runtime": runtime}
-    return list(errands.run_here("ports", variant, lambda: None)["ports"])
+    return list(tasks.run_here("ports", variant, lambda: None)["ports"])
 
 
 def _image_port(model: Prepared, options: Mapping[str, Any]) -> Json:
@@ -69,7 +68,7 @@ def _preprocessing(model: Prepared, port: Json, given: Json) -> tuple[str, prepr
 
 def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) -> tuple[Json, list[str], list[str]]:
     """The fields, all images' names, and the unreadable ones."""
-    from ..models import images
+    from ..models.data import images
 
     port, given, folder = _image_port(model, options), options.get("preprocess", {}), Path(options["data"])
     if port["dims"] is not None and len(port["dims"]) not in (3, 4):
@@ -114,7 +113,7 @@ def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) 
 def _labels(given: str, source: Path, names: list[str] | None, unreadable: list[str]) -> labels.Labels:
     """Only the worker can tell which arrays hold samples. It checks that the labels are as many."""
     errors = []
-    for samples in [len(names)] if names else data.lengths(source):
+    for samples in [len(names)] if names else array_files.lengths(source):
         try:
             return labels.read(given, source, names, unreadable, samples)
         except Error as error:
@@ -126,14 +125,15 @@ def input_fields(model: Prepared, options: Mapping[str, Any], progress: Progress
     """The worker's fields, with `notes` and `facts` for the run's record."""
     fields: Json = {"notes": [], "facts": {}}
     source, names, unreadable = Path(options["data"]), None, list[str]()
-    if data.is_images(source):
+    if array_files.is_images(source):
         fields, names, unreadable = _of_images(model, options, progress)
     elif "preprocess" in options:
         raise Error("`preprocess` is for images, and `data` holds arrays. Prepare those yourself, and leave it out.")
     if "labels" in options:
         found = _labels(options["labels"], source, names, unreadable)
         fields.update(
-            labels=data.as_file(np.array(found.numbers, np.int64)), class_count=found.classes and len(found.classes)
+            labels=array_files.as_file(np.array(found.numbers, np.int64)),
+            class_count=found.classes and len(found.classes),
         )
         if found.classes:
             fields["facts"]["classes"] = found.classes

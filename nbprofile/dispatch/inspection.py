@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..analysis.advice import busy_from
+from ..analysis.advice.rules import busy_from
 from ..analysis.phrases import count
 from ..hosts import registry
 from ..hosts.agent import version_of
 from ..hosts.faults import STEPS, Fault, is_connection_fault
 from ..hosts.host import Host, Progress, host_of
 from ..models.prepare import prepare
-from ..record import files
-from ..record.errors import Error
-from . import errands, recovery
+from ..storage import files
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
+from . import recovery, tasks
 from .inputs import ports_of
-
-Json = dict[str, Any]
 
 _TIMEOUT_S = 150
 _LOW_DISK = 1 << 30
@@ -73,7 +72,7 @@ def _survey(
     node_type: str | None = None,
 ) -> Survey:
     request = {"task": "survey", "node_type": node_type, "libraries": libraries, "with_load": with_load}
-    survey = errands.ask(host, request, Survey, _TIMEOUT_S, lambda: None)
+    survey = tasks.ask(host, request, Survey, _TIMEOUT_S, lambda: None)
     if not_installed and not any(found.devices for found in survey.runtimes.values()):
         raise not_installed
     if node_type is None:

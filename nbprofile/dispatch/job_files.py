@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..record import console, files, privacy
-from ..record.errors import Error
-
-Json = dict[str, Any]
+from ..storage import files, privacy
+from ..user import console
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 
 VERSION = 1
 STATE = "job.json"

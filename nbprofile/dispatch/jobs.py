@@ -7,24 +7,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
 from ..analysis.phrases import count
+from ..api.comparison import Comparison
+from ..api.run import Run
 from ..hosts import registry
 from ..hosts.host import Progress
-from ..record import console, files, peaks, results, store
-from ..record.comparison import Comparison
-from ..record.errors import Error
-from ..record.fileformat import Record
-from ..record.request import Request
-from ..record.run import Run
+from ..request.request import Request
+from ..storage import files, peaks, results, store
+from ..storage.fileformat import Record
+from ..user import console
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from .accelerators import plan_on_devices
 from .job_files import LASTING, STATE, VERSION, JobFiles
 from .part import Part, quietly, was_cancelled
-
-Json = dict[str, Any]
 
 _POLL_S = 0.05
 # A machine that cannot be reached for this long is left to go on by itself.

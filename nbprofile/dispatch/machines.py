@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ..hosts import registry
-from ..hosts.action import user_action
 from ..hosts.faults import Fault
 from ..hosts.host import Progress, host_of
-from ..record import console
-from ..record.errors import Error
+from ..user import console
+from ..user.action import user_action
+from ..user.errors import Error
 from . import inspection, recovery
 from .jobs import Dispatch, stored_jobs
 from .part import Part

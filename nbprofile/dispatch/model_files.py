@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..hosts.digests import digests
-from ..record.errors import Error
-from ..record.run import Run
+from ..api.run import Run
+from ..storage.digests import digests
+from ..user.errors import Error
 
 
 def digests_of(paths: Iterable[Path]) -> dict[str, str]:

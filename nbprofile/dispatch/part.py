@@ -5,22 +5,21 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from ..analysis.readings import vitals
+from ..analysis.advice.readings import vitals
 from ..hosts import registry
 from ..hosts.faults import Fault, Unreachable, is_connection_fault, without_colours
 from ..hosts.host import Progress, host_of
 from ..hosts.registry import LOCAL, Machine
-from ..record import console, peaks, printed, store
-from ..record.errors import Error
-from ..record.fileformat import Record
+from ..storage import peaks, script_output, store
+from ..storage.fileformat import Record
+from ..user import console
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from . import plans
 from .assemble import Collector
-
-Json = dict[str, Any]
 
 _MOST_LOG_LINES = 200
 _VITALS_EVERY_S = 2.0
@@ -92,7 +91,7 @@ class Part:
         if self.lost:
             return "reconnecting"
         # A notebook saves its progress bar and its widgets, and what a script prints is private.
-        is_saved = console.in_notebook() or console.ATTENDANT.get()
+        is_saved = console.in_notebook() or console.FRONTEND.get()
         return (self._last_printed if self._last_printed and not is_saved else self.progress[0]) + self.vitals
 
     @property
@@ -201,7 +200,9 @@ class Part:
             collector.add(event)
             if kind == "failed" and not is_over(variant):
                 output = without_colours(str(event.get("output", "")))
-                self._fail(variant, printed.keep_with(str(event["message"])[:4000], variant["heading"]["id"], output))
+                self._fail(
+                    variant, script_output.keep_with(str(event["message"])[:4000], variant["heading"]["id"], output)
+                )
             elif kind == "finished" and not variant.get("finished"):
                 self._keep(collector.record())
                 variant["finished"] = True
@@ -225,13 +226,13 @@ class Part:
     def _read(self) -> None:
         """Handle all new events. Once the worker is gone, the variants that did not end have failed."""
         while not self.is_over:
-            chunk, obituary, waiting, self.state["cancelled"] = self.host.watch(self.state["folder"], self._offset)
+            chunk, exit_reason, waiting, self.state["cancelled"] = self.host.watch(self.state["folder"], self._offset)
             if waiting:
                 self.progress, self._last_printed = (waiting, self.progress[1]), ""
                 self._note(waiting)
             self._take_in(chunk)
-            if obituary:
-                self.fail(self._exit_reason() or obituary)
+            if exit_reason:
+                self.fail(self._exit_reason() or exit_reason)
             if not chunk:
                 return
             self._changed = time.monotonic()

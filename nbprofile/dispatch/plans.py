@@ -12,17 +12,17 @@ from typing import Any, TypeVar, cast
 
 from ..hosts.agent import version_of
 from ..hosts.host import Progress
-from ..models import data
+from ..models.data import array_files
 from ..models.prepare import Prepared, label_of, prepare
-from ..models.probes import PROBED, probes
-from ..record import leftovers, privacy
-from ..record.errors import Error
-from ..record.request import Request, is_torch_model
-from . import errands, quantizing
+from ..models.sources.probes import PROBED, probes
+from ..request.request import Request, is_torch_model
+from ..storage import leftovers, privacy
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
+from . import quantizing, tasks
 from .inputs import input_fields
 from .model_files import digests_of
 
-Json = dict[str, Any]
 _Made = TypeVar("_Made")
 
 _PATHS = ("model", "graph", "adapted", "data", "labels")
@@ -86,7 +86,9 @@ class _Planner:
         for name, value in ((name, options[name]) for name in ("data", "labels") if name in options):
             is_path = isinstance(value, str)
             key = (name, value if is_path else id(value))
-            found[name] = value if is_path and name == "labels" else self._once(key, partial(data.as_file, value, name))
+            found[name] = (
+                value if is_path and name == "labels" else self._once(key, partial(array_files.as_file, value, name))
+            )
         if "config" in found:
             found["config"] = _resolve_files(found["config"], found.get("files", []))
         return found
@@ -95,7 +97,7 @@ class _Planner:
         """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
         target = self._scratch / f"{secrets.token_hex(4)}.xml"
         spec: Json = {**variant, "runtime": "torch", "target": str(target), "cut_at": None, "extensions": []}
-        errands.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for OpenVINO", 0))
+        tasks.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for OpenVINO", 0))
         fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
         return replace(model, fields={**fields, "shapes": None, "batch": None})
 

@@ -10,17 +10,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..hosts.agent import version_of
-from ..hosts.digests import digests
 from ..hosts.host import Progress
 from ..models.prepare import Prepared, prepare
-from ..record import files
-from ..record.errors import Error
-from . import errands
-
-Json = dict[str, Any]
+from ..storage import files
+from ..storage.digests import digests
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
+from . import tasks
 
 _SHAPES_RESULT = ("runtime", "cut_at", "shapes", "normalisation", "data_for", "seed", "format")
 # Beside the model, the worker lists the inputs that it made up to calibrate it.
@@ -72,7 +70,7 @@ def quantized(
         try:
             written = {"target": str(unfinished / target.name), "made_up_list": str(unfinished / _MADE_UP)}
             spec = {**variant, "batch": None, **written}
-            errands.run_here("quantize", spec, lambda: progress(f"quantizing {model.label}", 0))
+            tasks.run_here("quantize", spec, lambda: progress(f"quantizing {model.label}", 0))
             # Another process may have been quicker.
             with suppress(OSError):
                 os.rename(unfinished, target.parent)

@@ -4,20 +4,20 @@ import os
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..hosts import registry
 from ..models.prepare import prepare
-from ..record.errors import Error
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from .jobs import stored_jobs
 from .part import Part
 
 if TYPE_CHECKING:
     from ..hosts.remote import Remote
 
-Json = dict[str, Any]
 
 # Stored jobs may have this error, and no folder any more, though their results are on the machine.
 _GIVEN_UP = "was removed before its results were collected."
@@ -37,7 +37,7 @@ def _restore_outline(variant: Json, folder: Path) -> None:
     """It went when the job was given up. Unless the model is still as it was, the run has kernels and no graph."""
     import onnx
 
-    from ..models.onnx_outline import Outline
+    from ..models.formats.onnx_outline import Outline
 
     with suppress(Error, OSError, KeyError):
         model = variant["facts"]["model_file"]

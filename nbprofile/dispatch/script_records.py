@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from ..analysis import attribution, work
-from .rounds import join_rounds, main_precision
-
-Json = dict[str, Any]
+from ..analysis.layers import attribution, work
+from ..analysis.layers.rounds import join_rounds, main_precision
+from ..worker.shared.json_types import Json
 
 
 def _part_of(described: Json, prefix: str) -> Json:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..record.errors import Error
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from . import registry, schedulers
 from .faults import Fault
-from .host import Json, Seen
+from .host import Seen
 from .registry import Machine
 from .remote import Remote
 from .schedulers import node_types
@@ -221,7 +222,9 @@ class Cluster(Remote):
             return None
         if seen["exit"] is not None and phase in ("over", "gone"):
             status = int(seen["exit"])
-            return self._obituary(128 - status if 128 < status < 160 else status, seen["log"], seen["disk_full"]), False
+            return self._exit_reason(
+                128 - status if 128 < status < 160 else status, seen["log"], seen["disk_full"]
+            ), False
         hint = "" if seen["started"] or phase != "over" else f" Check that the nodes can see {self.machine.dir}."
         output = f" Its last output: {seen['log'].strip()}" if seen["log"].strip() else ""
         if batch.state and phase == "stuck":

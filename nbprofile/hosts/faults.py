@@ -2,7 +2,7 @@
 
 import re
 
-from ..record.errors import Error
+from ..user.errors import Error
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from ..record import files
-from ..record.errors import Error
+from ..storage import files
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from . import agent
 from .registry import LOCAL, Machine
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 # Told what is being done, and which fraction of it is done.
 Progress = Callable[[str, float], None]
-Json = dict[str, Any]
 
 WORKER = Path(__file__).parent.parent / "worker"
 
@@ -26,7 +26,7 @@ WORKER = Path(__file__).parent.parent / "worker"
 class Seen(NamedTuple):
     events: bytes
     # Once the worker is gone: what to tell if it did not finish.
-    obituary: str | None
+    exit_reason: str | None
     # What the job is waiting for.
     waiting: str | None = None
     cancelled: bool = False
@@ -69,7 +69,7 @@ class Host:
 
     def _watch(self, folder: str, offset: int) -> Seen:
         seen = self._call("watch", folder=folder, offset=offset)
-        return Seen(seen["events"].encode("latin-1"), seen["ended"] and self._obituary(**seen["ended"]))
+        return Seen(seen["events"].encode("latin-1"), seen["ended"] and self._exit_reason(**seen["ended"]))
 
     def watch(self, folder: str, offset: int) -> Seen:
         try:
@@ -80,7 +80,7 @@ class Host:
     def _full_disk(self) -> str:
         return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
 
-    def _obituary(
+    def _exit_reason(
         self, status: int | None, log: str, disk_full: bool, started: bool = True, deleted: bool = False
     ) -> str:
         if deleted:

@@ -12,13 +12,13 @@ from typing import Any, cast
 
 import paramiko
 
-from ..record import console
-from ..record.errors import Error
+from ..user import console
+from ..user.errors import Error
 from . import agent
 from .faults import Fault, Unreachable
 from .registry import Machine
 from .shell import LocalChannel
-from .ssh import Connection
+from .ssh.connection import Connection
 from .waiting import in_background, interruptibly
 
 ANSWER_TIMEOUT_S = 20

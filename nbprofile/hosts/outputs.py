@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from ..record import files
-from ..record.errors import Error
+from ..storage import files
+from ..user.errors import Error
 from .faults import is_connection_fault
 from .host import Progress
 from .registry import Machine

@@ -13,10 +13,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..record import console, files
-from ..record.errors import Error, did_you_mean
-from . import sshconfig
+from ..storage import files
+from ..user import console
+from ..user.errors import Error, did_you_mean
 from .faults import CONNECTING
+from .ssh import sshconfig
 
 _VERSION = 1
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")

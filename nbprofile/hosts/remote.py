@@ -11,16 +11,18 @@ from typing import Annotated, Any, TypedDict, TypeVar
 
 import msgspec
 
-from ..record import console, files
-from ..record.errors import Error
+from ..storage import files
+from ..storage.digests import digests
+from ..user import console
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
 from . import agent, outputs, registry, schedulers, wheels
-from .digests import digests
 from .faults import Fault, Unreachable, is_connection_fault
-from .host import WORKER, Host, Json, Progress
+from .host import WORKER, Host, Progress
 from .link import Link, disk_full
-from .login import Unanswered
 from .registry import Machine
 from .schedulers.base import Answer
+from .ssh.login import Unanswered
 
 _Answer = TypeVar("_Answer")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from ..record import console
+from ..user import console
 
 _Result = TypeVar("_Result")
 

@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..record import console, files
+from ..storage import files
+from ..user import console
 from .agent.commands import TIMED_OUT, run
 from .faults import Fault
 

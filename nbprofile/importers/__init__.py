@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..record import fileformat
-from ..record.fileformat import Record
+from ..storage import fileformat
+from ..storage.fileformat import Record
 
 
 def read(path: Path) -> list[Record]:

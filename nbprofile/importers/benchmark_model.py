@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..analysis.operations import family
+from ..analysis.layers.operations import family
+from ..worker.shared.json_types import Json
 from . import cells
-from .profile import Json, Profile, adds_up, kernel
+from .profile import Profile, adds_up, kernel
 from .source import Source, Unreadable, cut_short, several
 
 _HEADER = re.compile(r'\[node type\]|"?node type"?(?P<separator>[,;\t|])', re.IGNORECASE)

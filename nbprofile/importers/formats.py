@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ..record.errors import Error
-from ..record.fileformat import Record, collection_paused
+from ..storage.fileformat import Record, collection_paused
+from ..user.errors import Error
 from . import benchmark_model, onnxruntime, pytorch, timeline, trtexec
 from .benchmark_app import console, execution_graph, folder, json_counters, statistics, table
 from .profile import Profile, as_record

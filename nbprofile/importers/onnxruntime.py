@@ -5,9 +5,10 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from ..worker.shared import onnxruntime_profile
+from ..worker.shared.json_types import Json
 from ..worker.shared.onnxruntime_profile import Reader, Totals
 from .events import Events
-from .profile import Json, Profile, kernel
+from .profile import Profile, kernel
 from .source import Source, Unreadable, cut_short
 
 _MOST_EVENTS = 1_000_000

@@ -11,14 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ..analysis import operations
+from ..analysis.layers import operations
 from ..analysis.summary import SETTINGS
-from ..record import fileformat
-from ..record.errors import printable
-from ..record.fileformat import Record
+from ..storage import fileformat
+from ..storage.fileformat import Record
+from ..user.errors import printable
+from ..worker.shared.json_types import Json
 from .source import Unreadable
-
-Json = dict[str, Any]
 
 # These put the figures in doubt, so they are raised as warnings besides.
 _WARNINGS = ("total_mismatch", "incomplete_profile")

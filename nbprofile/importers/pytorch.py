@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..analysis.operations import is_heavy
+from ..analysis.layers.operations import is_heavy
 from ..analysis.phrases import count, ms
+from ..worker.shared.json_types import Json
 from . import pytorch_ops
 from .events import Events
-from .profile import Json, Profile, kernel, numbered
+from .profile import Profile, kernel, numbered
 from .source import Source, Unreadable
 
 # Start and duration in microseconds, and name.

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..record.errors import Error
+from ..user.errors import Error
 
 # In characters, after unpacking. Only traces are streamed.
 MOST_IN_A_TRACE = 8 << 30

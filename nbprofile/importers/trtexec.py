@@ -4,9 +4,10 @@ import re
 
 import msgspec
 
-from ..analysis.operations import family, prominence
+from ..analysis.layers.operations import family, prominence
+from ..worker.shared.json_types import Json
 from .cells import amount
-from .profile import Json, Profile, kernel
+from .profile import Profile, kernel
 from .source import Source, Unreadable
 
 _REFORMAT = re.compile(r"Reformatting CopyNode for \w+ Tensor \d+ to (.+)|(.+) (?:in|out)put reformatter \d+")

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from ..record.request import is_module, is_torch_model
+from ..request.request import is_module, is_torch_model
 
 DEMO_NAMES = ("resnet18", "resnet50", "mobilenet", "transformer", "detector")
 RUNTIMES = {"openvino": "OpenVINO", "onnxruntime": "ONNX Runtime", "torch": "PyTorch", "tensorflow": "TensorFlow"}

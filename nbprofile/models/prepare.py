@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..record import files
-from ..record.errors import Error, did_you_mean
-from ..record.request import is_module, is_script, is_torch_model
-from . import checks, hub
-from .scripts import script_fields
+from ..request.request import is_module, is_script, is_torch_model
+from ..storage import files
+from ..user.errors import Error, did_you_mean
+from .formats import checks
+from .formats.scripts import script_fields
+from .sources import hub
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Prepared:
 
 
 def _demo(name: str, runtime: str | None) -> Path:
-    from .demos import DEMOS, RATED, REVISION
+    from .sources.demos import DEMOS, RATED, REVISION
 
     build = DEMOS.get(name) or RATED.get(name)
     if not build:
@@ -88,7 +89,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
             f"{label_of(model)} runs on torch or openvino. For {runtime}, export it, as torch.onnx.export does."
         )
     if is_module(model):
-        from .torch_files import save_module
+        from .formats.torch_files import save_module
 
         travels = runtime == "torch" and options["on"] != "local"
         saved = save_module(model, scratch / f"{secrets.token_hex(4)}.module", travels)
@@ -102,7 +103,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
     checks.check_runtime(label, found, runtime)
     fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
     if found == "pt2":
-        from .torch_files import check_exported
+        from .formats.torch_files import check_exported
 
         check_exported(path)
     if found != "onnx":
@@ -111,8 +112,8 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
             label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []}
         )
 
-    from . import onnx_file
-    from .onnx_outline import Outline
+    from .formats import onnx_file
+    from .formats.onnx_outline import Outline
 
     content = onnx_file.read(path)
     renamed = onnx_file.name_nodes(content)

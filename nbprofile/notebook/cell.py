@@ -11,12 +11,13 @@ from pathlib import Path
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
-from .. import __version__
+from ..api.run import Run
 from ..dispatch.script_records import script_parts
-from ..record import files, privacy, store
-from ..record.errors import Error
-from ..record.run import Run
-from ..worker import capture, hardware
+from ..storage import files, privacy, store
+from ..user.errors import Error
+from ..version import VERSION
+from ..worker import capture
+from ..worker.system import hardware
 
 _TELEMETRY = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
 
@@ -82,7 +83,7 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
             "created": datetime.now(UTC).isoformat(timespec="microseconds"),
             "options": {},
             "settings": {"model": "cell", "machine": "local", **unknown, **parts["settings"]},
-            "environment": {**hardware.describe(), "nbprofile_version": __version__},
+            "environment": {**hardware.describe(), "nbprofile_version": VERSION},
         }
     )
     try:

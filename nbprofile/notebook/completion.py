@@ -10,7 +10,7 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMa
 from ..cli.parser import what_follows
 from ..hosts import registry
 from ..models.catalogue import DEMO_NAMES, RUNTIMES
-from ..record import store
+from ..storage import store
 
 _LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
 

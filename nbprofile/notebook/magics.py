@@ -12,8 +12,8 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from .. import cli
 from ..cli.commands import Outcome, execute
 from ..cli.parser import parse
-from ..record.errors import Error
-from ..record.options import OPTIONS
+from ..request.options import OPTIONS
+from ..user.errors import Error
 from .completion import matcher
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")

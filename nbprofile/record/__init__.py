@@ -1,1 +1,1 @@
-"""What is asked for and what is kept: options, requests, runs, their file format and the store."""
+"""What a measurement found, as plain typed data."""

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..analysis.phrases import number
-from ..record import files
-from ..record.console import in_notebook
-from ..record.errors import Error
-from .content import Table
-from .export import check_target, csv_cell
+from ..storage import files
+from ..user.console import in_notebook
+from ..user.errors import Error
+from .export.formats import check_target, csv_cell
+from .page.content import Table
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -27,7 +27,7 @@ _MOST_BARS = 30
 
 
 def _figure(board: pd.DataFrame) -> Figure:
-    from .style import HOVER, NEUTRAL, colour, plain, rows_figure
+    from .figures.style import HOVER, NEUTRAL, colour, plain, rows_figure
 
     rows = board.head(_MOST_BARS).to_dict("records")
     title = f"Suite {plain(rows[0]['suite'])}" if rows else "No machine is rated yet"

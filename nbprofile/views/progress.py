@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from ..hosts.action import user_action
-from ..record.console import ATTENDANT, ON_HOLD, Attendant, check_cancelled, in_notebook
-from ..record.errors import printable
+from ..user.action import user_action
+from ..user.console import BEFORE_QUESTION, FRONTEND, Frontend, check_cancelled, in_notebook
+from ..user.errors import printable
 
 Progress = Callable[[str, float], None]
 _LOG_EVERY_S = 15
@@ -51,11 +51,11 @@ def _in_terminal() -> Iterator[Progress]:
             bar.start()
             bar.refresh()
 
-        ON_HOLD.append(bar.stop)
+        BEFORE_QUESTION.append(bar.stop)
         try:
             yield show
         finally:
-            ON_HOLD.remove(bar.stop)
+            BEFORE_QUESTION.remove(bar.stop)
 
 
 @contextmanager
@@ -72,10 +72,10 @@ def _in_log() -> Iterator[Progress]:
 
 
 @contextmanager
-def _attended(attendant: Attendant) -> Iterator[Progress]:
+def _attended(frontend: Frontend) -> Iterator[Progress]:
     def show(text: str, fraction: float) -> None:
         check_cancelled()
-        attendant.progress(text, fraction)
+        frontend.progress(text, fraction)
 
     yield show
 
@@ -86,8 +86,8 @@ def progress_bar() -> Iterator[Progress]:
 
     What happens under one bar is one action of the user's.
     """
-    attendant = ATTENDANT.get()
+    frontend = FRONTEND.get()
     place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
-    with user_action(), _attended(attendant) if attendant else place() as show:
+    with user_action(), _attended(frontend) if frontend else place() as show:
         # While a job is awaited, the same news comes again and again.
-        yield show if attendant else lru_cache(1)(show)
+        yield show if frontend else lru_cache(1)(show)

@@ -9,7 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .protocol import Emit, Json
+from .protocol import Emit
+from .shared.json_types import Json
 
 # The fields that hold a runtime's own words.
 _FREE_TEXT = ("message", "properties")

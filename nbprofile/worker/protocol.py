@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable
-from typing import Any
 
-Json = dict[str, Any]
+from .shared.json_types import Json
+
 # Appends an event: its kind, and its fields.
 Emit = Callable[..., None]
 

@@ -14,13 +14,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import compute_node, hardware
-from .monitor import Monitor
+from .measure.rounds import Job
 from .privacy import concealing
-from .protocol import Emit, Json
-from .rounds import Job
-from .scripts import children_of, kill_tree, run_scripts
+from .protocol import Emit
+from .shared.json_types import Json
 from .survey import errand, survey
+from .system import compute_node, hardware
+from .system.monitor import Monitor
+from .workloads.script import children_of, kill_tree, run_scripts
 
 # Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
 _LOCK = "/proc/cpuinfo" if sys.platform == "linux" else "/etc/hosts"

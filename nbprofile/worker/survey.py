@@ -9,9 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from . import drivers, hardware, nvidia, runtimes
-from .process import Budget, Child
-from .protocol import Failure, Json
+from . import runtimes
+from .measure.process import Budget, Child
+from .protocol import Failure
+from .shared.json_types import Json
+from .system import drivers, hardware, nvidia
 
 _TIMEOUT_S = 60
 _LOAD_S = 0.3

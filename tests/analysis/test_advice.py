@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nbprofile import Run
-from nbprofile.analysis import remedies
-from nbprofile.models.network import Network
-from nbprofile.models.onnx_outline import Outline
+from nbprofile.analysis.advice import remedies
+from nbprofile.models.formats.onnx_outline import Outline
+from nbprofile.models.sources.network import Network
 from tests.support.records import chain, compared, kernel, record, run
 
 SMALL = [kernel("a", 1.0)]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprofile.analysis.attribution import attribute
+from nbprofile.analysis.layers.attribution import attribute
 from tests.support.records import chain, compared, kernel, record
 
 

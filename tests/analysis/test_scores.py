@@ -4,10 +4,11 @@ import msgspec
 import pytest
 
 import nbprofile
-from nbprofile.analysis import operations, scores, work
-from nbprofile.models import demos
-from nbprofile.models.onnx_outline import Outline
-from nbprofile.record import ratings
+from nbprofile.analysis import scores
+from nbprofile.analysis.layers import operations, work
+from nbprofile.models.formats.onnx_outline import Outline
+from nbprofile.models.sources import demos
+from nbprofile.storage import ratings
 from tests.support.jupyter import watched_page
 
 

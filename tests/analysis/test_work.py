@@ -2,10 +2,10 @@ import math
 
 import pytest
 
-from nbprofile.analysis.attribution import attribute
-from nbprofile.analysis.work import add_work, flops
-from nbprofile.models import demos
-from nbprofile.models.onnx_outline import Outline
+from nbprofile.analysis.layers.attribution import attribute
+from nbprofile.analysis.layers.work import add_work, flops
+from nbprofile.models.formats.onnx_outline import Outline
+from nbprofile.models.sources import demos
 from tests.support import control_flow
 from tests.support.records import kernel
 

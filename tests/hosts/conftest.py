@@ -112,7 +112,7 @@ def typing(monkeypatch):
 
     def answer(*answers):
         left, asked = list(answers), []
-        monkeypatch.setattr("nbprofile.record.console.can_ask", lambda: True)
+        monkeypatch.setattr("nbprofile.user.console.can_ask", lambda: True)
         monkeypatch.setattr("getpass.getpass", lambda question: asked.append(question) or left.pop(0))
         monkeypatch.setattr("builtins.input", lambda *_: asked.append("in the open") or left.pop(0))
         return asked

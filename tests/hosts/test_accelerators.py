@@ -8,7 +8,7 @@ from nbprofile.hosts import registry
 from nbprofile.hosts.cluster import Cluster
 from nbprofile.hosts.host import host_of
 from nbprofile.hosts.schedulers.base import Answer
-from nbprofile.record.request import make_request
+from nbprofile.request.request import make_request
 
 SINFO = """\
 c1|main*|idle|8|8000|(null)|xeon

@@ -10,9 +10,11 @@ import pytest
 
 import nbprofile
 from nbprofile import Error, machines
-from nbprofile.hosts import registry, ssh, sshconfig
-from nbprofile.hosts.action import user_action
-from nbprofile.hosts.ssh import Connection
+from nbprofile.hosts import registry
+from nbprofile.hosts.ssh import connection as ssh
+from nbprofile.hosts.ssh import sshconfig
+from nbprofile.hosts.ssh.connection import Connection
+from nbprofile.user.action import user_action
 from tests.support import sshd
 from tests.support.running import files_holding, need, wait_for
 

@@ -22,7 +22,7 @@ import nbprofile
 from nbprofile.cli import main
 from nbprofile.cli.parser import what_follows
 from nbprofile.dispatch.jobs import Dispatch
-from nbprofile.models.network import Network
+from nbprofile.models.sources.network import Network
 from tests.importers import samples
 from tests.support import models
 from tests.support.running import quick

@@ -7,12 +7,12 @@ import pytest
 
 import nbprofile
 from nbprofile import Error, machines
-from nbprofile.hosts import ssh
-from nbprofile.hosts.action import user_action
 from nbprofile.hosts.host import host_of
-from nbprofile.hosts.login import Unanswered
-from nbprofile.hosts.ssh import Connection
-from nbprofile.record import console
+from nbprofile.hosts.ssh import connection as ssh
+from nbprofile.hosts.ssh.connection import Connection
+from nbprofile.hosts.ssh.login import Unanswered
+from nbprofile.user import console
+from nbprofile.user.action import user_action
 from tests.support import sshd
 from tests.support.running import wait_for
 
@@ -24,7 +24,7 @@ PAM = {
 METHODS = pytest.mark.parametrize("how", [{}, PAM], ids=["password", "keyboard-interactive"])
 
 
-class Attendant(console.Attendant):
+class Frontend(console.Frontend):
     """An answer is a text, or a function that returns one."""
 
     can_ask = True
@@ -44,11 +44,11 @@ class Attendant(console.Attendant):
 
 @contextmanager
 def attended(*answers):
-    token = console.ATTENDANT.set(Attendant(*answers))
+    token = console.FRONTEND.set(Frontend(*answers))
     try:
-        yield console.ATTENDANT.get()
+        yield console.FRONTEND.get()
     finally:
-        console.ATTENDANT.reset(token)
+        console.FRONTEND.reset(token)
 
 
 def _connect(server, key=None, jump=None):
@@ -142,10 +142,10 @@ def test_a_cancel_gets_through_while_sshd_is_paused(serve, monkeypatch, stage):
     # Neither limit may be what ends the wait.
     monkeypatch.setattr(ssh, "CONNECT_TIMEOUT_S", 600)
     server, ended = serve(password="hunter2"), []
-    user = Attendant(lambda: server.pause() or "hunter2")
+    user = Frontend(lambda: server.pause() or "hunter2")
 
     def connect():
-        console.ATTENDANT.set(user)
+        console.FRONTEND.set(user)
         try:
             _connect(server)
         except KeyboardInterrupt:

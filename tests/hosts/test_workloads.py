@@ -9,7 +9,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import nbprofile
-from nbprofile import rating
+from nbprofile.api import rating
 from tests.support.running import command, quick, quick_sweep
 
 CELL = """

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import nbprofile
-from nbprofile.analysis import gate
+from nbprofile.analysis.compare import gate
 from tests.importers import samples
 from tests.support import records
 

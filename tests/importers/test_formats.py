@@ -7,8 +7,8 @@ import re
 import pytest
 
 import nbprofile
-from nbprofile.views import figures
-from nbprofile.views.export import as_json
+from nbprofile.views.export.formats import as_json
+from nbprofile.views.figures import kinds
 from tests.importers import samples
 from tests.importers.samples import span, times, trace
 
@@ -32,7 +32,7 @@ def test_each_format_gives_the_time_of_one_inference_in_every_view(kind, load, t
 def test_plots_and_the_report_show_no_unknown_as_a_figure(kind, load, tmp_path):
     run = load(samples.ALL[kind][0])
     for result in (run, nbprofile.compare(run, load(samples.CPU_CSV, "other"))):
-        for plot in figures.kinds(result):
+        for plot in kinds.kinds(result):
             assert not re.search(r"\b(nan|None)\b", result.plot(plot).to_json()), plot
     assert "imported: " in run.export(tmp_path / "report.html").read_text()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nbprofile.models import demos
-from nbprofile.models.onnx_outline import Outline
+from nbprofile.models.formats.onnx_outline import Outline
+from nbprofile.models.sources import demos
 from tests.support.running import quick, quick_sweep, refusal
 
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nbprofile import Error
-from nbprofile.models import data, images, labels
-from nbprofile.record.options import OPTIONS
-from nbprofile.worker import arrays
-from nbprofile.worker.inputs import Feed
-from nbprofile.worker.shapes import Port
+from nbprofile.models.data import array_files, images, labels
+from nbprofile.request.options import OPTIONS
+from nbprofile.worker.inputs import arrays
+from nbprofile.worker.inputs.feed import Feed
+from nbprofile.worker.inputs.shapes import Port
 
 NAMES = ["cat/a 1.png", "cat/b.png", "dog/c,d.png", "dog/é.png"]
 
@@ -141,5 +141,5 @@ def test_numbered_images_are_not_labelled_by_an_index_or_by_a_doubtful_order(tmp
 
 
 def test_an_array_of_names_is_numbered_like_a_file_of_them(tmp_path):
-    path = data.as_file(["dog, big", "cat", "cat"], "labels")
+    path = array_files.as_file(["dog, big", "cat", "cat"], "labels")
     assert labels.read(path, tmp_path, None, (), 3) == ([1, 0, 0], ["cat", "dog, big"])

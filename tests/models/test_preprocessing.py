@@ -9,12 +9,12 @@ from PIL import Image
 
 from nbprofile import Error
 from nbprofile.dispatch.inputs import input_fields
-from nbprofile.models.network import Network
 from nbprofile.models.prepare import Prepared, prepare
-from nbprofile.record.request import make_request
-from nbprofile.views import deployment
-from nbprofile.worker.inputs import Feed
-from nbprofile.worker.shapes import Port
+from nbprofile.models.sources.network import Network
+from nbprofile.request.request import make_request
+from nbprofile.views.code import deployment
+from nbprofile.worker.inputs.feed import Feed
+from nbprofile.worker.inputs.shapes import Port
 from tests.support import models
 
 COLOUR = np.array([200, 100, 50])

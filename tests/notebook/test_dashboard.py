@@ -9,7 +9,7 @@ import pytest
 
 import nbprofile
 from nbprofile.hosts import registry
-from nbprofile.record import results, store
+from nbprofile.storage import results, store
 from tests.support import models
 from tests.support.records import compared, record, run
 from tests.support.running import quick, wait_for

@@ -8,7 +8,7 @@ import pytest
 import nbprofile
 from nbprofile.hosts import registry
 from nbprofile.notebook.dashboard.activity import Activity
-from nbprofile.record import console
+from nbprofile.user import console
 from tests.support import sshd
 from tests.support.running import QUICK, need, need_root, wait_for
 from tests.support.widgets import driven_dashboard, saved_state, send
@@ -116,10 +116,10 @@ def test_a_machine_is_replaced_only_after_a_question_and_by_the_fields_that_show
 
 
 def test_jobs_update_themselves_and_only_refresh_asks_for_the_password(user, lab, cnn, monkeypatch):
-    monkeypatch.setattr("nbprofile.record.console.can_ask", lambda: True)
+    monkeypatch.setattr("nbprofile.user.console.can_ask", lambda: True)
     monkeypatch.setattr("getpass.getpass", lambda question: PASSWORD)
     job = nbprofile.submit(cnn, on="lab", **QUICK)
-    monkeypatch.setattr("nbprofile.record.console.can_ask", lambda: console.ATTENDANT.get().can_ask)
+    monkeypatch.setattr("nbprofile.user.console.can_ask", lambda: console.FRONTEND.get().can_ask)
     lab.cut()
     user.open("Machines")
     user.click("Remove")

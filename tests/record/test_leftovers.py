@@ -11,8 +11,8 @@ from PIL import Image
 import nbprofile
 from nbprofile import Run
 from nbprofile.dispatch.plans import plan_all
-from nbprofile.record import files, leftovers, store
-from nbprofile.record.request import make_request
+from nbprofile.request.request import make_request
+from nbprofile.storage import files, leftovers, store
 from tests.support.records import record
 from tests.support.running import quick, refusal
 

@@ -15,11 +15,13 @@ from IPython.core.inputtransformer2 import TransformerManager
 import nbprofile
 from nbprofile import Error
 from nbprofile.notebook.cell import as_script
-from nbprofile.record import console, fileformat, printed, privacy
-from nbprofile.record.request import make_request
-from nbprofile.views import code, terminal
-from nbprofile.views.export import as_json
-from nbprofile.views.notebook import bundles
+from nbprofile.request.request import make_request
+from nbprofile.storage import fileformat, privacy, script_output
+from nbprofile.user import console
+from nbprofile.views.code import repeat
+from nbprofile.views.export.formats import as_json
+from nbprofile.views.page import terminal
+from nbprofile.views.page.notebook import bundles
 from tests.support import records
 from tests.support.running import command, quick_sweep, refusal
 
@@ -144,7 +146,7 @@ def test_a_repeat_works_where_it_was_measured_and_elsewhere_names_what_it_lacks(
     folder, result = scripts
     run = result.runs[0]
     assert nbprofile.profile(folder / "train.sh", **run.options).environment["output"] == run.environment["output"]
-    refused = command(*shlex.split(code.command(run._record))[1:])
+    refused = command(*shlex.split(repeat.command(run._record))[1:])
     assert refused.returncode == 2
     assert "lack DB in `env`, --wandb-key in `args`." in refused.stderr
 
@@ -198,9 +200,9 @@ def test_a_run_of_an_earlier_release_opens_whole_and_is_shared_without_its_value
 
 
 def test_a_failure_from_an_earlier_worker_has_its_output_moved_to_a_private_file(empty_store):
-    error = printed.keep_with("a.sh failed with exit status 1. Its output ends:\nsesame", "0a1b2c3d", "")
+    error = script_output.keep_with("a.sh failed with exit status 1. Its output ends:\nsesame", "0a1b2c3d", "")
     assert error == f"a.sh failed with exit status 1. What it printed is in {empty_store}/private/0a1b2c3d.txt."
-    assert printed.read("0a1b2c3d") == "sesame"
+    assert script_output.read("0a1b2c3d") == "sesame"
 
 
 def test_what_an_earlier_release_dropped_makes_a_repeat_an_error(empty_store):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from nbprofile import Error
 from nbprofile.dispatch.plans import _resolve_files
-from nbprofile.record.options import OPTIONS
-from nbprofile.record.request import condense, expand, make_request, single_request
+from nbprofile.request.options import OPTIONS
+from nbprofile.request.request import condense, expand, make_request, single_request
 
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12),

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbprofile
-from nbprofile import Comparison, Error, Run, api
-from nbprofile.analysis.quality import Limits
-from nbprofile.record import results, store
-from nbprofile.record.comparison import Tuning
-from nbprofile.views import code
-from nbprofile.views.content import page
+from nbprofile import Comparison, Error, Run
+from nbprofile.analysis.tuning.quality import Limits
+from nbprofile.api import functions
+from nbprofile.api.comparison import Tuning
+from nbprofile.storage import results, store
+from nbprofile.views.code import repeat
+from nbprofile.views.page.content import page
 from tests.support.records import record
 from tests.support.running import quick_sweep
 
@@ -30,9 +31,9 @@ def _failed(**settings):
 
 
 def _tuned():
-    glance = {"run": "batch 4", "latency_ms": 3.0, "throughput": 1300.0, "accuracy": math.nan, "agreement": math.nan}
+    trial = {"run": "batch 4", "latency_ms": 3.0, "throughput": 1300.0, "accuracy": math.nan, "agreement": math.nan}
     entries = [_measured(1.0), _measured(1.5, batch=2), _measured(4.0, batch=8), _failed(device="GPU")]
-    return Comparison(entries, tuning=Tuning(Limits(2.0, None), [glance]))
+    return Comparison(entries, tuning=Tuning(Limits(2.0, None), [trial]))
 
 
 RESULTS = {
@@ -69,10 +70,10 @@ def test_the_store_gives_the_result_back_by_its_runs_and_by_its_id(kind, empty_s
     live = _save(RESULTS[kind]())
     (row,) = results.rows()
     assert row["runs"] == [run.id for run in live.runs]
-    assert code.references(live) == [row["id"]]
+    assert repeat.references(live) == [row["id"]]
     variables = {}
-    exec(code.reopening(live), variables)
-    for again in (nbprofile.compare(*row["runs"]), api.open_result(row["id"]), variables["result"]):
+    exec(repeat.reopening(live), variables)
+    for again in (nbprofile.compare(*row["runs"]), functions.open_result(row["id"]), variables["result"]):
         assert _reading(again) == _reading(live)
 
 
@@ -105,7 +106,7 @@ def test_a_run_that_is_collected_later_takes_the_place_of_its_failure(empty_stor
     here, there = _measured(1.0), _measured(2.0, machine="lab")
     _save(Comparison([here, {**there, "error": "The job goes on there."}], tuning=Tuning(Limits(9.0), [])))
     _save(Comparison([here, there]))
-    again = api.open_result(results.rows()[0]["id"])
+    again = functions.open_result(results.rows()[0]["id"])
     assert again.summary["error"].tolist() == [None, None]
     assert "The best set-up is" in str(again)
 
@@ -114,7 +115,7 @@ def test_a_result_tells_of_a_deleted_run_and_goes_with_the_last(empty_store):
     live = _save(_tuned())
     nbprofile.delete(live.runs[1])
     (row,) = results.rows()
-    assert "was deleted" in api.open_result(row["id"]).summary["error"][1]
+    assert "was deleted" in functions.open_result(row["id"]).summary["error"][1]
     nbprofile.delete(row["id"])
     assert nbprofile.history().empty
     assert not results.rows()
@@ -133,7 +134,7 @@ def test_a_comparison_of_one_run_reads_as_that_run_and_names_its_machine(tmp_pat
     one = Comparison([{**_measured(1.0, machine="lab"), "name": "mine", "named": True}])
     assert str(one) == str(one.runs[0])
     assert "on lab" in page(one, 10).subtitle
-    assert api.open_result(one.export(tmp_path / "one.html")) == one.runs[0]
+    assert functions.open_result(one.export(tmp_path / "one.html")) == one.runs[0]
 
 
 def test_a_comparison_names_its_machines_whatever_its_labels():

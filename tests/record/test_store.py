@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import nbprofile
 from nbprofile import Error, Run
-from nbprofile.record import fileformat, store
+from nbprofile.storage import fileformat, store
 from tests.support import records
 from tests.support.running import command
 

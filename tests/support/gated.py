@@ -7,7 +7,7 @@ import psutil
 
 from nbprofile.hosts import host
 from nbprofile.hosts.waiting import in_background
-from nbprofile.record import console
+from nbprofile.user import console
 from tests.support.running import is_alive, wait_for
 
 
@@ -46,7 +46,7 @@ class Gated:
         self.await_end()
 
 
-class Attended(console.Attendant):
+class Attended(console.Frontend):
     """Does `work` on a thread. It cancels by itself on seeing the progress `cancel_at`."""
 
     can_ask = True
@@ -55,7 +55,7 @@ class Attended(console.Attendant):
         super().__init__()
         self.shown, self.warnings, self.questions, self._cancel_at = [], [], [], cancel_at
         self.answers = queue.Queue()
-        self._outcome = in_background(lambda: console.ATTENDANT.set(self) and work())
+        self._outcome = in_background(lambda: console.FRONTEND.set(self) and work())
 
     def progress(self, text, fraction):
         self.shown.append(text)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from nbprofile.models.network import Network
+from nbprofile.models.sources.network import Network
 
 HOSTILE_NAMES = [
     "</script><img src=x onerror=alert(1)>",

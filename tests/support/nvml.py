@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pynvml
 
-from nbprofile.worker import nvidia
+from nbprofile.worker.system import nvidia
 from tests.support.running import need
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from nbprofile.models import torch_files
+from nbprofile.models.formats import torch_files
 from nbprofile.worker.runtimes.torch import open_session
 
 

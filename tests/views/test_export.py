@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
-from nbprofile.views.notebook import bundles
+from nbprofile.views.page.notebook import bundles
 from tests.support.models import HOSTILE_NAMES
 from tests.support.records import kernel, run
 

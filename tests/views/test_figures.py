@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbprofile import Error
-from nbprofile.analysis.layout import place
-from nbprofile.views import figures
-from nbprofile.views.content import page
+from nbprofile.views.figures import kinds
+from nbprofile.views.figures.graph_layout import place
+from nbprofile.views.page.content import page
 from tests.support.records import compared, kernel, record, run
 
 
@@ -52,7 +52,7 @@ def test_a_layer_that_a_run_lacks_has_no_bar():
 @pytest.mark.parametrize("result", [run([1.0], []), compared(record([1.0], []), record([2.0], []))], ids=["run", "two"])
 def test_runs_without_layers_can_be_shown(result):
     assert "1.00" in str(result)
-    for kind in figures.kinds(result):
+    for kind in kinds.kinds(result):
         assert not any(np.isnan(x) for trace in result.plot(kind).data for x in trace.x or ())
 
 

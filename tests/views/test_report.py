@@ -6,8 +6,8 @@ import pytest
 
 import nbprofile
 from nbprofile.cli.parser import parse
-from nbprofile.record.request import make_request
-from nbprofile.views import code
+from nbprofile.request.request import make_request
+from nbprofile.views.code import repeat
 from tests.support.jupyter import watched_page
 from tests.support.models import HOSTILE_NAMES
 from tests.support.records import kernel, record, run
@@ -85,7 +85,7 @@ def test_the_command_and_the_python_repeat_the_run():
     given = {"shapes": {"in put": [1, 3]}, "config": {"A": "x y"}, "cut_at": ["-a", "$(b)"], "batch": 1}
     request = make_request("it's.onnx", given)
     stored = {**record([1.0]), "reference": request.model, "options": dict(request.options)}
-    typed = parse(shlex.split(code.command(stored))[1:])
+    typed = parse(shlex.split(repeat.command(stored))[1:])
     options = {name: getattr(typed, name) for name in given}
     assert (
         make_request(*typed.models, {**options, "shapes": typed.shapes[0], "batch": typed.batch[0]}).options
@@ -93,7 +93,7 @@ def test_the_command_and_the_python_repeat_the_run():
     )
     calls = []
     exec(
-        code.repeating([stored]).partition("\n\n")[2],
+        repeat.repeating([stored]).partition("\n\n")[2],
         {"nbp": type("", (), {"profile": lambda *a, **k: calls.append((*a, k))})},
     )
     assert (calls[0][0], make_request(*calls[0]).options) == (request.model, request.options)

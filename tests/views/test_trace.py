@@ -3,7 +3,7 @@ import json
 import pytest
 
 import nbprofile
-from nbprofile.views.trace import trace
+from nbprofile.views.export.trace import trace
 from tests.support import records
 
 

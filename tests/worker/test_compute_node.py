@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from nbprofile.worker import compute_node
+from nbprofile.worker.system import compute_node
 
 
 def _request(folder, *wheels):

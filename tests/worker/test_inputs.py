@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprofile.worker import outputs
-from nbprofile.worker.inputs import Feed
+from nbprofile.worker.inputs.feed import Feed
+from nbprofile.worker.inputs.shapes import Port
+from nbprofile.worker.measure import outputs
 from nbprofile.worker.protocol import Failure
-from nbprofile.worker.shapes import Port
 
 
 def _port(name, dims, dtype="float32"):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nbprofile.worker import measure, stopping
+from nbprofile.worker.measure import stopping, timing
 from nbprofile.worker.runtimes.openvino.counters import mean_over
 
 
@@ -14,7 +14,7 @@ def _warm_up(latencies_ms, steady_ms=None):
         now[0] += max(seconds, latency / 1000)
         return [latency]
 
-    return measure.warm_up(window, steady_ms, lambda: now[0])
+    return timing.warm_up(window, steady_ms, lambda: now[0])
 
 
 def test_warm_up_lasts_while_calls_get_faster():
@@ -35,8 +35,8 @@ def test_warm_up_that_never_settles_says_so():
 
 
 def test_a_stalled_lap_is_left_out():
-    assert measure.undisturbed([[1, 1, 1], [1, 30, 1], [1, 1.1, 1]]) == [0, 2]
-    assert measure.undisturbed([[1, 1, 9], [1, 1, 30]]) == [0]
+    assert timing.undisturbed([[1, 1, 1], [1, 30, 1], [1, 1.1, 1]]) == [0, 2]
+    assert timing.undisturbed([[1, 1, 9], [1, 1, 30]]) == [0]
 
 
 def test_warm_up_is_taken_out_of_a_running_mean():
@@ -51,7 +51,7 @@ def test_overlapped_throughput_leaves_out_filling_and_draining():
         def overlap(self, done):
             return [[0, 0.5, 0.51, 0.52, 0.53], [0, 0.7, 0.71, 0.72]]
 
-    turn = measure.overlapped_turn(TwoRequests(), 0)
+    turn = timing.overlapped_turn(TwoRequests(), 0)
     assert turn["calls_per_s"] == pytest.approx(200)
     assert turn["latency_ms"] == pytest.approx([10] * 5)
 

@@ -5,8 +5,9 @@ import time
 import pytest
 
 import nbprofile
-from nbprofile.worker import drivers, nvidia, rounds, sensors
-from nbprofile.worker.monitor import Monitor
+from nbprofile.worker.measure import rounds
+from nbprofile.worker.system import drivers, nvidia, sensors
+from nbprofile.worker.system.monitor import Monitor
 from tests.support import nvml
 from tests.support.records import record, run
 
@@ -115,7 +116,7 @@ def test_the_kernels_counters_become_rates(tmp_path, monkeypatch):
 
 def test_energy_per_call_is_power_over_the_rate_of_calls(cnn, tmp_path, monkeypatch):
     from nbprofile.dispatch.plans import plan_all
-    from nbprofile.record.request import make_request
+    from nbprofile.request.request import make_request
 
     # A CPU that draws 20 W.
     monkeypatch.setattr(sensors.Cpu, "energy_j", lambda self: 20 * time.monotonic())

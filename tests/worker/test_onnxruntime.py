@@ -11,10 +11,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nbprofile
-from nbprofile.models.network import Network
+from nbprofile.models.sources.network import Network
 from nbprofile.worker import capture
-from nbprofile.worker.capture.onnxruntime import is_repeatable
 from nbprofile.worker.runtimes.onnxruntime import events
+from nbprofile.worker.runtimes.onnxruntime.capture import is_repeatable
 from nbprofile.worker.runtimes.onnxruntime.values import as_array, as_input
 from nbprofile.worker.shared.onnxruntime_profile import Reader, Totals
 from tests.support import models

@@ -8,10 +8,11 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
-from nbprofile.worker import hardware, measure
+from nbprofile.worker.measure import timing
 from nbprofile.worker.protocol import Failure
 from nbprofile.worker.runtimes.openvino import open_session, settings
 from nbprofile.worker.runtimes.openvino.counters import Counters
+from nbprofile.worker.system import hardware
 
 ONE_THREAD = {"requests": 1, "streams": 1, "threads": 1}
 
@@ -28,8 +29,8 @@ def session_of(tmp_path):
 
 def _kernels(session):
     for calls in (1, 50):
-        measure.time_calls(session, 0, calls)
-        session.end_lap(calls)
+        timing.time_calls(session, 0, calls)
+        session.read_counters(calls)
     return session.kernels([1])
 
 
@@ -81,7 +82,7 @@ def test_no_request_waits_for_an_automatic_batch_to_fill(session_of):
     config = {"AUTO_BATCH_TIMEOUT": "200"}
     session = session_of(*_product(), device="BATCH:CPU(4)", hint="throughput", streams=1, config=config)
     # A request that is left alone always waits out the timeout. On a busy machine, a full batch may now and then.
-    assert min(measure.time_calls(session, 0, 10)) < 100
+    assert min(timing.time_calls(session, 0, 10)) < 100
     (given,), (result,) = session.feed.values(0).values(), session.outputs().values()
     assert result == pytest.approx(np.full((1, 16), given.sum()))
     starts = session.overlap(lambda starts: len(starts[0]) > 10)
@@ -144,12 +145,12 @@ def test_hetero_keeps_the_layers_of_an_npu_and_those_before_it(graph_is_lost):
     compiled = SimpleNamespace(get_runtime_model=_no_graph) if graph_is_lost else tail
     request = _npu_request(rows, 0.6)
     counters = Counters(compiled, request, "CPU", {"head": "CPU", "conv": "NPU", "product": "CPU"})
-    counters.end_lap(1)
+    counters.read_counters(1)
     # The CPU's readings are running means, and the NPU's are of the last call.
     request.profiling_info = [
         _row(row.node_name, row.node_type, us) for row, us in zip(rows, (20, 400, 15), strict=True)
     ]
-    counters.end_lap(1)
+    counters.read_counters(1)
     kernels = counters.kernels([1])
     assert [kernel["device"] for kernel in kernels] == ["CPU", "NPU", "CPU"]
     assert [kernel["time_ms"] for kernel in kernels] == pytest.approx([0.010, 0.4, 0.010], abs=0.001)
@@ -163,5 +164,5 @@ def test_hetero_keeps_the_layers_of_an_npu_and_those_before_it(graph_is_lost):
 def test_an_npus_counters_cover_the_whole_batch(latency_ms, states, expected_ms):
     request = _npu_request([_row("conv", "Convolution", 1000)], latency_ms, batch=8, states=states)
     counters = Counters(SimpleNamespace(get_runtime_model=_no_graph), request, "NPU", {})
-    counters.end_lap(1)
+    counters.read_counters(1)
     assert [kernel["time_ms"] for kernel in counters.kernels([])] == [expected_ms]

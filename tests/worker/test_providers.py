@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from uv import find_uv_bin
 
-from nbprofile.models.network import Network
-from nbprofile.worker import hardware, survey
+from nbprofile.models.sources.network import Network
+from nbprofile.worker import survey
+from nbprofile.worker.system import hardware
 from tests.support import models, nvml
 from tests.support.running import quick_sweep, refusal
 

@@ -7,9 +7,9 @@ import numpy as np
 import openvino
 import pytest
 
-from nbprofile.worker import rounds
-from nbprofile.worker.monitor import Monitor
+from nbprofile.worker.measure import rounds
 from nbprofile.worker.runtimes.openvino.counters import Counters
+from nbprofile.worker.system.monitor import Monitor
 from tests.support import models
 from tests.support.running import need, quick, refusal
 
@@ -52,7 +52,7 @@ def test_a_device_without_an_execution_graph_still_gives_layers(cnn):
     counters = Counters(NoGraph(), request, "NPU", {})
     for _ in range(2):
         request.infer([np.ones((1, 3, 32, 32), np.float32)])
-        counters.end_lap(1)
+        counters.read_counters(1)
     times = {kernel["name"]: kernel["time_ms"] for kernel in counters.kernels([1])}
     (row,) = [row for row in request.profiling_info if row.node_name == "heavy"]
     assert times["heavy"] == pytest.approx(row.real_time.total_seconds() * 1000)

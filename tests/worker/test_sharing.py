@@ -3,10 +3,11 @@
 import pytest
 
 from nbprofile.dispatch.plans import plan_all
-from nbprofile.record.request import expand
-from nbprofile.worker import hardware, nvidia, rounds
-from nbprofile.worker.monitor import Monitor
-from nbprofile.worker.process import Child
+from nbprofile.request.request import expand
+from nbprofile.worker.measure import rounds
+from nbprofile.worker.measure.process import Child
+from nbprofile.worker.system import hardware, nvidia
+from nbprofile.worker.system.monitor import Monitor
 from tests.support.running import QUICK
 
 

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import nbprofile
-from nbprofile.analysis import attribution, work
+from nbprofile.analysis.layers import attribution, work
 from nbprofile.dispatch.script_records import script_parts
 from nbprofile.hosts import agent, wheels
-from nbprofile.worker import capture, hardware, measure, overhead, peaks, runtimes
+from nbprofile.worker import capture, runtimes
+from nbprofile.worker.measure import overhead, peaks, timing
 from nbprofile.worker.protocol import Failure
+from nbprofile.worker.system import hardware
 from tests.support import other_formats
 from tests.support.running import quick_sweep, refusal
 
@@ -38,7 +40,7 @@ def opened(path, runtime="tensorflow", like=(), **options):
 
 
 def layers_of(session):
-    session.end_lap(len(measure.time_calls(session, 0, 2)))
+    session.read_counters(len(timing.time_calls(session, 0, 2)))
     graph = session.graph()
     return {row["layer"]: row for row in work.add_work(attribution.attribute(session.kernels([0]), graph), graph)}
 
@@ -92,9 +94,9 @@ def test_openvino_feeds_the_same_inner_tensor_of_a_frozen_graph(folder):
 
 def test_layers_add_up_to_most_of_the_calls_that_they_were_counted_in(folder):
     session = opened(folder / "net.pb", batch=16)
-    session.end_lap(len(measure.time_calls(session, 0)))
-    calls_ms = measure.time_calls(session, 0.2, 3)
-    session.end_lap(len(calls_ms))
+    session.read_counters(len(timing.time_calls(session, 0)))
+    calls_ms = timing.time_calls(session, 0.2, 3)
+    session.read_counters(len(calls_ms))
     assert 0.8 < sum(kernel["time_ms"] for kernel in session.kernels([1])) / np.mean(calls_ms) <= 1
 
 
@@ -116,8 +118,8 @@ def test_the_rows_of_tiny_operations_add_up_to_the_latency(tmp_path):
     timed, counted = opened(path, like=None, threads=1), opened(path, threads=1)
 
     def ratio(lap):
-        counted.end_lap(len(measure.time_calls(counted, 0, 5)))
-        latency_ms = statistics.median(measure.time_calls(timed, 0.01, 10))
+        counted.read_counters(len(timing.time_calls(counted, 0, 5)))
+        latency_ms = statistics.median(timing.time_calls(timed, 0.01, 10))
         kernels = overhead.remove(counted.kernels([lap]), counted.figures()["event_cost_ms"], latency_ms)
         return sum(kernel["time_ms"] for kernel in kernels) / latency_ms
 

@@ -15,8 +15,11 @@ import pytest
 import torch
 
 import nbprofile
-from nbprofile.models import demos, torch_files
-from nbprofile.worker import capture, measure, unpickling
+from nbprofile.models.formats import torch_files
+from nbprofile.models.sources import demos
+from nbprofile.worker import capture
+from nbprofile.worker.measure import timing
+from nbprofile.worker.runtimes.torch import unpickling
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows
 from nbprofile.worker.runtimes.torch.spans import MODULE, Event
@@ -305,9 +308,9 @@ def test_the_profilers_own_results_are_let_go_after_each_lap(tmp_path):
     with sessions(seeded(), tmp_path, shapes=SHAPE) as opened:
         session = opened(like={})
         for _ in range(3):
-            calls = len(measure.time_calls(session, 0))
+            calls = len(timing.time_calls(session, 0))
             profile = session._recording and weakref.ref(session._recording._profile)
-            session.end_lap(calls)
+            session.read_counters(calls)
     assert profile() is None
     assert [kernel["name"] for kernel in session.kernels([2])] == LAYERS
 

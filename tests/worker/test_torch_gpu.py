@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import nbprofile
-from nbprofile import rating
-from nbprofile.analysis import attribution
-from nbprofile.worker import measure
+from nbprofile.analysis.layers import attribution
+from nbprofile.api import rating
+from nbprofile.worker.measure import timing
 from nbprofile.worker.runtimes.torch import measure_peaks, settings
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows, remarks
@@ -27,7 +27,7 @@ def _counted(module, tmp_path, **options):
     with sessions(module, tmp_path, first=True, **options) as opened:
         session = opened(like={})
         for _ in range(3):
-            session.end_lap(len(measure.time_calls(session, 0)))
+            session.read_counters(len(timing.time_calls(session, 0)))
         return session, attribution.attribute(session.kernels([2]), session.graph())
 
 

@@ -10,7 +10,8 @@ from torch import nn
 from torch.optim.optimizer import _global_optimizer_post_hooks
 from torch.utils.checkpoint import checkpoint
 
-from nbprofile.worker import capture, measure, overhead
+from nbprofile.worker import capture
+from nbprofile.worker.measure import overhead, timing
 from nbprofile.worker.runtimes.torch.naming import Scope
 from nbprofile.worker.runtimes.torch.rows import Rows
 from nbprofile.worker.runtimes.torch.spans import MODULE, Event
@@ -60,12 +61,12 @@ def test_a_small_modules_rows_add_up_to_its_latency(mode, tmp_path):
 
         def lap():
             nn.Module.__call__ = marking
-            laps.append(counted.end_lap(len(measure.time_calls(counted, 0.01, 10))))
+            laps.append(counted.read_counters(len(timing.time_calls(counted, 0.01, 10))))
             nn.Module.__call__ = plain
 
         def ratio():
             lap()
-            latency_ms = statistics.median(measure.time_calls(timed, 0.01, 10))
+            latency_ms = statistics.median(timing.time_calls(timed, 0.01, 10))
             kernels = counted.kernels([len(laps) - 1])
             kernels = overhead.remove(kernels, counted.figures()["event_cost_ms"], latency_ms)
             return sum(kernel["time_ms"] for kernel in kernels) / latency_ms

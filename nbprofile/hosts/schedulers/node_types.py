@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...record.errors import Error, did_you_mean
+from ...user.errors import Error, did_you_mean
 from ..registry import Machine
 from .base import Node, Placement, Queue
 

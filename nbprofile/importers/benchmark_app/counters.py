@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...analysis.operations import family
-from ..profile import Json, Profile, kernel, numbered
+from ...analysis.layers.operations import family
+from ...worker.shared.json_types import Json
+from ..profile import Profile, kernel, numbered
 from ..source import Unreadable, several
 
 STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT)", re.IGNORECASE)

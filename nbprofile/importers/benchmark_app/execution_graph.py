@@ -3,8 +3,9 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
+from ...worker.shared.json_types import Json
 from ..cells import amount
-from ..profile import Json, Profile, kernel
+from ..profile import Profile, kernel
 from ..source import Source, Unreadable, cut_short, several
 from . import counters
 

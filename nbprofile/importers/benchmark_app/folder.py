@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...analysis.phrases import listing
-from ...record.errors import Error
+from ...user.errors import Error
 from ..profile import Profile
 from ..source import Unreadable, opened, several
 from . import execution_graph, json_counters, statistics, table

@@ -7,8 +7,8 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from ...record.comparison import Comparison, as_shown
-from ...record.run import Run
+from ...api.comparison import Comparison, as_shown
+from ...api.run import Run
 from . import parts
 from .activity import in_words
 from .stand_in import StandIn, last_result_of_cell

@@ -8,9 +8,9 @@ from typing import Any
 
 import ipywidgets
 
-from ...hosts.action import user_action
-from ...record import console
-from ...record.errors import Error, printable
+from ...user import console
+from ...user.action import user_action
+from ...user.errors import Error, printable
 from . import parts
 from .scripted import PrivateHTML, Question
 
@@ -27,7 +27,7 @@ def _on_a_thread(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-class _Listener(console.Attendant):
+class _Listener(console.Frontend):
     """It collects warnings, and answers no question."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class _Listener(console.Attendant):
 
 
 class _Task(_Listener):
-    """The attendant of one piece of work."""
+    """The frontend of one piece of work."""
 
     can_ask = True
 
@@ -132,7 +132,7 @@ class Activity(ipywidgets.VBox):
         self._set_task(task)
 
         def attend() -> None:
-            console.ATTENDANT.set(task)
+            console.FRONTEND.set(task)
             try:
                 outcome = self._attempt(task, work, after)
             finally:
@@ -153,11 +153,11 @@ class Activity(ipywidgets.VBox):
 def warnings_into(place: Any) -> Iterator[None]:
     """The block's warnings replace the text in `place`. It asks the user nothing."""
     listener = _Listener()
-    token = console.ATTENDANT.set(listener)
+    token = console.FRONTEND.set(listener)
     try:
         yield
     finally:
-        console.ATTENDANT.reset(token)
+        console.FRONTEND.reset(token)
         place.value = listener.warnings_html
 
 
@@ -167,7 +167,7 @@ def look_up(
     """Fetch something for a form, without asking the user anything."""
 
     def attend() -> None:
-        console.ATTENDANT.set(console.Attendant())
+        console.FRONTEND.set(console.Frontend())
         try:
             found(find())
         except Exception as error:

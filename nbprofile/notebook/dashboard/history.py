@@ -4,10 +4,10 @@ import math
 from datetime import datetime
 from typing import Any
 
-from ... import api
 from ...analysis.phrases import count
-from ...record import results, store
-from ...record.errors import printable
+from ...api import functions
+from ...storage import results, store
+from ...user.errors import printable
 from . import parts
 from .activity import Activity, look_up
 from .scripted import TickTable
@@ -100,7 +100,7 @@ class Tab(parts.Pane):
         ids, table = [row["id"] for row in self._ticked], self._table
 
         def work() -> None:
-            result = api.open_result(*ids)
+            result = functions.open_result(*ids)
             if table:
                 table.ticked = []
             self._show(result)

@@ -6,9 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ... import api
-from ...job import Job
-from ...record.errors import printable
+from ...api import functions
+from ...api.job import Job
+from ...user.errors import printable
 from ...views.progress import Progress, progress_bar
 from . import parts
 from .activity import Activity, look_up, warnings_into
@@ -66,7 +66,7 @@ class Tab(parts.Pane):
     def _poll(self, progress: Progress) -> None:
         """What was last known is drawn before any machine is asked."""
         with warnings_into(self._left_out):
-            jobs = api.jobs()
+            jobs = functions.jobs()
         self._jobs = {job.id: self._jobs.get(job.id, job) for job in jobs[:_MOST_JOBS]}
         older = f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all." if len(jobs) > _MOST_JOBS else ""
         self._older.value = parts.markup(older, "nbp-quiet")

@@ -2,8 +2,8 @@
 
 import ipywidgets
 
-from ... import rating
 from ...analysis.phrases import number
+from ...api import rating
 from ...views import leaderboard
 from . import parts
 from .activity import Activity

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...hosts import registry
-from ...record import console
-from ...record.errors import Error
+from ...user import console
+from ...user.errors import Error
 from ...views.progress import Progress, progress_bar
 from ...views.templating import render
 from . import parts

@@ -11,11 +11,12 @@ from typing import Any
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
-from ...models import catalogue, checks
-from ...record.errors import Error
-from ...record.options import OPTIONS
-from ...record.request import DEFAULT_MODEL, is_script
-from ...views.code import Name
+from ...models import catalogue
+from ...models.formats import checks
+from ...request.options import OPTIONS
+from ...request.request import DEFAULT_MODEL, is_script
+from ...user.errors import Error
+from ...views.code.repeat import Name
 from . import parts
 from .activity import look_up
 from .files_menu import FilesMenu

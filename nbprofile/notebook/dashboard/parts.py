@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import ipywidgets
 from markupsafe import Markup
 
-from ...record.comparison import Comparison
-from ...record.run import Run
+from ...api.comparison import Comparison
+from ...api.run import Run
 from ...views.templating import with_code
 
 

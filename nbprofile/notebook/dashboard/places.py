@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ipywidgets
 
 from ...hosts import registry
-from ...record.errors import Error
+from ...user.errors import Error
 from . import parts
 from .activity import look_up
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ... import api
+from ...api import functions
 from ...models import catalogue
-from ...record import privacy
-from ...record.errors import Error
-from ...record.request import condense, is_sweep
-from ...views import code
+from ...request.request import condense, is_sweep
+from ...storage import privacy
+from ...user.errors import Error
+from ...views.code import repeat
 from . import parts
 from .activity import Activity
 from .model_picker import ModelPicker
@@ -110,7 +110,7 @@ class Tab(parts.Pane):
         try:
             function, options = self._call(asked)
             shown = {"model": self._picker.model()[1], **privacy.public_options(options)}
-            return parts.code_block(code.python(function, shown))
+            return parts.code_block(repeat.python(function, shown))
         except Error as error:
             return parts.markup(str(error), "nbp-quiet")
 
@@ -141,10 +141,10 @@ class Tab(parts.Pane):
         model = self._picker.model()[0]
 
         def work() -> str | None:
-            from ...tuning import search
+            from ...api.tuning import search
 
             try:
-                result: Any = (search if function == "tune" else getattr(api, function))(model, **options)
+                result: Any = (search if function == "tune" else getattr(functions, function))(model, **options)
             except Error as error:
                 if error.result is not None:
                     self._show(error.result, model, switch=False)

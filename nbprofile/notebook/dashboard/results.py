@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets
 
-from ... import api
-from ...record.comparison import Comparison
-from ...record.console import ATTENDANT
-from ...record.run import Run
-from ...views import code
+from ...api import functions
+from ...api.comparison import Comparison
+from ...api.run import Run
+from ...user.console import FRONTEND
+from ...views.code import repeat
 from ...views.templating import render
 from . import parts
 from .activity import Activity
@@ -24,21 +24,21 @@ def _trial(model: Any, run: Run, advice: Any) -> Any:
     variants = [run._record["options"], advice.options]
 
     def work() -> str:
-        from ...analysis.remedies import outcome
+        from ...analysis.advice.remedies import outcome
         from ...dispatch.model_files import check_unchanged
 
         check_unchanged(run)
-        return outcome(api.sweep(model, variants=variants)._compared.rows, *variants)
+        return outcome(functions.sweep(model, variants=variants)._compared.rows, *variants)
 
-    written = model if isinstance(model, str) else code.Name("model")
-    call = code.python("sweep", {"model": written, "variants": variants})
+    written = model if isinstance(model, str) else repeat.Name("model")
+    call = repeat.python("sweep", {"model": written, "variants": variants})
     button = parts.button("Try it", lambda: activity.start(work), tooltip=call)
     activity = Activity(button, outcome="nbp-lead")
     return button, activity
 
 
 def _advice(result: Run | Comparison, messages: list[str], model: Any) -> list[Any]:
-    from ...analysis.advice import advise
+    from ...analysis.advice.rules import advise
 
     runs = [result] if isinstance(result, Run) else result.runs
     triable = {
@@ -61,13 +61,13 @@ class Tab(parts.Pane):
         super().__init__(parts.text("Nothing yet. Run a model under Profile, or open one under History.", "nbp-quiet"))
 
     def draw(self, result: Run | Comparison, model: Any) -> list[Any]:
-        from ...views import explorer
-        from ...views.content import page
-        from ...views.deployment import winner
+        from ...views.code.deployment import winner
+        from ...views.page import explorer
+        from ...views.page.content import page
 
         # The work is done and its runs are stored, so Cancel no longer holds.
-        if attendant := ATTENDANT.get():
-            attendant.progress("drawing", 1)
+        if frontend := FRONTEND.get():
+            frontend.progress("drawing", 1)
         content, charts = page(result, _ROWS), explorer.content(result)
         deployment = winner(result)[1] if isinstance(result, Comparison) and result._tuning else ""
         return [
@@ -75,5 +75,5 @@ class Tab(parts.Pane):
             exporter(result.export, time.strftime("nbprofile-%Y%m%d-%H%M%S")),
             Explorer(charts),
             *_advice(result, content.advice, model),
-            ipywidgets.HTML(parts.code_block(deployment or code.reopening(result))),
+            ipywidgets.HTML(parts.code_block(deployment or repeat.reopening(result))),
         ]

@@ -13,11 +13,10 @@ from typing import Any
 import anywidget
 import traitlets
 
-from ...record import files
-from ...record.errors import Error
+from ...storage import files
+from ...user.errors import Error
 from ...views.templating import asset
-
-Json = dict[str, Any]
+from ...worker.shared.json_types import Json
 
 
 def script(name: str) -> str:

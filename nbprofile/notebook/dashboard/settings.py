@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets
 
-from ...record.errors import Error
-from ...record.options import OPTIONS
+from ...request.options import OPTIONS
+from ...user.errors import Error
 from . import parts
 from .files_menu import PathField
 

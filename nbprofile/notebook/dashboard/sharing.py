@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets
 
-from ...record.errors import Error
+from ...user.errors import Error
 from . import parts
 from .activity import Activity
 

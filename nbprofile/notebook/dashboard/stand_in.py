@@ -8,13 +8,14 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ... import api
-from ...record.comparison import Comparison
-from ...record.console import in_notebook
-from ...record.run import Run
-from ...views import code
+from ...api import functions
+from ...api.comparison import Comparison
+from ...api.run import Run
+from ...user.console import in_notebook
+from ...views.code import repeat
 from ...views.templating import render
-from .scripted import Json, Scripted, script
+from ...worker.shared.json_types import Json
+from .scripted import Scripted, script
 
 # In the cell's metadata, which outlasts running the cell again, and which JupyterLab sends along with its code.
 _KEY = "nbprofile"
@@ -26,7 +27,7 @@ def last_result_of_cell() -> Run | Comparison | None:
     match shell.get_parent().get("metadata", {}).get(_KEY) if in_notebook() else None:
         # A notebook may come from anyone, and must not name files to open.
         case {"last_result": [_, *_] as ids} if all(re.fullmatch("[0-9a-f]{8}", str(each)) for each in ids):
-            return api.open_result(*ids)
+            return functions.open_result(*ids)
     return None
 
 
@@ -53,10 +54,10 @@ class StandIn(Scripted):
         self._tell_pages()
 
     def keep(self, result: Run | Comparison) -> None:
-        from ...views.notebook import kept_bundle
+        from ...views.page.notebook import kept_bundle
 
         self._output = kept_bundle(result, self.mark)
-        self._ids = code.references(result)
+        self._ids = repeat.references(result)
         for handle in self._handles:
             handle.update(self._output, raw=True)
         self._tell_pages()

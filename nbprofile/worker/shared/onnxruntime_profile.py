@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from .json_types import Json
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 _NODE_SUFFIX = "_kernel_time"

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...protocol import Failure, Json
+from ...protocol import Failure
+from ...shared.json_types import Json
 from ...shared.onnxruntime_profile import Call, Node, Reader, Totals
 from ...shared.trace_text import mended
 from .. import message_fields

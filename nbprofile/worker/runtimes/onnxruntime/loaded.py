@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import hardware, quantizing
-from ...inputs import Array, Feed
-from ...protocol import Failure, Json, note
-from ...session import Session, elapsed_ms, overlap_on_threads
-from ...shapes import Port
+from ...inputs.feed import Array, Feed
+from ...inputs.shapes import Port
+from ...protocol import Failure, note
+from ...shared.json_types import Json
 from ...shared.onnxruntime_profile import Totals, subgraph_note
-from .. import attempt
+from ...system import hardware
+from .. import attempt, quantizing
+from ..session import Session, elapsed_ms, overlap_on_threads
 from . import events, probe, providers, settings
 from .values import as_array, as_input
 
@@ -171,7 +172,7 @@ class _Loaded(Session):
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         return overlap_on_threads(self._run, self.requests, done)
 
-    def end_lap(self, calls: int) -> None:
+    def read_counters(self, calls: int) -> None:
         start = self._laps[-1].stop if self._laps else 0
         self._laps.append(range(start, start + calls))
 

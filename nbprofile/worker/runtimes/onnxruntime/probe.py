@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime as ort
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from ...shared.onnxruntime_profile import Totals
 from . import events, providers, settings
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ... import drivers, hardware, nvidia
-from ...protocol import Failure, Json
+from ...protocol import Failure
+from ...shared.json_types import Json
 from ...shared.onnxruntime_profile import PROVIDER_SUFFIX, device_of
+from ...system import drivers, hardware, nvidia
 from .. import explain
 from . import settings
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from ...protocol import Failure, Json, suggest
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
 
 VERSION = ort.__version__
 FATAL_ONLY = 4

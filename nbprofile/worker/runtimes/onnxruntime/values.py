@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...inputs import Array
+from ...inputs.feed import Array
 
 
 def as_input(values: Array) -> Array:

@@ -14,8 +14,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ...protocol import Json
-from ...session import elapsed_ms
+from ...shared.json_types import Json
+from ..session import elapsed_ms
 from . import settings, source
 from .counters import HAVE_BODIES, Counters
 
@@ -79,7 +79,7 @@ class _Body:
         self._counters = Counters(compiled, self._request, device, {})
         self._inner = Bodies(core, model, compiled, self._counters)
         self._request.infer(inputs)
-        self._counters.end_lap(1)
+        self._counters.read_counters(1)
         self._laps: list[int] = []
         # Of one call, with the copying of its inputs and outputs.
         self.fastest_ms = math.inf
@@ -92,7 +92,7 @@ class _Body:
             self._request.infer(self._inputs)
             self.fastest_ms = min(self.fastest_ms, elapsed_ms(call_started))
             calls, spent_s = calls + 1, time.perf_counter() - started
-        self._counters.end_lap(calls)
+        self._counters.read_counters(calls)
         self._laps.append(len(self._laps) + 1)
         self._inner.sample(self._inputs)
 

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import openvino as ov
 
-from ... import quantizing
-from ...inputs import Array, Feed
-from ...protocol import Json
-from ...session import Session, elapsed_ms
-from ...shapes import Port
-from .. import attempt
+from ...inputs.feed import Array, Feed
+from ...inputs.shapes import Port
+from ...shared.json_types import Json
+from .. import attempt, quantizing
+from ..session import Session, elapsed_ms
 from . import converted, settings, source
 from .counters import Counters
 from .layers import Layers
@@ -198,8 +197,8 @@ class _Compiled(Session):
         queue.wait_all()
         return starts
 
-    def end_lap(self, calls: int) -> None:
-        self._counters.end_lap(calls)
+    def read_counters(self, calls: int) -> None:
+        self._counters.read_counters(calls)
         self._layers.sample(self._inputs)
 
     def kernels(self, laps: Sequence[int]) -> list[Json]:

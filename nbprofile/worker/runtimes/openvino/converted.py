@@ -19,7 +19,7 @@ import numpy as np
 import openvino as ov
 from openvino.frontend import FrontEndManager
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .tensorflow_names import FOLLOWERS, ONLY_LAYOUT, layers_by_place
 
 _GENERATED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+")

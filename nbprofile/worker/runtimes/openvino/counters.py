@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import openvino as ov
 
-from ...inputs import Array
-from ...protocol import Json
+from ...inputs.feed import Array
+from ...shared.json_types import Json
 from .host_layers import UNCOUNTED
 from .precisions import precisions
 from .probes import least_kernel_ms
@@ -110,7 +110,7 @@ class Counters:
         self._graph: list[Json] = []
         self._graph_us: list[list[float]] = []
 
-    def end_lap(self, calls: int) -> None:
+    def read_counters(self, calls: int) -> None:
         self._calls.append(calls)
         # The GPU plugin drops some kernels from its rows, and then only the graph has their time.
         if self.has_gpu or not self._rows:

@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .probes import extra_ms
 from .source import depends_on_input
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import openvino as ov
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from . import bodies, host_layers, source, transfers
 from .counters import Counters
 

@@ -11,7 +11,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ...session import elapsed_ms
+from ..session import elapsed_ms
 
 _LEAST_PAIRS = 5
 _CHAIN = 64

@@ -8,8 +8,9 @@ from typing import Any
 
 import openvino as ov
 
-from ... import drivers, hardware
-from ...protocol import Failure, Json, note, suggest
+from ...protocol import Failure, note, suggest
+from ...shared.json_types import Json
+from ...system import drivers, hardware
 
 VERSION = ov.get_version().partition("-")[0]
 _COMBINERS = ("AUTO", "HETERO")

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from ...protocol import Failure, Json, suggest
-from ...shapes import Port
+from ...inputs.shapes import Port
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
 from .. import attempt
 from . import converted
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .. import TENSORFLOW_CALL, message_fields
 
 ONLY_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert"}

@@ -14,7 +14,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from . import source
 from .probes import extra_ms
 

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ... import tf32
-from ...protocol import Json
+from ...shared.json_types import Json
+from .. import tf32
 
 # They hand a tensor on without touching it.
 _BOOKKEEPING = {

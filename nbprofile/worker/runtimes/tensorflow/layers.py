@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .edges import descendants
 from .executions import op_name
 

@@ -12,11 +12,12 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.util import _pywrap_util_port
 
-from ... import hardware
-from ...inputs import Array, Feed
-from ...protocol import Failure, Json, note
-from ...session import Session, elapsed_ms, overlap_on_threads
+from ...inputs.feed import Array, Feed
+from ...protocol import Failure, note
+from ...shared.json_types import Json
+from ...system import hardware
 from .. import attempt
+from ..session import Session, elapsed_ms, overlap_on_threads
 from . import probe, settings, source, step_stats
 from .executions import TO_DEVICE, TO_HOST, Totals, of_typical
 from .part import Part
@@ -141,7 +142,7 @@ class _Loaded(Session):
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         return overlap_on_threads(self._run, self.requests, done)
 
-    def end_lap(self, calls: int) -> None:
+    def read_counters(self, calls: int) -> None:
         self._laps.append([Totals() for _ in self._traces])
         for call, stats in zip(self._laps[-1], (trace.step_stats for trace in self._traces)):
             call.add_call(step_stats.executions(stats, self._device), step_stats.gpu_work(stats, self._device))

@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from ...protocol import Failure, Json
-from ...shapes import Port
+from ...inputs.shapes import Port
+from ...protocol import Failure
+from ...shared.json_types import Json
 from . import layers
 from .edges import ancestors, descendants, node_of, tensor_of
 from .effects import acting_operation

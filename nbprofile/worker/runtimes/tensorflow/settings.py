@@ -8,8 +8,9 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 
-from ... import hardware
-from ...protocol import Failure, Json, suggest
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
+from ...system import hardware
 
 VERSION = tf.__version__
 # The one key of `config` that is ours, and not a field of ConfigProto.

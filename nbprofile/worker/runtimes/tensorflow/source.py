@@ -12,7 +12,8 @@ from tensorflow.core.protobuf import device_properties_pb2
 from tensorflow.python.grappler import cluster, tf_optimizer
 from tensorflow.python.saved_model import constants, loader_impl
 
-from ...protocol import Failure, Json, suggest
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
 from .. import TENSORFLOW_CALL, attempt
 from .edges import ancestors, node_of, tensor_of
 from .settings import SIGNATURE

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tensorflow.python.eager import context
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .executions import OPERATION, Execution, Totals, original_name
 
 # The name of the event that the capture puts around a step, before its number.

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ...protocol import Failure, Json, note
-from ...shapes import Port
+from ...inputs.shapes import Port
+from ...protocol import Failure, note
+from ...shared.json_types import Json
 from .. import attempt
 from . import archive
 from .naming import Scope, is_layer

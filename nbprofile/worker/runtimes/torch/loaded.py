@@ -9,10 +9,11 @@ from functools import partial
 
 import torch
 
-from ...inputs import Array
-from ...protocol import Json, note
-from ...session import Session, elapsed_ms
-from ...shapes import Port
+from ...inputs.feed import Array
+from ...inputs.shapes import Port
+from ...protocol import note
+from ...shared.json_types import Json
+from ..session import Session, elapsed_ms
 from . import exported, settings, source, tracing
 from .naming import HEAVY_OPS
 from .ranks import Ranks
@@ -98,7 +99,7 @@ class _Loaded(Session):
     def has_room(self) -> bool:
         return not self._on_cuda or bool(torch.cuda.mem_get_info()[0] > 4 * torch.cuda.max_memory_reserved() + 2**31)
 
-    def end_lap(self, calls: int) -> None:
+    def read_counters(self, calls: int) -> None:
         # Kept, the profiler's results would lie where tensors were, and every later call would touch fresh memory.
         recording, self._recording = self._recording, None
         self._laps.append(recording.stop().events() if recording else [])

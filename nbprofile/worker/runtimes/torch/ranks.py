@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from ...child import bind_to_supervisor
-from ...protocol import Json
+from ...measure.child import bind_to_supervisor
+from ...shared.json_types import Json
 from . import settings
 from .steps import Step
 

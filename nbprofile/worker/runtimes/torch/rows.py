@@ -11,8 +11,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ... import tf32
-from ...protocol import Json, note
+from ...protocol import note
+from ...shared.json_types import Json
+from .. import tf32
 from .naming import Namer, Scope, operation, shared_op
 from .spans import FUNCTION, LOST, MODULE, TRANSFER, Event
 from .trees import Tree, trees

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from ... import drivers, hardware
-from ...protocol import Failure, Json, suggest
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
+from ...system import drivers, hardware
 
 VERSION = str(torch.__version__)
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...inputs import Feed, load_data
-from ...protocol import Failure, Json
-from ...shapes import Port
-from ...unpickling import Unpickler
+from ...inputs.feed import Feed, load_data
+from ...inputs.shapes import Port
+from ...protocol import Failure
+from ...shared.json_types import Json
 from .. import attempt
 from . import exported
 from .twin import Twin
+from .unpickling import Unpickler
 
 _MOST_GPUS = 64
 _WHOLE_NUMBERS = re.compile(r"(^|_)(ids?|tokens?|ind(ex|ices)|lengths?|labels?|positions?|offsets?)$|attention_mask")

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from ...protocol import Failure, Json, suggest
+from ...protocol import Failure, suggest
+from ...shared.json_types import Json
 from . import settings, source
 from .rows import TO_DEVICE, TO_HOST
 from .spans import TRANSFER, span

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .. import attempt, load
 from . import exported, source
 from .naming import Namer, Scope, operation

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ...protocol import Json
+from ...shared.json_types import Json
 from .naming import Scope, shared_op
 from .rows import TO_DEVICE, TO_HOST, Rows
 from .spans import FUNCTION, Recording, Scopes, span

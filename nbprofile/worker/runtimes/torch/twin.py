@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...protocol import Json
+from ...shared.json_types import Json
 
 Tensors = Sequence[torch.Tensor]
 

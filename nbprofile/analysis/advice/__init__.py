@@ -1,0 +1,1 @@
+"""What to change in a run, or to know about it."""

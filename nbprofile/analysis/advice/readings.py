@@ -1,0 +1,79 @@
+"""What the monitor's readings say."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ...storage.fileformat import Record
+from ...worker.shared.json_types import JsonView
+from ..phrases import listing, percent
+
+_MOST_SHOWN = 3
+# A GPU that touches its power limit now and then loses little.
+_NOTABLE_THROTTLING = 0.1
+_LEAST_READINGS = 4
+# A context on a GPU takes more than this.
+_UNTOUCHED_MB = 50
+
+
+def vitals(readings: Sequence[JsonView]) -> str:
+    """For a progress bar: " · CPU 93% · cuda:0 80%, 250 W"."""
+    known = sorted(
+        (each for each in readings if each["utilization"] is not None), key=lambda each: -each["utilization"]
+    )
+    return "".join(
+        f" · {each['device']:.20} {each['utilization']:.0%}" + (f", {each['power_w']:.0f} W" if each["power_w"] else "")
+        for each in known[:_MOST_SHOWN]
+    )
+
+
+def by_device(record: Record) -> dict[str, list[JsonView]]:
+    found: dict[str, list[JsonView]] = {}
+    for reading in record.get("monitor", ()):
+        found.setdefault(reading["device"], []).append(reading)
+    return found
+
+
+def _is_unused(readings: Sequence[JsonView]) -> bool:
+    busy = [each["utilization"] for each in readings if each["utilization"] is not None]
+    memory = [each["memory_mb"] for each in readings if each["memory_mb"] is not None] or [0]
+    return len(busy) >= _LEAST_READINGS and max(busy) < 0.01 and max(memory) - min(memory) < _UNTOUCHED_MB
+
+
+def findings(record: Record) -> Iterator[tuple[str, str]]:
+    """The kind and message of each piece of advice."""
+    devices = by_device(record)
+    used = [f"{name}:0" if name == "cuda" else name for name in record["environment"].get("execution_devices", devices)]
+    # With such an `env`, the run's numbers for the GPUs are not the monitor's.
+    if "CUDA_VISIBLE_DEVICES" in record["options"].get("env", {}):
+        devices = {name: readings for name, readings in devices.items() if not name.startswith("cuda")}
+    for device in (name for name in used if name in devices):
+        causes = Counter(each["throttled_by"] for each in devices[device] if each["throttled_by"])
+        share = causes.total() / len(devices[device])
+        if share >= _NOTABLE_THROTTLING:
+            cause = causes.most_common(1)[0][0]
+            remedy = (
+                "Raise its power limit, or plug the machine in"
+                if cause == "power"
+                else "Check its cooling and power supply"
+            )
+            yield (
+                "throttling",
+                (
+                    f"{device} lowered its clock because of {cause} in {percent(share)} of the readings, so it can "
+                    f'be faster than measured. {remedy}; `plot("monitor")` shows when.'
+                ),
+            )
+    gpus = {name: readings for name, readings in devices.items() if name != "CPU"}
+    if (record["settings"]["device"] or "").startswith("cuda:"):
+        named = record["settings"]["device"].removeprefix("cuda:").split(",")
+        gpus = {name: readings for name, readings in gpus.items() if name.removeprefix("cuda:") in named}
+    # A laptop's built-in GPU is not given to a script unless it is named.
+    given = record["settings"]["device"] or any(name.startswith("cuda") for name in gpus)
+    if record.get("script") and given and given != "CPU" and gpus and all(map(_is_unused, gpus.values())):
+        yield (
+            "gpu_unused",
+            (
+                f"The script had {listing(list(gpus))}, which stayed idle all the time. Move the model and its inputs "
+                "there, and check that its framework is a GPU build."
+            ),
+        )

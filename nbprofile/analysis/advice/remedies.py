@@ -1,0 +1,138 @@
+"""The options that follow a piece of advice, and what trying them has shown.
+
+A remedy returns all that `profile` needs besides the model, or None where the run's runtime or model cannot take it.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ...request.options import with_batch
+from ...storage.fileformat import Record
+from ...worker.shared.json_types import JsonView
+from ..layers.imported_names import GENERATED
+from ..layers.operations import family, layer_name
+from ..phrases import count, listing, ms
+from ..statistics.ratios import MARGIN, verdict
+
+Options = dict[str, Any]
+
+_LARGER_BATCH = 8
+
+
+def _is_repeatable(record: Record) -> bool:
+    return not record.get("script") and "imported" not in record
+
+
+def _changed(record: Record, **change: Any) -> Options | None:
+    options = {name: value for name, value in {**record["options"], **change}.items() if value is not None}
+    return options if _is_repeatable(record) and options != record["options"] else None
+
+
+def cut_before(record: Record, layers: Sequence[str]) -> Options | None:
+    """Only where those layers end the model, as a detector's box filtering does."""
+    # PyTorch is cut at modules, and a model is cut before it is quantized. The graph has neither's names.
+    if record["settings"]["runtime"] == "torch" or record["options"].get("precision") == "int8":
+        return None
+    nodes = [node for node in record["graph"]["nodes"] if "inside" not in node]
+    stray = {name for kernel in record["kernels"] if kernel["layer"] in layers for name in kernel["sources"]}
+    own = [node for node in nodes if layer_name(node) in stray]
+    kept = [node for node in nodes if layer_name(node) not in stray]
+    needed = {name for node in kept for name in node["inputs"]}
+    if not own or needed.intersection(name for node in own for name in node["outputs"]):
+        return None
+    read = {name for node in own for name in node["inputs"]}
+    # The model's other outputs stay.
+    ends = [node for node in kept if read.intersection(node["outputs"]) or needed.isdisjoint(node["outputs"])]
+    # A converter's own names change from process to process.
+    if not ends or any("part_of" in node and GENERATED.fullmatch(node["name"]) for node in ends):
+        return None
+    return _changed(record, cut_at=[node["name"] for node in ends], labels=None)
+
+
+def other_kernels(record: Record, slowest: JsonView) -> Options | None:
+    """FP32 for a kernel that lacks an optimised form in half precision, or else ONNX Runtime."""
+    options, reference = record["options"], record.get("reference") or ""
+    if record["settings"]["runtime"] != "openvino" or not _is_repeatable(record):
+        return None
+    is_free = options.get("precision") != "int8" and "INFERENCE_PRECISION_HINT" not in options.get("config", {})
+    # An NPU computes in half precision whatever it is asked.
+    if slowest["precision"] in ("fp16", "bf16") and is_free and not (slowest["device"] or "").startswith("NPU"):
+        return _changed(record, precision="fp32")
+    is_onnx = reference.lower().endswith(".onnx") or (reference.startswith("demo:") and reference != "demo:detector")
+    plain = options["device"] == "CPU" and not {"config", "extensions"} & set(options)
+    is_portable = options.get("precision") not in ("fp16", "bf16")
+    return _changed(record, runtime="onnxruntime") if is_onnx and plain and is_portable else None
+
+
+def _builds_batch_in(node: JsonView, computed: set[str], tensors: JsonView, batch: int) -> bool:
+    """Whether a layer has a constant that fits only the present batch."""
+    constants = [name for name in node["inputs"] if name and name not in computed]
+    attributes = node.get("attributes", {})
+    if node["op"] == "Reshape":
+        # A size of -1 or 0 follows the input.
+        return bool(constants) and attributes.get("shape", [batch])[:1] not in ([-1], [0])
+    shapes = [tensors.get(name, (None, None))[1] or [] for name in constants]
+    if family(node["op"]) == "Concat":
+        return any(len(shape) > 1 and shape[0] == batch for shape in shapes)
+    # A constant initial state comes after ONNX's weights and lengths, and before OpenVINO's weights.
+    states = {"LSTM": (5, 7), "GRU": (5, 6), "RNN": (5, 6), "LSTMSequence": (1, 3), "GRUSequence": (1, 2)}
+    return not set(constants).isdisjoint(node["inputs"][slice(*states.get(node["op"], (0, 0)))])
+
+
+def _takes_another_batch(record: Record) -> bool:
+    graph, runtime = record["graph"], record["settings"]["runtime"]
+    shapes = [graph["tensors"].get(name, (None, None))[1] for name in graph["inputs"]]
+    dynamic = bool(record["environment"].get("dynamic_batch"))
+    if shapes and not dynamic and all(shape is not None and len(shape) < 2 for shape in shapes):
+        return False
+    # These check the inputs against what was exported. Otherwise all shapes are worked out again.
+    if runtime == "tensorflow" or (record.get("reference") or "").lower().endswith(".pt2"):
+        return dynamic
+    if runtime == "torch":
+        return True
+    nodes = [node for node in graph["nodes"] if "inside" not in node]
+    computed = {*graph["inputs"], *(name for node in nodes for name in node["outputs"])}
+    return not any(_builds_batch_in(node, computed, graph["tensors"], record["settings"]["batch"]) for node in nodes)
+
+
+def larger_batch(record: Record) -> Options | None:
+    options = record["options"]
+    # Arrays may hold whole inputs, with the batch built in.
+    has_arrays = options.get("data", "").endswith((".npy", ".npz"))
+    if not _is_repeatable(record) or has_arrays or not _takes_another_batch(record):
+        return None
+    old = options.get("batch", record["settings"]["batch"])
+    shapes = options.get("shapes") and with_batch(options["shapes"], _LARGER_BATCH * old, old)
+    return _changed(record, shapes=shapes, batch=_LARGER_BATCH * old)
+
+
+def can_overlap_calls(record: Record) -> bool:
+    """Whether hint="throughput" would put several calls in flight. PyTorch runs one at a time."""
+    decided = {"streams", "requests"} & set(record["options"]) or record["options"].get("hint") == "throughput"
+    return _is_repeatable(record) and record["settings"]["runtime"] != "torch" and not decided
+
+
+def outcome(rows: Sequence[JsonView], options: JsonView, tried: JsonView) -> str:
+    """What following a piece of advice did. `rows` are the summaries of a sweep over `options` and `tried`."""
+    before, after = rows
+    changes = [
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in tried.items() if value != options.get(name)
+    ]
+    lead = f"With {listing(changes, len(changes))}"
+    if before["error"]:
+        return f"{lead}, there is nothing to compare with, because the run as it was failed: {before['error']}"
+    if after["error"]:
+        return f"{lead}, it failed: {after['error']}"
+    # Every figure comes from one ratio, that of the time for as many samples as the run had in a call.
+    value, low, high = (after[key] * before["batch"] / after["batch"] for key in ("ratio", "ratio_low", "ratio_high"))
+    same_batch = after["batch"] == before["batch"]
+    found = after["verdict"] if same_batch else verdict(value, low, high)
+    unit = "call" if same_batch else "sample" if before["batch"] == 1 else count(before["batch"], "sample")
+    figures = f"{1 / value:.2f}× the {'speed' if same_batch else 'throughput'}, from {1 / high:.2f} to {1 / low:.2f}"
+    if found == "same":
+        return f"{lead}, the time per {unit} is the same within {MARGIN:.0%} ({figures})."
+    if found == "unclear":
+        return f"{lead}, it is unclear whether the time per {unit} changes ({figures}). Try it on a quieter machine."
+    change_ms = before["latency_ms"] * abs(1 - value)
+    return f"{lead}, it {'saves' if value < 1 else 'costs'} {ms(change_ms)} per {unit} ({figures})."

@@ -1,0 +1,1 @@
+"""Sets runs side by side: matches their layers, and explains their differences."""

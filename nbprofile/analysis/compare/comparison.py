@@ -1,0 +1,128 @@
+"""Puts alignment, statistics and explanation together for several runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...storage.fileformat import Record, collection_paused
+from ..advice.rules import Advice, advise, by_saving
+from ..layers.imported_attribution import place
+from ..phrases import number, percent
+from ..statistics.ratios import Ratio, ratio
+from ..summary import counted_ms, lacks_layers, summarize
+from ..tuning import quality
+from . import differences
+from .alignment import align
+from .explanation import Side, explain
+from .group_times import measure_groups
+
+# Outputs further than this from the baseline's are flagged. Half precision stays well below it.
+OUTPUT_TOLERANCE = 0.01
+
+
+class Compared:
+    """The analysis of some records, of which those with an `error` failed. The first that did not is the baseline."""
+
+    @collection_paused()
+    def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None]) -> None:
+        self._entries, self.labels = entries, differences.labels(entries, fallback_labels)
+        labelled = [(label, entry) for label, entry in zip(self.labels, entries, strict=True) if "error" not in entry]
+        records = place([record for _, record in labelled])
+        self.alignment = align(records)
+        self.sides = [
+            Side(label, record, summarize(record), assigned, groups)
+            for (label, _), record, assigned, groups in zip(
+                labelled, records, self.alignment.groups, measure_groups(records, self.alignment), strict=True
+            )
+        ]
+        base = self.sides[0]
+        self.ratios = {base.label: Ratio(1.0, 1.0, 1.0, "baseline", took_turns=True)}
+        for side in self.sides[1:]:
+            value = side.summary["latency_ms"] / base.summary["latency_ms"]
+            self.ratios[side.label] = ratio(base.record, side.record, value)
+
+    def _row(self, side: Side) -> dict[str, Any]:
+        base, found = self.sides[0], self.ratios[side.label]
+        error = (
+            math.nan
+            if self.alignment.by_op and side is not base
+            else differences.output_error(base.record, side.record)
+        )
+        explanation = None
+        if side is not base:
+            explanation = explain(base, side, found, self.alignment)
+            if answers := quality.in_words(base.record, side.record):
+                explanation += f" {answers}"
+            if error > OUTPUT_TOLERANCE and math.isnan(side.summary["accuracy"]):
+                explanation += f" {'But its' if found.verdict == 'faster' else 'Its'} outputs differ{_by(error)}."
+        return {
+            "run": side.label,
+            **side.summary,
+            **dict(zip(("ratio", "ratio_low", "ratio_high", "verdict"), found, strict=False)),
+            "error": None,
+            "output_error": error,
+            "explanation": explanation,
+            "agreement": quality.agreement(base.record, side.record)[0],
+            "fit_to_ship": all(note["kind"] != "not_calibrated" for note in side.record["notes"]),
+        }
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """The summary, a row per entry."""
+        measured = {side.label: self._row(side) for side in self.sides}
+        return [
+            measured.get(label)
+            or {"run": label, **entry["settings"], "verdict": "failed", "error": entry["error"], "explanation": None}
+            for label, entry in zip(self.labels, self._entries, strict=True)
+        ]
+
+    def _caveats(self, side: Side, row: dict[str, Any]) -> Iterator[Advice]:
+        base = self.sides[0]
+        if row["output_error"] > OUTPUT_TOLERANCE and math.isnan(row["accuracy"]):
+            lead = "It is faster, but its" if row["verdict"] == "faster" else "Its"
+            message = (
+                f"{lead} outputs differ from those of {base.label}{_by(row['output_error'])} on the same inputs. "
+                "Check its accuracy on real `data` before you use it."
+            )
+            yield Advice("different_outputs", message, math.nan, [])
+        found = differences.environment(base.record, side.record)
+        if found:
+            message = f"Its environment differs from that of {base.label}. {'; '.join(found)}."
+            yield Advice("different_environment", message, math.nan, [])
+        unmatched = np.flatnonzero(side.groups.present != base.groups.present)
+        if unmatched.size and not self.alignment.by_op and not any(lacks_layers(s.record) for s in (side, base)):
+            shares = [
+                percent(np.nansum(s.groups.time_ms[unmatched]) / (counted_ms(s.record) or math.nan))
+                for s in (side, base)
+            ]
+            message = (
+                f"Layers without a match take {shares[0]} of its layer time, and {shares[1]} of that of {base.label}."
+            )
+            yield Advice("unmatched_layers", message, math.nan, [self.alignment.names[group] for group in unmatched])
+
+    @cached_property
+    def findings(self) -> list[tuple[str | None, Advice]]:
+        """Advice, each piece with the label of its run, largest saving first."""
+        rows = {row["run"]: row for row in self.rows}
+        found: list[tuple[str | None, Advice]] = []
+        if self.alignment.by_op:
+            message = "The models are unrelated: they have too few layers in common, so they are compared by op type."
+            if any("imported" in side.record for side in self.sides):
+                message = (
+                    "The models are unrelated, or a file has too little of their layers' names to match them, so they "
+                    "are compared by op type."
+                )
+            found.append((None, Advice("unrelated_models", message, math.nan, [])))
+        for side in self.sides:
+            caveats = [] if side is self.sides[0] else self._caveats(side, rows[side.label])
+            found += [(side.label, advice) for advice in (*caveats, *advise(side.record, side.summary))]
+        return sorted(found, key=lambda pair: by_saving(pair[1]))
+
+
+def _by(error: float) -> str:
+    if math.isinf(error):
+        return " in size, or are not finite"
+    return f" by {percent(error)}" if error < 10 else f" by {number(error, 2)} times their size"

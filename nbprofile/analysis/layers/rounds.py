@@ -1,0 +1,68 @@
+"""Joins the kernels that several rounds reported."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...worker.shared.json_types import Json
+from . import operations
+
+_NUMBERS = re.compile(r"\d+")
+
+
+def _keys(kernels: Sequence[Json], known: set[str]) -> Iterator[tuple[Any, ...]]:
+    """What identifies each kernel in any process. The numbers in generated names do not."""
+    seen: Counter[tuple[Any, ...]] = Counter()
+    for kernel in kernels:
+        names = kernel["origins"] or [kernel["name"]]
+        key = (
+            kernel["op"],
+            kernel.get("phase"),
+            "inside" in kernel,
+            *sorted({name if name in known else _NUMBERS.sub("", name) for name in names}),
+        )
+        # Such kernels may run in another order each time, so only their whole names tell them apart.
+        if kernel.get("stable_name"):
+            key = (kernel["op"], kernel.get("phase"), kernel["name"])
+        seen[key] += 1
+        yield (*key, seen[key])
+
+
+def _median(values: Sequence[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return round(statistics.median(present), 6) if present else None
+
+
+def join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
+    """Each kernel once, with its time in every round."""
+    known = {name for node in graph["nodes"] for name in (node["name"], *node["outputs"])}
+    joined: dict[tuple[Any, ...], list[Json | None]] = {}
+    for number, kernels in enumerate(rounds):
+        for key, kernel in zip(_keys(kernels, known), kernels, strict=True):
+            joined.setdefault(key, [None] * len(rounds))[number] = kernel
+    result = []
+    for copies in joined.values():
+        first = next(filter(None, copies))
+        times = [copy["time_ms"] if copy else None for copy in copies]
+        result.append(
+            {
+                **first,
+                # Positions hold within a round only, and the first round's kernels come first.
+                "reads": first["reads"] if copies[0] else [],
+                "time_ms": _median(times),
+                "host_ms": _median([copy["host_ms"] for copy in copies if copy]),
+                "rounds_ms": [time and round(time, 6) for time in times],
+            }
+        )
+    return result
+
+
+def main_precision(kernels: Sequence[Json]) -> str | None:
+    """What most of the convolutions and matrix products ran in. A device may replace the precision asked for."""
+    own = [kernel for kernel in kernels if not kernel["inserted"]]
+    heavy = [kernel for kernel in own if operations.is_heavy(kernel["family"])]
+    floating = [kernel for kernel in own if (kernel["precision"] or "").startswith(("fp", "bf", "tf"))]
+    counts = Counter(kernel["precision"] for kernel in heavy or floating or own if kernel["precision"])
+    return str(counts.most_common(1)[0][0]) if counts else None

@@ -1,0 +1,1 @@
+"""Intervals of latencies and of their ratios."""

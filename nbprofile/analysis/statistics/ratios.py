@@ -1,0 +1,97 @@
+"""How much slower one run is than another, and how sure that is. The unit is the process, never the call."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...storage.fileformat import Record
+from ..summary import latencies
+from .intervals import half_width, t_975
+
+# Differences within this are not worth a verdict.
+MARGIN = 0.05
+# What the machine itself may change between runs that did not take turns, as a log ratio. With one round, nothing is
+# known about the spread between processes either, and it counts twice.
+DRIFT = 0.2
+_FEWEST_SAMPLES = 3
+
+
+class Ratio(NamedTuple):
+    value: float
+    low: float
+    high: float
+    verdict: str
+    took_turns: bool
+
+
+def shared_rounds(base: Record, other: Record) -> list[tuple[int, int]]:
+    """The rounds in which both runs' processes were alive together. One alone gives no interval, and does not count."""
+    companies = {
+        measured["company"]: number for number, measured in enumerate(base["rounds"]) if measured.get("company")
+    }
+    rounds = enumerate(measured.get("company") for measured in other["rounds"])
+    shared = [(companies[company], number) for number, company in rounds if company in companies]
+    return shared if len(shared) > 1 else []
+
+
+def _turn_medians(measured: Mapping[str, Any]) -> dict[int, float]:
+    return {turn.get("number", at): statistics.median(turn["latency_ms"]) for at, turn in enumerate(measured["turns"])}
+
+
+def _paired_log(base: Mapping[str, Any], other: Mapping[str, Any]) -> float:
+    """Each turn of the one that took fewer is set against the other's nearest."""
+    first, second = _turn_medians(base), _turn_medians(other)
+
+    def near(turns: dict[int, float], number: int) -> float:
+        return turns[number if number in turns else min(turns, key=lambda own: abs(own - number))]
+
+    return statistics.median(math.log(near(second, at) / near(first, at)) for at in min(first, second, key=len))
+
+
+def _welch(first: Sequence[float], second: Sequence[float]) -> float:
+    """Half of the 95% interval of the difference between two means."""
+    parts = [(statistics.variance(values) / len(values), len(values) - 1) for values in (first, second)]
+    variance = sum(part for part, _ in parts)
+    return (
+        t_975(variance**2 / sum(part**2 / freedom for part, freedom in parts)) * math.sqrt(variance)
+        if variance
+        else 0.0
+    )
+
+
+def verdict(centre: float, low: float, high: float) -> str:
+    if low >= 1 / (1 + MARGIN) and high <= 1 + MARGIN:
+        return "same"
+    if low > 1 and centre > 1 + MARGIN:
+        return "slower"
+    if high < 1 and centre < 1 / (1 + MARGIN):
+        return "faster"
+    return "unclear"
+
+
+def obstacle(base: Record, other: Record) -> str | None:
+    """Why two runs' latencies can give no interval, where that is so."""
+    imported = [record for record in (base, other) if "imported" in record]
+    if any(sum(len(latencies(measured)) for measured in record["rounds"]) < _FEWEST_SAMPLES for record in imported):
+        return "an imported profile lacks the samples that show its noise"
+    if len({record.get("imported", {}).get("format") for record in (base, other)}) > 1:
+        return "an imported latency includes the cost of its own profiler"
+    return None
+
+
+def ratio(base: Record, other: Record, value: float) -> Ratio:
+    """`value` is the ratio of the two latencies."""
+    if math.isnan(value) or obstacle(base, other):
+        return Ratio(value, math.nan, math.nan, "unclear", took_turns=False)
+    shared = shared_rounds(base, other)
+    if shared:
+        logs = [_paired_log(base["rounds"][a], other["rounds"][b]) for a, b in shared]
+        centre, half = math.exp(statistics.fmean(logs)), half_width(logs)
+    else:
+        sides = [
+            [math.log(statistics.median(latencies(m))) for m in run["rounds"] if m["turns"]] for run in (base, other)
+        ]
+        centre, half = value, math.hypot(DRIFT, _welch(*sides)) if min(map(len, sides)) > 1 else 2 * DRIFT
+    low, high = min(value, centre / math.exp(half)), max(value, centre * math.exp(half))
+    return Ratio(value, low, high, verdict(centre, low, high), bool(shared))

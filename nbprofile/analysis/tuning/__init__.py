@@ -1,0 +1,1 @@
+"""Which set-ups to try, and which one is best."""

@@ -1,0 +1,112 @@
+"""How accurate runs are, and which is the best within limits."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...storage.fileformat import Record
+from ...user.errors import Error
+from ...worker.shared.json_types import JsonView
+from ..phrases import count, is_known, ms
+
+
+class Limits(NamedTuple):
+    max_latency_ms: float | None = None
+    min_accuracy: float | None = None
+
+
+def limits(max_latency_ms: Any, min_accuracy: Any) -> Limits:
+    for name, value, most, wanted in (
+        ("max_latency_ms", max_latency_ms, math.inf, "a positive number of milliseconds"),
+        ("min_accuracy", min_accuracy, 1, "a fraction, such as 0.95"),
+    ):
+        if value is not None and (
+            isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 <= value <= most
+        ):
+            raise Error(f"{name}={value!r} cannot be used. Pass {wanted}.")
+    return Limits(max_latency_ms, min_accuracy)
+
+
+def agreement(base: Record, other: Record) -> tuple[float, int]:
+    """The share of samples to which both give the same class, and how many that is of. NaN for other data."""
+    first, second = base.get("answers"), other.get("answers")
+    if not first or not second or first["data"] != second["data"]:
+        return math.nan, 0
+    # What always has the same highest output, as a regressor may, is no classifier.
+    if len(set(first["classes"])) < 2 and "accuracy" not in first:
+        return math.nan, 0
+    pairs = list(zip(first["classes"], second["classes"], strict=False))
+    return sum(a == b and a >= 0 for a, b in pairs) / len(pairs), len(pairs)
+
+
+def in_words(base: Record, other: Record) -> str | None:
+    first, second = (record.get("answers", {}).get("accuracy") for record in (base, other))
+    share, samples = agreement(base, other)
+    if first is not None and second is not None:
+        on = f"on {count(samples, 'sample')}" if samples else "but on other data"
+        return f"Its accuracy is {second:.1%} against {first:.1%}, {on}."
+    if samples:
+        return f"Its agreement with the baseline's classes is {share:.1%}, on {count(samples, 'sample')}."
+    return None
+
+
+def quality(row: JsonView) -> float:
+    """Without labels, agreement with the baseline stands in for accuracy."""
+    return float(row["accuracy"] if is_known(row["accuracy"]) else row["agreement"])
+
+
+def is_quick(row: JsonView, within: Limits) -> bool:
+    return within.max_latency_ms is None or bool(row["latency_ms"] <= within.max_latency_ms)
+
+
+def is_accurate(row: JsonView, within: Limits) -> bool:
+    # Both are fractions that were computed, and may differ in the last bit.
+    return within.min_accuracy is None or quality(row) >= within.min_accuracy - 1e-12
+
+
+def is_fit_to_ship(row: JsonView) -> bool:
+    """A model that was quantized on made-up inputs shows only a speed."""
+    return bool(row.get("fit_to_ship", True))
+
+
+def best(rows: Sequence[JsonView], within: Limits) -> JsonView:
+    """The row of a comparison's summary with the highest throughput. An error says which limit nothing meets."""
+    rows = [row for row in rows if not row["error"]]
+    unfit = not all(map(is_fit_to_ship, rows))
+    timed = [row for row in rows if is_known(row["latency_ms"]) and is_fit_to_ship(row)]
+    left_out = " INT8 that was calibrated on made-up inputs does not count." if unfit else ""
+    quick, accurate = ([row for row in timed if test(row, within)] for test in (is_quick, is_accurate))
+    both = [row for row in quick if is_accurate(row, within)]
+    if both:
+        return max(both, key=lambda row: row["throughput"] if is_known(row["throughput"]) else 1e3 / row["latency_ms"])
+    if unfit and not timed:
+        raise Error("No run is fit to ship: INT8 was calibrated on made-up inputs. Pass real ones as `data`.")
+    if not timed:
+        raise Error("No run has a latency, so none is the best. Measure the model with `sweep`.")
+    known = [quality(row) for row in timed if is_known(quality(row))]
+    word = "accuracy" if any(is_known(row["accuracy"]) for row in timed) else "agreement with the baseline"
+    latency, accuracy = f"max_latency_ms={within.max_latency_ms or 0:g}", f"min_accuracy={within.min_accuracy or 0:g}"
+    lowest = min(row["latency_ms"] for row in accurate or timed)
+    if not accurate and not known:
+        raise Error(
+            "No run has an accuracy. Measure a classifier with `data` and `labels`, or leave `min_accuracy` out."
+        )
+    if quick and accurate:
+        raise Error(
+            f"No run meets both {latency} and {accuracy}: the accurate ones take {ms(lowest)} or more. Ease one limit."
+            + left_out
+        )
+    unmet = [] if quick else [f"{latency}: the lowest is {ms(min(row['latency_ms'] for row in timed))}"]
+    unmet += [] if accurate else [f"{accuracy}: the highest {word} is {max(known):.4g}"]
+    raise Error(f"No run meets {'; nor '.join(unmet)}. Ease the limit.{left_out}")
+
+
+def pareto_front(rows: Sequence[JsonView]) -> list[JsonView]:
+    """The rows that no other beats in both latency and throughput, quickest first."""
+    front: list[JsonView] = []
+    for row in sorted(rows, key=lambda row: (row["latency_ms"], -row["throughput"])):
+        if not front or row["throughput"] > front[-1]["throughput"]:
+            front.append(row)
+    return front

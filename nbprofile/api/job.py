@@ -1,0 +1,99 @@
+"""Measuring with a progress bar, and a sweep that goes on without its caller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ..dispatch.jobs import Dispatch
+from ..request.request import Request
+from ..storage import results, script_output, store
+from ..storage.fileformat import Record
+from ..user.errors import Error, printable
+from ..views.progress import progress_bar
+from .comparison import Comparison
+
+_Result = TypeVar("_Result")
+
+
+def conclude(dispatch: Dispatch) -> list[Record]:
+    """A job's records and failures, unless all failed."""
+    entries = dispatch.entries()
+    if all("error" in entry for entry in entries):
+        messages = list(dict.fromkeys(map(script_output.error_text, entries)))
+        raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
+    return entries
+
+
+def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
+    """Measure and wait. `shape` makes the result of the records and failures."""
+    with progress_bar() as progress:
+        dispatch = Dispatch.start(requests, progress, waiting=True)
+        with dispatch.abandoned_on_failure():
+            dispatch.wait(progress)
+    dispatch.forget()
+    result = shape(conclude(dispatch))
+    if dispatch.unsaved:
+        error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
+        error.result = result
+        raise error from dispatch.unsaved
+    if isinstance(result, Comparison):
+        results.save(result)
+    return result
+
+
+def try_out(requests: Sequence[Request]) -> list[Record]:
+    """Latencies alone, for rating and tuning. They stay out of the history."""
+    entries: list[Record] = measure([replace(request, with_layers=False) for request in requests], list)
+    store.discard(*(entry["id"] for entry in entries if "error" not in entry))
+    return entries
+
+
+class Job:
+    """The result of `submit`. It outlives its connection and this process: `jobs()` finds it again."""
+
+    __module__ = "nbprofile"
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch = dispatch
+
+    @property
+    def id(self) -> str:
+        return self._dispatch.id
+
+    @property
+    def status(self) -> str:
+        """`queued`, `running`, `done`, `failed` or `cancelled`. Asking also stores the runs that have finished.
+
+        While a machine cannot be reached, it is the last that was known, and `log` says why.
+        """
+        self._dispatch.poll()
+        return self._dispatch.status
+
+    @property
+    def log(self) -> str:
+        """What has happened so far, on each machine."""
+        self._dispatch.poll()
+        return self._dispatch.log
+
+    def result(self) -> Comparison:
+        """Wait for the end. An interrupt stops the waiting, and not the job."""
+        with progress_bar() as progress:
+            self._dispatch.wait(progress)
+        return Comparison(conclude(self._dispatch))
+
+    def cancel(self) -> None:
+        """End the job's processes. Runs that have finished are kept, and a job that has finished stays `done`."""
+        with progress_bar() as progress:
+            progress("cancelling", 0)
+            self._dispatch.cancel(progress)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        facts = self._dispatch.describe()
+        about = f"{facts['status']}, {', '.join(facts['models'])} on {', '.join(facts['machines'])}"
+        return printable(f"<Job {self.id}: {'. '.join(filter(None, [about, facts['problem']]))}>")

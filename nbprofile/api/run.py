@@ -1,0 +1,122 @@
+"""A measurement of one model, on one device of one machine."""
+
+from __future__ import annotations
+
+import copy
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..storage import privacy
+from ..storage.fileformat import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+
+class Run:
+    """The result of `profile` or `load`. It never changes: each attribute returns a copy of its own."""
+
+    __module__ = "nbprofile"
+
+    def __init__(self, record: Record) -> None:
+        # `_whole` may hold a script's output and, from earlier releases, private values. All views use `_record`.
+        self._whole, self._record = record, privacy.public(record)
+
+    @property
+    def id(self) -> str:
+        return str(self._record["id"])
+
+    @property
+    def name(self) -> str:
+        return str(self._record["name"])
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """Hardware, versions, inputs and the runtime's settings in effect."""
+        return copy.deepcopy(dict(self._whole["environment"]))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What makes `profile(model, **options)` repeat this run.
+
+        A mark stands for each private value. Only the process that measured the run knows the value behind it.
+        """
+        return copy.deepcopy(privacy.whole_options(self._whole))
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        from ..analysis.summary import summarize
+
+        return summarize(self._record)
+
+    @property
+    def summary(self) -> pd.Series[Any]:
+        """Latency and its interval, throughput, and the settings that they hold for."""
+        from ..analysis.tables import summary
+
+        return summary(self._summary, self.name)
+
+    @property
+    def layers(self) -> pd.DataFrame:
+        """A row per executed kernel, in execution order."""
+        from ..analysis.tables import layers
+
+        return layers(self._record)
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row per timed call."""
+        from ..analysis.tables import samples
+
+        return samples(self._record)
+
+    @property
+    def advice(self) -> pd.DataFrame:
+        """What to change or to know, largest saving first."""
+        from ..analysis.advice.rules import advise
+        from ..analysis.tables import advice
+
+        return advice(advise(self._record, self._summary))
+
+    @property
+    def monitor(self) -> pd.DataFrame:
+        """A row per moment and device: utilisation, memory, clock, power and temperature, where they are known."""
+        from ..analysis.tables import monitor
+
+        return monitor(self._record)
+
+    def plot(self, kind: str | None = None) -> Figure:
+        """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline`, `roofline`, `graph` or `monitor`."""
+        from ..views.figures.kinds import plot
+
+        return plot(self, kind)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or the run as .nbprofile."""
+        from ..views.export.formats import export
+
+        return export(self, path)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        from ..views.page.content import one_line
+
+        return one_line(self)
+
+    def __str__(self) -> str:
+        from ..views.page.terminal import as_text
+
+        return as_text(self)
+
+    def _ipython_display_(self) -> None:
+        from ..views.page.notebook import show
+
+        show(self)

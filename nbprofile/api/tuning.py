@@ -1,0 +1,167 @@
+"""Finds the set-up with the highest throughput within limits of latency and accuracy."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..analysis.phrases import is_known
+from ..analysis.tuning import candidates, quality
+from ..request.options import is_list, with_batch
+from ..request.request import Request, is_script, is_sweep, make_request
+from ..user.errors import Error
+from ..worker.shared.json_types import Json
+from .comparison import Comparison, Tuning
+
+_FAMILIES, _LOADS = ("on", "device", "runtime", "precision"), ("streams", "batch", "threads")
+_TRIAL, _FINAL = {"rounds": 1, "seconds": 0.3}, {"rounds": 3, "seconds": 1.5}
+# Without a limit of the user's, this much of the baseline's accuracy or agreement may be lost.
+_USUAL_LOSS = 0.01
+# Families are judged at one load, and may rank otherwise at another.
+_CLOSE_FAMILY = 1.25
+
+
+def _precisions(options: Mapping[str, Any]) -> list[str | None]:
+    """Lower ones only where there is data to check them on."""
+    from ..dispatch import quantizing
+
+    if "data" not in options:
+        return [None]
+    if options["runtime"] == "torch":
+        return [None, "fp16"] if options["device"].startswith("cuda") else [None]
+    return [None, "int8"] if options["runtime"] != "tensorflow" and quantizing.is_available() else [None]
+
+
+class _Search:
+    def __init__(self, model: Any, within: quality.Limits, options: Json) -> None:
+        self._model, self.within = model, within
+        self._lists = {
+            name: list(value) if is_list(value := options.pop(name)) else [value]
+            for name in (*_FAMILIES, *_LOADS)
+            if options.get(name) is not None
+        }
+        for name, values in self._lists.items():
+            if not values:
+                raise Error(f"`{name}` is an empty list, so there is nothing to try. Pass at least one value.")
+            self._lists[name] = [make_request(model, {name: value}).options[name] for value in values]
+        self._final = {name: options.pop(name) for name in _FINAL if options.get(name) is not None} or _FINAL
+        self._options = options
+        if is_sweep(None, options):
+            raise Error(
+                f"`tune` takes a list only for {', '.join((*_FAMILIES, *_LOADS))}. Pass one value for the others."
+            )
+        self._shapes, self._own_batch = make_request(model, options).options.get("shapes"), None
+        self.trials: list[Json] = []
+        self.failures: list[Json] = []
+        # Quantized on made-up inputs. They cannot win, and are measured once to show what real data would bring.
+        self.unfit: list[Json] = []
+
+    def request(self, point: Json, effort: Mapping[str, Any]) -> Request:
+        options = {**self._options, **point, **effort}
+        if self._shapes and "batch" in point:
+            # The worker refuses the two if they disagree.
+            options["shapes"] = with_batch(self._shapes, point["batch"], self._own_batch)
+        return make_request(self._model, options)
+
+    def _trial(self, points: Sequence[Json], with_answers: bool) -> Comparison:
+        from .job import try_out
+
+        requests = [replace(self.request(point, _TRIAL), with_answers=with_answers) for point in points]
+        found = Comparison(try_out(requests))
+        self.trials += [row for row in found._compared.rows if not row["error"]]
+        return found
+
+    def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
+        """The baseline, and each device, runtime and precision that stays in, with its record."""
+        fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
+        if "precision" in fixed:
+            # Accuracy and agreement mean nothing without an unquantized baseline.
+            fixed["precision"] = sorted(fixed["precision"], key=lambda name: name != "fp32")
+            fixed["precision"] = [None] * (fixed["precision"][0] == "int8") + fixed["precision"]
+        picks = {"streams": min, "threads": max, **({} if self._shapes else {"batch": min})}
+        plain = {name: pick(self._lists[name]) for name, pick in picks.items() if name in self._lists}
+        points = [{**dict(zip(fixed, values, strict=True)), **plain} for values in itertools.product(*fixed.values())]
+        if "precision" not in fixed:
+            points = [
+                {**point, "precision": own} for point in points for own in _precisions(self.request(point, {}).options)
+            ]
+        found = self._trial(points, with_answers=True)
+        tried = [
+            each for each in zip(points, found._entries, found._compared.rows, strict=True) if not each[2]["error"]
+        ]
+        baseline, _, base_row = tried[0]
+        self.unfit = [point for point, _, row in tried if not quality.is_fit_to_ship(row)]
+        self._own_batch = base_row["batch"]
+        if self.within.min_accuracy is None and is_known(quality.quality(base_row)):
+            self.within = self.within._replace(min_accuracy=max(0, round(quality.quality(base_row) - _USUAL_LOSS, 6)))
+        elif self.within.min_accuracy is None and "data" in self._options:
+            # The model is no classifier, and only its outputs' distance tells whether a lower precision does harm.
+            tried = [each for each in tried if not each[2]["output_error"] > _USUAL_LOSS]
+        self.failures = [entry for entry in found._entries if "error" in entry]
+        quality.best([row for _, _, row in tried], quality.Limits(None, self.within.min_accuracy))
+        tried = [each for each in tried if quality.is_accurate(each[2], self.within) and each[0] not in self.unfit]
+        # A GPU shows what it can do only at a larger batch.
+        kept = candidates.leaders([row for _, _, row in tried], self.within, len(tried), _CLOSE_FAMILY)
+        kept += [at for at, (_, _, row) in enumerate(tried) if row["device"] != "CPU" and at not in kept]
+        return baseline, [tried[at][:2] for at in kept]
+
+    def finalists(self, families: Sequence[tuple[Json, Json]]) -> list[Json]:
+        given = {name: self._lists[name] for name in _LOADS if name in self._lists}
+        points: list[Json] = []
+        costly: list[Json] = []
+        for family, record in families:
+            for load, later in candidates.load_shapes(record, given, self.within.max_latency_ms):
+                (costly if later else points).append({**family, **load})
+        try:
+            rows = self._trial(points, with_answers=False)._compared.rows
+            if costly and candidates.batching_pays(rows):
+                # The leaders come along, since only what takes turns can be compared.
+                points = [*(points[at] for at in candidates.leaders(rows, self.within)), *costly]
+                rows = self._trial(points, with_answers=False)._compared.rows
+        except Error:
+            # The model takes no other batch, say.
+            return [family for family, _ in families]
+        return [points[at] for at in candidates.leaders(rows, self.within)]
+
+    def final(self, points: Iterable[Json]) -> list[Request]:
+        return [self.request(point, self._final) for point in points]
+
+
+def search(
+    model: Any, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
+) -> Comparison:
+    from .job import measure
+
+    within = quality.limits(max_latency_ms, min_accuracy)
+    if is_script(model) or isinstance(model, list | tuple):
+        raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
+    if min_accuracy is not None and options.get("data") is None:
+        raise Error("`min_accuracy` cannot be checked without `data`. Pass it, with `labels`; or leave the limit out.")
+    going = _Search(model, within, dict(options))
+    baseline, families = going.families()
+    plain = {"batch": 1, "streams": 1, **baseline}
+    points = [baseline, *(point for point in going.finalists(families) if point not in (baseline, plain))]
+    points += [point for point in going.unfit if point != baseline]
+
+    def shape(entries: list[Json]) -> Comparison:
+        return Comparison([*entries, *going.failures], tuning=Tuning(going.within, going.trials))
+
+    # The finalists are measured afresh, so that a lucky trial wins nothing.
+    return measure(going.final(points), shape)
+
+
+def tune(
+    model: Any = None, *, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
+) -> Comparison:
+    """Search batches, streams and precisions, print the code for the winner, and return the finalists.
+
+    It takes `profile`'s options. A list for on, device, runtime, precision, batch, streams or threads replaces our own
+    candidates. The result's `best()` is the winner.
+
+    >>> tune("model.onnx", max_latency_ms=20, data="images", labels="subfolders", preprocess="imagenet")
+    """
+    from ..views.code.deployment import announcement
+
+    result = search(model, max_latency_ms, min_accuracy, **options)
+    print(announcement(result))
+    return result

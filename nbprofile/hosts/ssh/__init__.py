@@ -1,0 +1,1 @@
+"""Connects and logs in to an SSH host."""

@@ -1,0 +1,1 @@
+"""Real inputs and their labels, as files that a worker can read."""

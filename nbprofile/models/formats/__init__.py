@@ -1,0 +1,1 @@
+"""Reads and checks each kind of model file."""

@@ -1,0 +1,101 @@
+"""Downloads "hf:owner/repo/file" from the Hugging Face Hub, with the files that belong to it."""
+
+import os
+import posixpath
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from ...storage import files
+from ...user.errors import Error, did_you_mean
+from ..formats.checks import SUFFIXES, WEIGHTS_SUFFIXES, check_runtime, format_by_name
+
+
+class _Unavailable(Error):
+    """The file is not at hand, and the Hub or its mirror does not give it."""
+
+
+class _Absent(_Unavailable):
+    """The repository has no such file."""
+
+
+def _models_in(repository: str) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    with suppress(Exception):
+        return [name for name in list_repo_files(repository) if name.endswith(SUFFIXES)]
+    return []
+
+
+def _fetch(repository: str, name: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+        raise Error(f'"{name}" lies outside the repository {repository}. Pass a file inside it.')
+    # Real files in one folder: runtimes refuse the Hub cache's links to external data.
+    folder = files.folder("models") / "hf" / repository
+    try:
+        return Path(hf_hub_download(repository, name, local_dir=folder))
+    except errors.HFValidationError:
+        raise Error(f'"{repository}" is no name of a repository. Write hf:owner/repo/file.') from None
+    except errors.RepositoryNotFoundError:
+        raise Error(
+            f"The Hugging Face Hub has no repository {repository} that you may read. Check the name; for a private or "
+            "gated one, run `hf auth login`."
+        ) from None
+    except errors.LocalEntryNotFoundError:
+        raise _Unavailable(
+            f"Cannot get {name} of {repository} from the Hugging Face Hub. Check the name and your connection, or "
+            "download the file elsewhere and pass its path."
+        ) from None
+    except errors.EntryNotFoundError:
+        raise _Absent(f"{repository} has no file {name}.") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            with files.writing(folder):
+                raise
+        raise Error(f"Cannot download {name} of {repository}: {error}. Check the name and your connection.") from None
+
+
+def _split(reference: str) -> tuple[str, PurePosixPath]:
+    """The repository, and the file in it."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    parts = reference.removeprefix("hf:").lstrip("/").split("/", 2)
+    if len(parts) < 3 or not all(parts) or ".." in parts:
+        raise Error(
+            f'"{reference}" names no file. Write hf:owner/repo/file, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.'
+        )
+    return "/".join(parts[:2]), PurePosixPath(parts[2])
+
+
+def fetch_beside(reference: str, relative: str) -> Path | None:
+    """A file that may lie beside the model, by its path from the model's folder."""
+    repository, model = _split(reference)
+    name = posixpath.normpath(model.parent / relative)
+    with suppress(_Unavailable):
+        return None if name.startswith("../") else _fetch(repository, name)
+    return None
+
+
+def download(reference: str, runtime: str | None) -> Path:
+    """What its name shows to be of no use is refused before anything is downloaded."""
+    repository, name = _split(reference)
+    check_runtime(reference, format_by_name(reference), runtime)
+    try:
+        return _fetch_model(repository, name)
+    except _Absent as absent:
+        models = _models_in(repository)
+        listed = f" Its models: {', '.join(models[:10])}." if models else " Check the name."
+        near = did_you_mean(str(name), models) if str(name) not in models else ""
+        raise Error(f"{absent}{near or listed}") from None
+
+
+def _fetch_model(repository: str, name: PurePosixPath) -> Path:
+    path = _fetch(repository, str(name))
+    if name.suffix in WEIGHTS_SUFFIXES:
+        _fetch(repository, str(name.with_suffix(WEIGHTS_SUFFIXES[name.suffix])))
+    elif name.suffix == ".onnx":
+        from ..formats import onnx_file
+
+        for location in onnx_file.external_files(onnx_file.read(path)):
+            _fetch(repository, str(name.parent / location))
+    return path

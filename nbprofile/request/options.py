@@ -1,0 +1,274 @@
+"""Every option of a run, declared once for Python, the command line and the magics.
+
+A checker takes a Python value or the command line's text, and returns plain data or raises ValueError.
+"""
+
+import math
+import numbers
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..user.errors import did_you_mean
+
+SUBFOLDERS = "subfolders"
+_PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": {"mean": [123.675, 116.28, 103.53], "scale": [58.395, 57.12, 57.375], "crop": 0.875},
+    "raw": {"mean": 0, "scale": 1},
+}
+_SHAPE = r"\[([^\[\]]*)\]"
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _whole(least: int, most: int = 2**31 - 1) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*\d{1,12}\s*", value):
+            value = int(value)
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+            raise ValueError(f"Pass a whole number from {least} to {most:,}.")
+        return int(value)
+
+    return check
+
+
+def _seconds(value: Any) -> float:
+    try:
+        seconds = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        seconds = math.nan
+    if not 0 < seconds < 1e8:
+        raise ValueError("Pass a positive number of seconds.")
+    return seconds
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("Pass some text.")
+    return value
+
+
+def _one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        word = str(value).strip().lower()
+        if word not in choices and word not in aliases:
+            raise ValueError(f"Pass one of: {', '.join(choices)}.{did_you_mean(word, choices)}")
+        return aliases.get(word, word)
+
+    return check
+
+
+def _device(value: Any) -> str:
+    name = "".join(_text(value).split())
+    return name.lower() if name.lower().startswith("cuda") else name.upper()
+
+
+def _machine(value: Any) -> str:
+    return "local" if _text(value).lower() == "local" else str(value)
+
+
+def _shape(value: Any) -> list[int]:
+    if isinstance(value, str):
+        value = [part for part in re.split(r"[,x ]+", value.strip()) if part]
+    if not is_list(value):
+        raise ValueError('Pass a shape such as [1, 3, 224, 224], or one per input, as in {"input_ids": (1, 128)}.')
+    try:
+        return [_whole(0, 2**40)(dim) for dim in value]
+    except ValueError:
+        raise ValueError("Give every dimension as a whole number, as in name[1,128],other[1,128].") from None
+
+
+def _shapes(value: Any) -> dict[str, list[int]] | list[int]:
+    if isinstance(value, str):
+        text = value.strip()
+        if "[" not in text or re.fullmatch(_SHAPE, text):
+            return _shape(text.strip("[]"))
+        pairs = re.findall(rf"\s*([^\[\]]+?)\s*{_SHAPE}\s*(?:,|$)", text)
+        if len(pairs) != text.count("[") or not text.endswith("]"):
+            raise ValueError("Write it as name[1,128],other[1,128].")
+        value = dict(pairs)
+    if isinstance(value, Mapping):
+        return {_text(name): _shape(shape) for name, shape in value.items()}
+    return _shape(value)
+
+
+def with_batch(shapes: Mapping[str, list[int]] | list[int], batch: int, old: int | None = None) -> Any:
+    """The shapes with another batch: the first or second dimension that is `old`, or else the first.
+
+    A vector is a table or a threshold, and has no batch.
+    """
+    if isinstance(shapes, Mapping):
+        return {name: with_batch(dims, batch, old) for name, dims in shapes.items()}
+    axis = next((axis for axis, size in enumerate(shapes[:2]) if old in (None, size)), None)
+    return [batch if at == axis and len(shapes) > 1 else size for at, size in enumerate(shapes)]
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("Pass a path.")
+    path = os.path.abspath(os.path.expanduser(_text(os.fspath(value))))
+    if not os.path.exists(path):
+        raise ValueError(f"There is no {path}. Check the path.")
+    return path
+
+
+def _each(check: Callable[[Any], str]) -> Callable[[Any], list[str]]:
+    return lambda value: list(dict.fromkeys(map(check, value if is_list(value) else [value])))
+
+
+def _pairs(value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    else:
+        items = []
+        for part in value if is_list(value) else [value]:
+            if not isinstance(part, str) or "=" not in part:
+                raise ValueError("Pass a dict, or KEY=VALUE.")
+            items.append(part.partition("=")[::2])
+    pairs = {}
+    for key, item in items:
+        if "=" in _text(key):
+            raise ValueError(f'The name {key.partition("=")[0]} holds a "=". Give the name and its value apart.')
+        if not isinstance(item, str | numbers.Real | os.PathLike) or "\0" in str(item):
+            raise ValueError(f"Give {key} as text or a number.")
+        pairs[key] = os.fspath(item) if isinstance(item, os.PathLike) else str(item)
+    return pairs
+
+
+def _config(value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        value = {key: ("YES" if item else "NO") if isinstance(item, bool) else item for key, item in value.items()}
+    return _pairs(value)
+
+
+def _arguments(value: Any) -> list[str]:
+    words = list(value) if is_list(value) else shlex.split(_text(value))
+    if not all(isinstance(word, str | numbers.Real | os.PathLike) and "\0" not in str(word) for word in words):
+        raise ValueError('Pass a list of words, such as ["--epochs", 3].')
+    return list(map(str, words))
+
+
+def _data(value: Any) -> Any:
+    # Arrays are checked when they are saved for the worker.
+    return _path(value) if isinstance(value, str | os.PathLike) else value
+
+
+def _labels(value: Any) -> Any:
+    return SUBFOLDERS if value is True or (isinstance(value, str) and value == SUBFOLDERS) else _data(value)
+
+
+def _numbers(value: Any) -> float | list[float]:
+    words = (
+        re.findall(r"[^\s,\[\]()]+", value) if isinstance(value, str) else list(value) if is_list(value) else [value]
+    )
+    try:
+        found = [math.nan if isinstance(word, bool) else float(word) for word in words]
+    except (TypeError, ValueError):
+        found = []
+    if not found or not all(map(math.isfinite, found)):
+        raise ValueError("Give mean, scale and pad as a number, or one per channel.")
+    return found if len(found) > 1 else found[0]
+
+
+def _preprocess(value: Any) -> dict[str, Any]:
+    checks: dict[str, Callable[[Any], Any]] = {"mean": _numbers, "scale": _numbers, "crop": _numbers}
+    checks.update(channels=_one_of("rgb", "bgr"), layout=_one_of("nchw", "nhwc"))
+    checks.update(resize=_one_of("stretch", "crop", "letterbox", "fit"), pad=_numbers)
+    checks.update(interpolation=_one_of("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"))
+    given: dict[str, Any] = {}
+    for part in value if is_list(value) else [value]:
+        is_preset = isinstance(part, str) and "=" not in part
+        given.update(
+            _PRESETS[_one_of(*_PRESETS)(part)] if is_preset else part if isinstance(part, Mapping) else _pairs(part)
+        )
+    given = {"channels" if key in ("order", "channel_order") else key: item for key, item in given.items()}
+    for key in given.keys() - checks.keys():
+        raise ValueError(
+            f"It has no key {key}. The keys: {', '.join(checks)}. A pixel from 0 to 255 becomes (pixel - mean) / scale."
+        )
+    found = {key: checks[key](item) for key, item in given.items()}
+    scales, crop = found.get("scale", 1), found.get("crop", 1)
+    if not all(scales if isinstance(scales, list) else [scales]) or isinstance(crop, list) or not 0 < crop <= 1:
+        raise ValueError("Pixels are divided by scale, so it cannot be 0; and crop is a fraction, such as 0.875.")
+    return found
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    check: Callable[[Any], Any]
+    metavar: str
+    help: str
+    short: str | None = None
+    # In a sweep, any list makes an axis, or only a list of dicts does, or nothing does.
+    axis: Literal["list", "dicts"] | None = None
+    # On the command line, repeated flags add up.
+    adds_up: bool = False
+    # Its value may hold secrets, and is left out of messages.
+    private: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        return [*([self.short] if self.short else []), f"--{self.name.replace('_', '-')}"]
+
+
+_PRECISION = _one_of("fp32", "tf32", "fp16", "bf16", "int8", f32="fp32", f16="fp16", i8="int8")
+_RUNTIME = _one_of("openvino", "onnxruntime", "torch", "tensorflow", pytorch="torch")
+_DECLARED = (
+    Option(
+        "device",
+        _device,
+        "DEVICE",
+        "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU, cuda or cuda:0,1",
+        "-d",
+        "list",
+    ),
+    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default), onnxruntime, torch or tensorflow", "-r", "list"),
+    Option(
+        "on",
+        _machine,
+        "MACHINE",
+        "local (default), a machine, machine:node_type, an ssh alias or user@host[:port]",
+        None,
+        "list",
+        private=True,
+    ),
+    Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
+    Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),
+    Option(
+        "data", _data, "PATH", "real inputs: a folder of images, or a .npy or .npz file with some or all of the inputs"
+    ),
+    Option("labels", _labels, "FILE", f"the data's classes, in a text, CSV or .npy file; or {SUBFOLDERS}"),
+    Option(
+        "preprocess",
+        _preprocess,
+        "KEY=VALUE",
+        "for images: imagenet, raw, or mean, scale, channels, resize, crop, pad, interpolation, layout; "
+        "default: the model's",
+        adds_up=True,
+    ),
+    Option("cut_at", _each(_text), "LAYER", "end the model at this layer", adds_up=True),
+    Option("precision", _PRECISION, "TYPE", "fp32, tf32, fp16, bf16 or int8; default: the device's own", "-p", "list"),
+    Option("hint", _one_of("latency", "throughput"), "HINT", "latency (default) or throughput", None, "list"),
+    Option("streams", _whole(1, 4096), "N", "parallel requests", None, "list"),
+    Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", None, "list"),
+    Option("threads", _whole(1, 4096), "N", "CPU threads", None, "list"),
+    Option("mode", _one_of("infer", "train"), "MODE", "infer (default), or train for a training step", None, "list"),
+    Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True, private=True),
+    Option("env", _pairs, "KEY=VALUE", "a variable for the worker", None, "dicts", adds_up=True, private=True),
+    Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True),
+    Option("files", _each(_path), "FILE", "another file that the run needs, such as one named in config", adds_up=True),
+    Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --", private=True),
+    Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", "-t"),
+    Option("iterations", _whole(1), "N", "timed calls, instead of a measuring time"),
+    Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough"),
+    Option("timeout", _seconds, "SECONDS", "give up after this long"),
+    Option("seed", _whole(0, 2**32 - 1), "N", "seed of the generated inputs; default: 0"),
+    Option("name", _text, "NAME", "a name to find the run by"),
+)
+OPTIONS = {option.name: option for option in _DECLARED}

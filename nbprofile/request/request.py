@@ -1,0 +1,155 @@
+"""One model with one checked set of options."""
+
+import itertools
+import math
+import os
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..storage import privacy
+from ..user.errors import Error, did_you_mean
+from .options import OPTIONS, is_list
+
+DEFAULT_MODEL = "demo:resnet18"
+_MOST_VARIANTS = 1000
+_FOR_SCRIPTS = {"device", "on", "env", "args", "files", "rounds", "timeout", "name"}
+_DEFAULTS = {"device": "CPU", "runtime": "openvino", "on": "local", "seed": 0}
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Any
+    options: Mapping[str, Any]
+    device_named: bool = True
+    # Rating and tuning need latencies only, which take half the time.
+    with_layers: bool = True
+    # Whether a classifier's answers over the data are wanted.
+    with_answers: bool = True
+
+
+def is_script(model: Any) -> bool:
+    return (
+        isinstance(model, str | os.PathLike)
+        and str(model).lower().endswith((".py", ".sh"))
+        and not str(model).startswith("hf:")
+    )
+
+
+def is_module(model: Any) -> bool:
+    # Whoever holds one has imported PyTorch.
+    return isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def is_torch_model(model: Any) -> bool:
+    return is_module(model) or (isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2"))
+
+
+def _check(name: str, value: Any) -> Any:
+    option = OPTIONS[name]
+    try:
+        return option.check(value)
+    except ValueError as error:
+        shown = f"`{name}`" if option.private else f"{name}={reprlib.repr(value)}"
+        raise Error(f"{shown} cannot be used. {error}") from None
+
+
+def make_request(model: Any, given: Mapping[str, Any]) -> Request:
+    for name in given:
+        if name not in OPTIONS:
+            raise Error(f'There is no option "{name}".{did_you_mean(name, OPTIONS)} The options: {", ".join(OPTIONS)}.')
+    options = privacy.restored({name: _check(name, value) for name, value in given.items() if value is not None})
+    device_named, script = "device" in options, is_script(model)
+    for name in (name for name, value in options.items() if not (isinstance(value, list | dict) and not value)):
+        if script and name not in _FOR_SCRIPTS:
+            raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
+        if not script and name == "args":
+            raise Error("`args` is for scripts, and this is a model. Leave it out.")
+    if isinstance(given.get("labels"), list) and not given["labels"]:
+        raise Error("`labels` is empty. Give one class per sample.")
+    if options.get("mode") == "infer":
+        del options["mode"]
+    if is_torch_model(model) or "mode" in options:
+        options.setdefault("runtime", "torch")
+    if "mode" in options and options["runtime"] != "torch":
+        raise Error(f'{options["runtime"]} cannot time a training step. Pass runtime="torch", or a script that trains.')
+    options = {**({"on": "local"} if script else _DEFAULTS), **options}
+    options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
+    for name in {"labels", "preprocess"}.intersection(options) if "data" not in options else ():
+        raise Error(f"`{name}` describes `data`, and there is none. Pass that too.")
+    if options.get("iterations", math.inf) < options.get("rounds", 1):
+        raise Error("Each of the `rounds` needs one of the `iterations`. Pass more iterations, or fewer rounds.")
+    if "labels" in options and "mode" in options:
+        raise Error('Accuracy is measured in inference. Leave out `labels`, or mode="train".')
+    if options.get("timeout", float("inf")) <= options.get("seconds", 0):
+        raise Error(
+            f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`."
+        )
+    return Request(DEFAULT_MODEL if model is None else model, options, device_named)
+
+
+def _axis(name: str, value: Any) -> list[Any] | None:
+    """The values that a sweep goes through, if this is such a list."""
+    kind = "list" if name == "model" else OPTIONS[name].axis if name in OPTIONS else None
+    if not kind or not is_list(value) or (name == "model" and not isinstance(value, list | tuple)):
+        return None
+    values = list(value)
+    if kind == "dicts":
+        several_shapes = name == "shapes" and all(isinstance(item, str) or is_list(item) for item in values)
+        return values if values and (several_shapes or all(isinstance(item, Mapping) for item in values)) else None
+    if not values:
+        raise Error(f"`{name}` is an empty list, so there is nothing to measure. Pass at least one value.")
+    return values
+
+
+def _axes(model: Any, given: Mapping[str, Any]) -> list[str]:
+    named = {"model": model, **given}.items()
+    return [name for name, value in named if isinstance(value, list | tuple | range) and _axis(name, value)]
+
+
+def is_sweep(model: Any, given: Mapping[str, Any]) -> bool:
+    return bool(_axes(model, given))
+
+
+def single_request(model: Any, given: Mapping[str, Any]) -> Request:
+    for name in ["variants"] if "variants" in given else _axes(model, given):
+        raise Error(f"`profile` measures one variant, and `{name}` is a list. Use `sweep` to compare several.")
+    return make_request(model, given)
+
+
+def expand(model: Any, given: Mapping[str, Any], variants: Iterable[Mapping[str, Any]] | None) -> list[Request]:
+    """Every point of the grid, for each of the variants."""
+    points = [{}] if variants is None else list(variants) if is_list(variants) else []
+    if not points or not all(isinstance(point, Mapping) for point in points):
+        raise Error('`variants` must be a list of dicts of options, such as [{"device": "CPU"}, {"device": "GPU"}].')
+    # An iterator would be used up by the first variant.
+    given = {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}
+    requests: list[Request] = []
+    for point in points:
+        axes = {name: _axis(name, value) or [value] for name, value in {"model": model, **given, **point}.items()}
+        if len(requests) + math.prod(map(len, axes.values())) > _MOST_VARIANTS:
+            raise Error(
+                f"The sweep has more than {_MOST_VARIANTS:,} variants, which would take hours. Pass shorter lists."
+            )
+        for values in itertools.product(*axes.values()):
+            options = dict(zip(axes, values, strict=True))
+            requests.append(make_request(options.pop("model"), options))
+    return requests
+
+
+def condense(points: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The shortest arguments from which `expand` makes these points: lists if they form a grid, or else `variants`."""
+    values: dict[str, list[Any]] = {name: [] for point in points for name in point}
+    for point, name in itertools.product(points, values):
+        values[name] += [] if point.get(name) in values[name] else [point.get(name)]
+    common = {name: found[0] for name, found in values.items() if len(found) == 1}
+    axes = {name: found for name, found in values.items() if len(found) > 1}
+    rest = [{name: point[name] for name in axes if name in point} for point in points]
+    listable = all(name == "model" or (name in OPTIONS and OPTIONS[name].axis == "list") for name in axes)
+    if listable and math.prod(map(len, axes.values())) == len(points):
+        for order in itertools.permutations(axes):
+            if [dict(zip(order, cell, strict=True)) for cell in itertools.product(*map(axes.get, order))] == rest:  # type: ignore[arg-type]
+                return {**common, **{name: axes[name] for name in order}}
+    return {**common, "variants": rest}

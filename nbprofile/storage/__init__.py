@@ -1,0 +1,1 @@
+"""The store, its file formats, and what must stay out of them."""

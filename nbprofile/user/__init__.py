@@ -1,0 +1,1 @@
+"""Errors, questions, warnings and cancelling: how any part of nbprofile reaches the user."""

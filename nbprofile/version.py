@@ -1,0 +1,3 @@
+"""The version of nbprofile."""
+
+VERSION = "0.1.0"

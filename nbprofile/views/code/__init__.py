@@ -1,0 +1,1 @@
+"""Code that repeats a measurement or deploys its model."""

@@ -1,0 +1,192 @@
+"""The few lines of a runtime's own code that run a model as a run did, and print its throughput."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...analysis.phrases import count, is_known, ms, number
+from ...analysis.tuning.quality import best, quality
+from ...api.comparison import Comparison
+from ...storage import privacy
+from ...storage.fileformat import Record
+from ...user.errors import Error, printable
+from . import repeat
+
+_SECONDS = 5
+# Other providers are given more settings than a few lines can repeat.
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def _image_reader(preprocess: Mapping[str, Any], shape: list[int]) -> list[str]:
+    """The steps of models/images.py, for this one input."""
+    sizes, channels_first = shape[1:], preprocess["layout"] == "nchw"
+    channels = sizes.pop(0 if channels_first else 2) if len(sizes) == 3 else 1
+    size, method = (sizes[1], sizes[0]), f"Image.Resampling.{preprocess['interpolation'].upper()}"
+    if "pad" in preprocess:
+        colour = tuple(np.resize(np.rint(preprocess["pad"]).astype(int), channels).tolist())
+        centre = (0.5, 0.5) if preprocess["resize"] == "letterbox" else (0, 0)
+        resizing = [f"image = ImageOps.pad(image, {size}, {method}, {colour}, {centre})"]
+    else:
+        largest = f"np.minimum(np.multiply({size}, min(np.divide(image.size, {size}))), image.size)"
+        kept = largest if preprocess["resize"] == "crop" else "np.array(image.size)"
+        resizing = [
+            f"left, top = (image.size - {kept} * {float(preprocess['crop'])}) / 2",
+            f"image = image.resize({size}, {method}, (left, top, image.width - left, image.height - top))",
+        ]
+    order = f"[:, :, {[2, 1, 0, 3][:channels]}]" if preprocess["channels"] == "bgr" and channels > 1 else ""
+    steps = [
+        "image = ImageOps.exif_transpose(Image.open(path))",
+        "if image.mode.startswith('I;16'):",
+        "    image = Image.fromarray((np.asarray(image) >> 8).astype('uint8'))",
+        f"image = image.convert({_MODES[channels]!r})",
+        *resizing,
+        f"pixels = np.atleast_3d(np.asarray(image, 'float32')){order}",
+        f"pixels = (pixels - {preprocess['mean']!r}) / {preprocess['scale']!r}",
+        "return pixels.transpose(2, 0, 1)" if channels_first else "return pixels",
+    ]
+    return ["from PIL import Image, ImageOps", "", "def prepare(path):", *(f"    {step}" for step in steps), ""]
+
+
+def _inputs(record: Record) -> tuple[dict[str, list[int]], list[str]]:
+    """The inputs' shapes, and the lines that make values for them: from the run's data, as far as that gave any."""
+    environment, path = record["environment"], record["options"].get("data")
+    shapes, lines, values = {}, [], []
+    for name, described in environment["inputs"].items():
+        kind, _, rest = described.partition("[")
+        shape = shapes[name] = json.loads(f"[{rest}")
+        key = environment.get("inputs_from_data", {}).get(name)
+        if key is None:
+            made = f"np.random.random({shape})" if "float" in kind else f"np.ones({shape})"
+        elif "preprocess" in environment:
+            lines += _image_reader(environment["preprocess"], shape)
+            pixels = f"prepare({environment['first_image']!r})"
+            made = f"np.resize({pixels if 'float' in kind else f'np.rint({pixels})'}, {shape})"
+        else:
+            member = f"[{key or 'arr_0'!r}]" if key or not path.lower().endswith(".npy") else ""
+            made = f"np.resize(np.load({path!r}){member}, {shape})"
+        values.append(f"    {name!r}: {made}.astype({kind!r}),")
+    return shapes, [*lines, "inputs = {", *values, "}"]
+
+
+def _openvino(record: Record, path: str) -> list[str]:
+    options, (shapes, inputs) = record["options"], _inputs(record)
+    settings = {
+        "PERFORMANCE_HINT": options.get("hint", "latency").upper(),
+        "PERFORMANCE_HINT_NUM_REQUESTS": options.get("requests"),
+        "NUM_STREAMS": options.get("streams"),
+        "INFERENCE_NUM_THREADS": options.get("threads"),
+        "INFERENCE_PRECISION_HINT": _TYPES.get(options.get("precision", "")),
+    }
+    config = {**{key: str(value) for key, value in settings.items() if value}, **options.get("config", {})}
+    return [
+        "import time",
+        "import numpy as np",
+        "import openvino as ov",
+        "",
+        "core = ov.Core()",
+        *(f"core.add_extension({library!r})" for library in options.get("extensions", ())),
+        f"model = core.read_model({path!r})",
+        f"model.reshape({dict(enumerate(shapes.values()))})",
+        f"compiled = core.compile_model(model, {options['device']!r}, {config})",
+        f"queue = ov.AsyncInferQueue(compiled, {record['environment']['requests']})",
+        *inputs,
+        "for request in queue:",
+        "    request.infer(list(inputs.values()))  # the inputs stay bound",
+        "calls, started = 0, time.perf_counter()",
+        f"while time.perf_counter() - started < {_SECONDS}:",
+        "    queue.start_async()" if record["environment"]["requests"] > 1 else "    request.infer(share_outputs=True)",
+        "    calls += 1",
+        "queue.wait_all()",
+        f"print(calls * {record['settings']['batch']} / (time.perf_counter() - started), 'samples/s')",
+    ]
+
+
+def _provider(record: Record) -> str:
+    return str(record["environment"]["properties"]["providers"].split(",")[0])
+
+
+def _onnxruntime(record: Record, path: str) -> list[str]:
+    inputs, properties = _inputs(record)[1], record["environment"]["properties"]
+    callers, index = record["environment"]["requests"], record["options"]["device"].replace(".", ":").partition(":")[2]
+    on_cuda, settings = _provider(record) == _CUDA, {"device_id": index} if index else {}
+    settings.update({"use_tf32": "0"} if on_cuda and record["options"].get("precision") == "fp32" else {})
+    return [
+        "import time",
+        "from concurrent.futures import ThreadPoolExecutor",
+        "import numpy as np",
+        "import onnx",
+        "import onnxruntime as ort",
+        "",
+        *inputs,
+        f"model = onnx.load({path!r})",
+        "for value in (value for value in model.graph.input if value.name in inputs):",
+        "    for dim, size in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape):",
+        "        dim.dim_value = size",
+        "for value in (*model.graph.value_info, *model.graph.output):",
+        "    if value.type.HasField('tensor_type'):",
+        "        value.type.tensor_type.ClearField('shape')",
+        "options = ort.SessionOptions()",
+        f"options.intra_op_num_threads = {int(properties['intra_op_num_threads'])}",
+        *(["ort.preload_dlls()"] if on_cuda else []),
+        f"session = ort.InferenceSession(model.SerializeToString(), options, [{(_provider(record), settings)}])",
+        "session.run(None, inputs)",
+        "",
+        "def caller(_):",
+        "    calls, started = 0, time.perf_counter()",
+        f"    while time.perf_counter() - started < {_SECONDS}:",
+        "        session.run(None, inputs)",
+        "        calls += 1",
+        f"    return calls * {record['settings']['batch']} / (time.perf_counter() - started)",
+        "",
+        f"print(sum(ThreadPoolExecutor({callers}).map(caller, range({callers}))), 'samples/s')",
+    ]
+
+
+def standalone(record: Record) -> str:
+    """Where the runtime alone cannot repeat it in a few lines, our own call."""
+    options, path = record["options"], record["environment"].get("model_file")
+    simple = path and not options.get("cut_at") and not privacy.lacking(options)
+    is_plain_session = options["runtime"] == "onnxruntime" and not {"config", "extensions"} & set(options)
+    if simple and options["runtime"] == "openvino":
+        lines = _openvino(record, path)
+    elif simple and is_plain_session and _provider(record) in (_CPU, _CUDA):
+        lines = _onnxruntime(record, path)
+    else:
+        return repeat.repeating([record]) or ""
+    env = [f"import os; os.environ.update({options['env']})"] if options.get("env") else []
+    return "\n".join([*env, *lines])
+
+
+def winner(tuned: Comparison) -> tuple[str, str]:
+    """A sentence on the outcome of tuning, and the winner's code if there is one."""
+    assert tuned._tuning
+    compared = tuned._compared
+    try:
+        row = best(compared.rows, tuned._tuning.within)
+    except Error as error:
+        return str(error), ""
+    base, side = compared.sides[0], next(side for side in compared.sides if side.label == row["run"])
+    gain = row["throughput"] / base.summary["throughput"]
+    facts = [f"{number(row['throughput'])} samples/s" + ("" if side is base else f" ({gain:.2f}× the baseline's)")]
+    facts.append(f"{ms(row['latency_ms'])} per call")
+    if is_known(quality(row)):
+        word, samples = (
+            "accuracy" if is_known(row["accuracy"]) else "agreement with the baseline",
+            len(side.record["answers"]["classes"]),
+        )
+        facts.append(f"{word} {quality(row):.1%} on {count(samples, 'sample')}")
+    warnings = [note["message"] for note in side.record["notes"] if note["kind"] == "low_accuracy"]
+    others = (note for each in compared.sides for note in each.record["notes"])
+    warnings += dict.fromkeys(note["message"] for note in others if note["kind"] == "not_calibrated")
+    label = "the baseline" if side is base else side.label
+    return " ".join([f"The best set-up is {label}: {', '.join(facts)}.", *warnings]), standalone(side.record)
+
+
+def announcement(tuned: Comparison) -> str:
+    """It is Python as a whole."""
+    sentence, lines = winner(tuned)
+    return printable(f"# {' '.join(sentence.splitlines())}\n{lines}".rstrip())

@@ -1,0 +1,90 @@
+"""The Python and the command that repeat a measurement."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...api.comparison import Comparison, as_shown
+from ...api.run import Run
+from ...request.options import OPTIONS
+from ...request.request import condense
+from ...storage import privacy, results
+from ...storage.fileformat import Record
+
+_IMPORT = "import nbprofile as nbp\n\n"
+_WIDTH = 96
+_IMPLIED = {"on": "local", "seed": 0}
+
+
+class Name(str):
+    """A variable, which stands in the code without quotes."""
+
+    __repr__ = str.__str__
+
+
+def python(function: str, arguments: Mapping[str, Any], into: str = "result") -> str:
+    """`arguments` holds the `model` too."""
+    words = [repr(arguments["model"])] if "model" in arguments else []
+    for name, value in arguments.items():
+        if name != "model" and _IMPLIED.get(name) != value:
+            listed = name == "variants" and len(repr(value)) > _WIDTH - 14
+            text = "[\n" + "".join(f"        {point!r},\n" for point in value) + "    ]" if listed else repr(value)
+            words.append(f"{name}={text}")
+    line = f"{into} = nbp.{function}({', '.join(words)})"
+    if len(line) > _WIDTH:
+        line = f"{into} = nbp.{function}(\n" + "".join(f"    {word},\n" for word in words) + ")"
+    return _IMPORT + line
+
+
+def repeating(records: Sequence[Record]) -> str | None:
+    """None for runs that no call of ours made."""
+    if not all(record["options"] and "imported" not in record for record in records):
+        return None
+    # A variant that failed may have no reference of its own.
+    known = {record["settings"]["model"]: record["reference"] for record in records if record.get("reference")}
+    models = [record.get("reference") or known.get(record["settings"]["model"], Name("model")) for record in records]
+    points = [{"model": model, **record["options"]} for model, record in zip(models, records, strict=True)]
+    lines = [python("sweep" if len(points) > 1 else "profile", condense(points))]
+    if any(privacy.lacking(record["options"]) for record in records):
+        lines.append("# Private values are not stored. Put each one in place of its mark.")
+    return "\n".join(lines)
+
+
+def references(result: Run | Comparison) -> list[str]:
+    """The ids from which `open_result` gets a stored result back."""
+    shown = as_shown(result)
+    if isinstance(shown, Run):
+        return [shown.id]
+    return [shown._id] if results.read(shown._id) else [run.id for run in shown.runs]
+
+
+def reopening(result: Run | Comparison) -> str:
+    """The Python that gets a stored result back."""
+    function = "load" if isinstance(as_shown(result), Run) else "compare"
+    return f"{_IMPORT}result = nbp.{function}({', '.join(map(repr, references(result)))})"
+
+
+def _flag_values(name: str, value: Any) -> Iterator[str]:
+    if name == "shapes":
+        shapes = value if isinstance(value, Mapping) else {"": value}
+        yield ",".join(f"{port}[{','.join(map(str, shape))}]" for port, shape in shapes.items())
+    elif name == "args":
+        yield shlex.join(value)
+    elif isinstance(value, Mapping):
+        yield from (
+            f"{key}={','.join(map(str, item)) if isinstance(item, list) else item}" for key, item in value.items()
+        )
+    else:
+        yield from map(str, value if isinstance(value, list) else [value])
+
+
+def command(record: Record) -> str | None:
+    """None for a model that has no file."""
+    if not record.get("reference") or not record["options"]:
+        return None
+    words = ["nbprofile", "run", record["reference"]]
+    for name, value in record["options"].items():
+        for text in _flag_values(name, value) if name in OPTIONS and _IMPLIED.get(name) != value else ():
+            flag = OPTIONS[name].flags[-1]
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shlex.join(words)

@@ -1,0 +1,96 @@
+"""Writes results to files, by suffix, and as JSON."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ...api.comparison import Comparison, as_contents, as_shown
+from ...api.run import Run
+from ...storage import fileformat, files
+from ...user.errors import Error
+from .trace import trace
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _html(result: Run | Comparison) -> bytes:
+    from ..page.report import report
+
+    return report(as_shown(result)).encode(errors="replace")
+
+
+def _notebook(result: Run | Comparison) -> bytes:
+    from .ipynb import notebook
+
+    return notebook(as_shown(result)).encode(errors="replace")
+
+
+def csv_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def _csv(result: Run | Comparison) -> bytes:
+    return result.layers.map(csv_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
+
+
+def _runs(result: Run | Comparison) -> bytes:
+    return fileformat.encode(*as_contents(result))
+
+
+_WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {
+    ".html": _html,
+    ".ipynb": _notebook,
+    ".csv": _csv,
+    ".trace.json": trace,
+    fileformat.SUFFIX: _runs,
+}
+
+
+def _suffix(target: str | os.PathLike[str]) -> str | None:
+    return next((suffix for suffix in _WRITERS if os.fspath(target).lower().endswith(suffix)), None)
+
+
+def check_target(target: str | os.PathLike[str]) -> Path:
+    """Refuse now what could not be written after the measurement."""
+    if not isinstance(target, str | os.PathLike):
+        raise Error(f"Cannot export to {target!r}. Pass a path that ends in {', '.join(_WRITERS)}.")
+    path = Path(os.path.realpath(os.path.expanduser(target)))
+    if not _suffix(target):
+        raise Error(f"Cannot tell a format from the name {target}. End it in {', '.join(_WRITERS)}.")
+    if not os.path.isdir(path.parent):
+        raise Error(f"Cannot write {target}: there is no folder {path.parent}. Create it, or choose another place.")
+    if os.path.isdir(path) or not os.access(path.parent, os.W_OK):
+        raise Error(f"Cannot write {target}: it is a folder, or you may not write there. Choose another place.")
+    return path
+
+
+def export(result: Run | Comparison, target: str | os.PathLike[str]) -> Path:
+    path = check_target(target)
+    files.write(path, _WRITERS[str(_suffix(target))](result))
+    return path
+
+
+def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table as JSON can hold it: unknowns are null, and infinity is the largest number."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return None if math.isnan(value) else math.nextafter(value, 0)
+        return value.isoformat() if isinstance(value, pd.Timestamp) else None if value is pd.NaT else value
+
+    return [{str(key): plain(value) for key, value in row.items()} for row in table.to_dict("records")]
+
+
+def as_json(result: Run | Comparison | pd.DataFrame) -> str:
+    if isinstance(result, pd.DataFrame):
+        return json.dumps(rows(result))
+    summary = result.summary.to_frame().T if isinstance(result, Run) else result.summary
+    return json.dumps({"summary": rows(summary), "layers": rows(result.layers), "advice": rows(result.advice)})

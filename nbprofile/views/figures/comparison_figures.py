@@ -1,0 +1,175 @@
+"""Figures of several runs. A run has the same colour in all of them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import plotly.graph_objects as go
+
+from ...analysis.compare.explanation import Side
+from ...analysis.phrases import is_known, ms, number
+from ...analysis.summary import counted_ms, latencies, uncounted
+from ...api.comparison import Comparison
+from ..page.content import by_difference
+from . import graph_figure, shared_figures
+from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
+
+_MOST_GROUPS = 15
+_MOST_STEPS = 10
+
+
+def summary(comparison: Comparison) -> go.Figure:
+    sides = comparison._compared.sides
+    drawn = rows_figure("Latency, with its 95% interval", "ms per call", [side.label for side in sides], row_px=34)
+    for row, side in enumerate(sides):
+        latency, low, high = (side.summary[f"latency{part}_ms"] for part in ("", "_low", "_high"))
+        interval = (
+            {"array": [high - latency], "arrayminus": [latency - low], "color": NEUTRAL} if is_known(low) else None
+        )
+        drawn.add_bar(
+            x=[latency],
+            y=[row],
+            error_x=interval,
+            orientation="h",
+            width=0.6,
+            name=plain(side.label),
+            marker_color=colour(row),
+            hovertext=[
+                f"<b>{plain(side.label)}</b><br>{ms(latency)}<br>{number(side.summary['throughput'])} samples/s"
+            ],
+            hovertemplate=HOVER,
+        )
+        if is_known(latency):
+            # Beyond the interval's line, which would strike it through.
+            end = high if is_known(high) else latency
+            drawn.add_annotation(text=ms(latency), x=end, y=row, xanchor="left", xshift=4, showarrow=False)
+    return drawn.update_layout(barmode="overlay", showlegend=False)
+
+
+def _grouped_bars(
+    title: str, names: Sequence[str], sides: Sequence[Side], times: Sequence[Sequence[float]], keys: Sequence[int | str]
+) -> go.Figure:
+    drawn = rows_figure(title, "ms per inference", names, row_px=min(80, 8 + 11 * len(sides)))
+    for position, (side, values) in enumerate(zip(sides, times, strict=True)):
+        drawn.add_bar(
+            x=[value if is_known(value) else None for value in values],
+            y=list(range(len(names))),
+            customdata=list(keys),
+            orientation="h",
+            name=short(side.label),
+            marker_color=colour(position),
+            hovertext=[
+                f"<b>{short(name)}</b><br>{short(side.label)}: {ms(v)}" for name, v in zip(names, values, strict=True)
+            ],
+            hovertemplate=HOVER,
+        )
+    return drawn.update_layout(barmode="group", showlegend=True)
+
+
+def layers(comparison: Comparison) -> go.Figure:
+    compared = comparison._compared
+    groups = by_difference(compared)[: min(_MOST_GROUPS, max(3, 200 // len(compared.sides)))]
+    names = [compared.alignment.names[group] for group in groups]
+    times = [side.groups.time_ms[groups].tolist() for side in compared.sides]
+    return _grouped_bars("The layers that differ most", names, compared.sides, times, groups)
+
+
+def ops(comparison: Comparison) -> go.Figure:
+    compared = comparison._compared
+    names, index = np.unique(np.array(compared.alignment.ops, str), return_inverse=True)
+    totals = np.array([np.bincount(index, np.nan_to_num(side.groups.time_ms), len(names)) for side in compared.sides])
+    present = np.array([np.bincount(index, side.groups.present, len(names)) > 0 for side in compared.sides])
+    order = np.argsort(-totals.max(axis=0))[:_MOST_GROUPS]
+    times = np.where(present, totals, np.nan)[:, order].tolist()
+    return _grouped_bars("Time per op type", names[order].tolist(), compared.sides, times, names[order].tolist())
+
+
+def latency(comparison: Comparison) -> go.Figure:
+    sides = comparison._compared.sides
+    title = "Latency of the calls: median, middle half, and 1st to 99th percentile"
+    drawn = rows_figure(title, "ms per call", [side.label for side in sides], row_px=44)
+    for row, side in enumerate(sides):
+        calls = [call for measured in side.record["rounds"] for call in latencies(measured)]
+        if calls:
+            marks = ([float(value)] for value in np.percentile(calls, [1, 25, 50, 75, 99]))
+            box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), marks, strict=True))
+            drawn.add_box(**box, y=[row], orientation="h", width=0.55, name=plain(side.label), marker_color=colour(row))
+    return drawn.update_xaxes(rangemode="tozero").update_layout(showlegend=False)
+
+
+def _steps(base: Side, side: Side, names: Sequence[str], most: int) -> list[tuple[str, float]]:
+    """What leads from the baseline's latency to this run's."""
+    deltas = np.nan_to_num(side.groups.delta_ms)
+    order = np.argsort(-np.abs(deltas))
+    steps = [(names[group], float(deltas[group])) for group in order[:most]]
+    if len(order) > most:
+        steps.append((f"{len(order) - most:,} other layers", float(deltas[order[most:]].sum())))
+    gap_ms = side.summary["latency_ms"] - base.summary["latency_ms"]
+    rest = "uncounted, and outside layers" if uncounted(base.record) or uncounted(side.record) else "outside layers"
+    return [*steps, (rest, round(gap_ms - float(deltas.sum()), 7))] if is_known(gap_ms) else steps
+
+
+def waterfall(comparison: Comparison) -> go.Figure:
+    """From the baseline to each other run. A step has the colour of the run that is slower in it."""
+    compared = comparison._compared
+    base, *others = compared.sides
+    timed = all(is_known(side.summary["latency_ms"]) for side in compared.sides)
+    totals_ms = [side.summary["latency_ms"] if timed else counted_ms(side.record) for side in compared.sides]
+    start_ms = totals_ms[0]
+    # Name, start, length, text and colour.
+    bars = [(base.label, 0.0, start_ms, ms(start_ms), colour(0))]
+    for position, side in enumerate(others, 1):
+        steps = _steps(base, side, compared.alignment.names, max(2, _MOST_STEPS // len(others)))
+        for (name, delta), level in zip(
+            steps, accumulate((delta for _, delta in steps), initial=start_ms), strict=False
+        ):
+            bars.append(
+                (
+                    name,
+                    level,
+                    delta,
+                    f"{'+' if delta >= 0 else '−'}{ms(abs(delta))}",
+                    colour(position if delta >= 0 else 0),
+                )
+            )
+        bars.append((side.label, 0.0, totals_ms[position], ms(totals_ms[position]), colour(position)))
+    target = short(others[0].label) if len(others) == 1 else "each run"
+    drawn = rows_figure(f"From {short(base.label)} to {target}", "ms per call", [bar[0] for bar in bars])
+    group_of = {name: group for group, name in enumerate(compared.alignment.names)}
+    drawn.add_bar(
+        customdata=[group_of.get(bar[0]) for bar in bars],
+        base=[bar[1] for bar in bars],
+        x=[bar[2] for bar in bars],
+        y=list(range(len(bars))),
+        orientation="h",
+        marker_color=[bar[4] for bar in bars],
+        hovertext=[f"<b>{plain(bar[0][-200:])}</b><br>{bar[3]}" for bar in bars],
+        hovertemplate=HOVER,
+    )
+    # To the right of every bar. To the left of a step down, they would run into the names.
+    ends = [max(bar[1], bar[1] + bar[2]) for bar in bars]
+    labels = [
+        {"text": bar[3], "x": end, "y": row}
+        for row, (bar, end) in enumerate(zip(bars, ends, strict=True))
+        if is_known(end)
+    ]
+    drawn.update_layout(annotations=labels, margin={"r": 76})
+    drawn.update_annotations(xanchor="left", xshift=3, showarrow=False)
+    return drawn.update_xaxes(range=[0, 1.02 * max(filter(is_known, ends), default=1)])
+
+
+def roofline(comparison: Comparison) -> go.Figure:
+    return shared_figures.roofline([(side.label, side.record) for side in comparison._compared.sides])
+
+
+def monitor(comparison: Comparison) -> go.Figure:
+    # Runs that took turns have the same readings.
+    sides = comparison._compared.sides
+    firsts = {str(side.record.get("monitor", [])[:2]): side for side in reversed(sides)}
+    return shared_figures.monitor(
+        [(side.label if len(firsts) > 1 else "", side.record) for side in reversed(firsts.values())]
+    )
+
+
+def graph(comparison: Comparison) -> go.Figure:
+    return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison._compared.sides])

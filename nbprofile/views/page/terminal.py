@@ -1,0 +1,119 @@
+"""Results as text."""
+
+import io
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TextIO
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from ...analysis.phrases import is_known, number
+from ...api.comparison import Comparison, as_shown
+from ...api.run import Run
+from ...user.errors import printable
+from .content import Page, Table, page
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS = 12
+_WIDTH_OF_A_FILE = 120
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for position, title in enumerate(table.columns):
+        is_text = position < table.text_columns
+        least = max((len(row[position]) for row in table.rows), default=0)
+        drawn.add_column(
+            _text(title),
+            justify="left" if is_text else "right",
+            overflow="fold",
+            min_width=min(least, 8) if is_text else least,
+        )
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return drawn
+
+
+def _with_output(content: Page, result: Run | Comparison) -> Page:
+    shown = as_shown(result)
+    lines = (shown.environment.get("output") or "").splitlines()[-_ROWS:] if isinstance(shown, Run) else []
+    output = Table("Output", ["last lines"], 1, [[line] for line in lines])
+    return content._replace(
+        tables=[output if lines and each.title == output.title else each for each in content.tables]
+    )
+
+
+def _parts(content: Page) -> Iterator[RenderableType]:
+    yield _text(content.title, "bold")
+    yield _text(content.subtitle, "dim")
+    for sentence in content.lead:
+        yield ""
+        yield _text(sentence, "bold")
+    if content.figures:
+        grid = RichTable.grid(padding=(0, 2))
+        for figure in content.figures:
+            grid.add_row(_text(figure.label), _text(figure.value, "bold"), _text(figure.detail, "dim"))
+        yield from ("", grid)
+    for table in content.tables:
+        yield from ("", _text(table.title, "bold"))
+        if table.columns:
+            yield _table(table)
+        if table.footnote:
+            yield _text(table.footnote, "dim")
+    if content.advice:
+        grid = RichTable.grid(padding=(0, 1))
+        for message in content.advice:
+            grid.add_row("•", _text(message))
+        yield from ("", _text("Advice", "bold"), grid)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # rich would exit with 1, which reads as a tripped gate.
+        raise BrokenPipeError
+
+
+def _console(file: TextIO) -> Console:
+    width = None if file.isatty() else shutil.get_terminal_size((_WIDTH_OF_A_FILE, 24)).columns
+    # A kernel sets FORCE_COLOR, which would put escape codes into `str(run)` and into files.
+    terminal = None if file.isatty() else False
+    return _Console(file=file, width=width, force_terminal=terminal, force_jupyter=False, highlight=False, emoji=False)
+
+
+def show(result: Run | Comparison, file: TextIO) -> None:
+    """A terminal also gets the end of a script's output. A file or a pipe, which others may read, does not."""
+    console, content = _console(file), page(result, _ROWS)
+    for part in _parts(_with_output(content, result) if file.isatty() else content):
+        console.print(part)
+
+
+def as_text(result: Run | Comparison) -> str:
+    text = io.StringIO()
+    show(result, text)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(name if times == 1 else f"{times} × {name}" for name, times in Counter(value).items()) or "–"
+    if isinstance(value, datetime):
+        return datetime.fromtimestamp(value.timestamp()).strftime("%Y-%m-%d %H:%M") if value == value else "–"
+    if isinstance(value, float) and not value.is_integer():
+        return number(value)
+    return str(value).removesuffix(".0" if isinstance(value, float) else "") if is_known(value) else "–"
+
+
+def show_frame(frame: "pd.DataFrame", columns: Sequence[str], text_columns: int, file: TextIO) -> None:
+    rows = [list(map(_cell, row)) for row in frame[list(columns)].itertuples(index=False)]
+    _console(file).print(_table(Table("", list(columns), text_columns, rows)))

@@ -1,0 +1,164 @@
+"""Records the layers of the models that other code runs, without changing that code.
+
+It is loaded into every Python of a script, so it imports little until that code imports a runtime.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import importlib.util
+import os
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+# Each library, and the runtime whose module `capture` hooks it.
+_RUNTIMES = {"openvino": "openvino", "onnxruntime": "onnxruntime", "keras": "tensorflow", "torch": "torch"}
+_ABSENT = object()
+
+
+class Handle:
+    def __init__(self, recorder: Recorder, model: Any) -> None:
+        self.recorder, self.model = recorder, model
+
+
+class Recorder:
+    """Between `start` and `stop`, it is also the finder that hooks a runtime as it is imported."""
+
+    def __init__(self, scratch: str, ends_with_process: bool = False) -> None:
+        self.scratch, self.ends_with_process = scratch, ends_with_process
+        # The wall time and CPU time of our own work while the user's code ran.
+        self.own_ms = self.own_cpu_ms = 0.0
+        self._models: list[dict[str, Any] | None] = []
+        self._closers: list[Callable[[], object]] = []
+        self._notes: dict[str, str] = {}
+        self._patched: list[tuple[Any, str, Any]] = []
+        self._hooks: list[Any] = []
+        self._waiting = set(_RUNTIMES)
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Counts the block as our own work. Such blocks may be nested."""
+        started, cpu_started = time.perf_counter(), time.process_time()
+        before_ms, cpu_before_ms = self.own_ms, self.own_cpu_ms
+        try:
+            yield
+        finally:
+            self.own_ms = before_ms + (time.perf_counter() - started) * 1e3
+            self.own_cpu_ms = cpu_before_ms + (time.process_time() - cpu_started) * 1e3
+
+    def track(self, model: Any) -> Handle:
+        """What the user's objects hold. When the last of them goes, the model's counters are read and it is let go."""
+        import weakref
+
+        handle, position = Handle(self, model), len(self._models)
+        self._models.append(None)
+
+        def close() -> None:
+            try:
+                with self.off_the_clock():
+                    self._models[position] = model.finish()
+            except Exception as error:
+                self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
+
+        closer = weakref.finalize(handle, close)
+        closer.atexit = False
+        # At exit, a finalizer refuses to be called.
+        self._closers.append(lambda: close() if closer.detach() else None)
+        return handle
+
+    def at_stop(self, undo: Callable[[], object]) -> None:
+        self._closers.append(undo)
+
+    def note(self, kind: str, message: str) -> None:
+        self._notes[message] = kind
+
+    def missed(self, runtime: str) -> None:
+        self.note(
+            "not_captured",
+            f"A model of {runtime} ran that was loaded earlier or imported from a blob, without counters, so "
+            "its layers are missing. "
+            "Move the line that compiles it into the same cell or script.",
+        )
+
+    def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        self._patched.append((owner, name, vars(owner).get(name, _ABSENT)))
+        # A hook may hold handles, which must outlive its removal: at exit, their finalizers would do nothing.
+        self._hooks.append(wrap(getattr(owner, name)))
+        setattr(owner, name, self._hooks[-1])
+
+    def _hook(self, runtime: str) -> None:
+        try:
+            importlib.import_module(f".runtimes.{_RUNTIMES[runtime]}.capture", __package__).hook(self)
+        except Exception as error:
+            self.note("not_captured", f"The layers of this version of {runtime} cannot be captured ({error}).")
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._waiting:
+            return None
+        self._waiting.remove(name)
+        spec: Any = importlib.util.find_spec(name)
+        self._waiting.add(name)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_hook(module: Any) -> None:
+                del spec.loader.exec_module
+                execute(module)
+                if name in self._waiting:
+                    self._waiting.remove(name)
+                    self._hook(name)
+
+            spec.loader.exec_module = execute_and_hook
+        return spec
+
+    def start(self) -> None:
+        for runtime in sorted(self._waiting.intersection(sys.modules)):
+            self._waiting.remove(runtime)
+            self._hook(runtime)
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> dict[str, Any]:
+        """Remove every hook, and return the `models` and `notes`."""
+        self._waiting.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        for owner, name, original in reversed(self._patched):
+            delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
+        # An error or an interrupt in one must not leave the counters of the others on.
+        with ExitStack() as stack:
+            for close in reversed(self._closers):
+                stack.callback(close)
+        models = list(filter(None, self._models))
+        if models:
+            self.note(
+                "captured",
+                "The wall time includes the counters' cost. For a model's own latency, pass it to `profile`.",
+            )
+        return {
+            "models": models,
+            "notes": [{"kind": kind, "message": message} for message, kind in self._notes.items()],
+        }
+
+
+def until_exit(folder: str) -> None:
+    recorder, pid = Recorder(folder, ends_with_process=True), os.getpid()
+
+    def write() -> None:
+        if os.getpid() == pid:
+            with recorder.off_the_clock():
+                found = recorder.stop()
+            if found["notes"]:
+                import json
+
+                with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
+                    json.dump({**found, "own_ms": recorder.own_ms, "own_cpu_ms": recorder.own_cpu_ms}, file)
+
+    recorder.start()
+    atexit.register(write)

@@ -1,0 +1,75 @@
+"""When a runtime cannot load a model, finds out whether another one can."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from .. import runtimes
+from ..measure.process import Budget, Child
+from ..protocol import Failure
+from ..shared.json_types import Json
+
+# The runtimes that read a format, where there are several.
+_READERS = {"onnx": ("openvino", "onnxruntime"), "tensorflow": ("openvino", "tensorflow")}
+# An error does not wait longer than this for each trial.
+_TRIAL_S = 30.0
+
+
+def load_plainly(runtime: str, variant: Json) -> None:
+    """Load the whole file for the CPU, with none of the variant's options."""
+    runtimes.load(runtime)
+    package = importlib.import_module(runtime)
+    if runtime == "openvino":
+        package.Core().compile_model(variant["model"], "CPU")
+    elif runtime == "onnxruntime":
+        package.InferenceSession(variant["model"], providers=["CPUExecutionProvider"])
+    else:
+        reader = importlib.import_module(".tensorflow.source", __package__)
+        reader.read({key: variant[key] for key in ("model", "label")}).load(
+            package.compat.v1.Session(graph=package.Graph())
+        )
+
+
+def _loads(runtime: str, variant: Json) -> bool | None:
+    """None if it takes too long to tell. The trial has a process of its own, since it may crash."""
+    budget = Budget(min(_TRIAL_S, (variant.get("timeout") or 4 * _TRIAL_S) / 4))
+    with closing(Child(Path(variant.get("folder") or tempfile.gettempdir()), {}, budget)) as child:
+        try:
+            child.ask("try_loading", runtime=runtime, variant=variant)
+        except Failure:
+            return False if budget.left_s() else None
+    return True
+
+
+def _with_alternative(refusal: runtimes.Refusal, variant: Json) -> str:
+    own, readers = variant["runtime"], _READERS.get(variant["format"], ())
+    # Extensions are built for one runtime, and only OpenVINO reads a checkpoint's graph.
+    if not readers or variant.get("extensions") or variant["model"].lower().endswith(".meta"):
+        return str(refusal)
+    if _loads(own, variant) is not False:
+        # The fault lies with the options or the device.
+        return str(refusal)
+    other = next(name for name in readers if name != own)
+    if other not in runtimes.installed():
+        # On another machine, a runtime is installed when it is asked for.
+        first = "install it and " if variant.get("on", "local") == "local" else ""
+        untried = f"{other} reads this format too, but is not installed there, so it was not tried"
+        return f'{refusal} {untried}: {first}pass runtime="{other}".'
+    return {
+        True: f'{refusal.cause} {other} can load it: pass runtime="{other}".',
+        False: f"{refusal} {other} cannot load it either.",
+        None: f'{refusal} {other} reads this format too, but took too long to try: pass runtime="{other}".',
+    }[_loads(other, variant)]
+
+
+@contextmanager
+def named_on_failure(variant: Json) -> Iterator[None]:
+    """A runtime's refusal of the model goes on to say which runtime takes it."""
+    try:
+        yield
+    except runtimes.Refusal as refusal:
+        raise Failure(_with_alternative(refusal, variant)) from refusal

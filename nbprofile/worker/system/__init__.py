@@ -1,0 +1,1 @@
+"""All that the worker asks of the operating system and of drivers."""
