@@ -69,12 +69,12 @@ def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = N
 
 def submit(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Job:
     """Start a `sweep`, and return as soon as its machines have what they need. It goes on without this process."""
-    from ..dispatch.jobs import Dispatch
+    from ..dispatch.jobs import JobRunner
     from ..views.progress import progress_bar
     from .job import Job, conclude
 
     with progress_bar() as progress:
-        dispatch = Dispatch.start(expand(model, options, variants), progress, waiting=False)
+        dispatch = JobRunner.start(expand(model, options, variants), progress, waiting=False)
     if dispatch.status == "failed":
         dispatch.abandon()
         conclude(dispatch)

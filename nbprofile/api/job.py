@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ..dispatch.jobs import Dispatch
+from ..dispatch.jobs import JobRunner
 from ..request.request import Request
 from ..storage import results, script_output, store
 from ..storage.fileformat import Record
@@ -15,7 +15,7 @@ from .comparison import Comparison
 _Result = TypeVar("_Result")
 
 
-def conclude(dispatch: Dispatch) -> list[Record]:
+def conclude(dispatch: JobRunner) -> list[Record]:
     """A job's records and failures, unless all failed."""
     entries = dispatch.entries()
     if all("error" in entry for entry in entries):
@@ -27,7 +27,7 @@ def conclude(dispatch: Dispatch) -> list[Record]:
 def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
     """Measure and wait. `shape` makes the result of the records and failures."""
     with progress_bar() as progress:
-        dispatch = Dispatch.start(requests, progress, waiting=True)
+        dispatch = JobRunner.start(requests, progress, waiting=True)
         with dispatch.abandoned_on_failure():
             dispatch.wait(progress)
     dispatch.forget()
@@ -53,7 +53,7 @@ class Job:
 
     __module__ = "nbprofile"
 
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: JobRunner) -> None:
         self._dispatch = dispatch
 
     @property

@@ -33,7 +33,7 @@ _KEEP_S = 30 * 24 * 3600
 _NOTHING_STARTED = "Nothing was started."
 
 
-class Dispatch:
+class JobRunner:
     def __init__(self, folder: Path, state: Json, stored_in: JobFiles | None) -> None:
         """A job that only its caller waits for, on this machine alone, is stored nowhere."""
         self.id, self.folder, self._state, self._files = folder.name, folder, state, stored_in
@@ -359,12 +359,12 @@ def _prefixed(prefix: str, progress: Progress) -> Progress:
     return lambda text, fraction: progress(prefix + text, fraction)
 
 
-def stored_jobs() -> list[Dispatch]:
+def stored_jobs() -> list[JobRunner]:
     """Newest first. Jobs that ended a month ago are dropped; their runs stay."""
     found = []
     for path in (files.home() / "jobs").glob(f"*/{STATE}"):
         try:
-            job = Dispatch.open(path.parent)
+            job = JobRunner.open(path.parent)
             if job.is_settled and time.time() - path.stat().st_mtime > _KEEP_S:
                 job.forget()
             else:

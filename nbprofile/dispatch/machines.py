@@ -13,7 +13,7 @@ from ..user import console
 from ..user.action import user_action
 from ..user.errors import Error
 from . import inspection, recovery
-from .jobs import Dispatch, stored_jobs
+from .jobs import JobRunner, stored_jobs
 from .part import Part
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def rows() -> list[dict[str, Any]]:
     ]
 
 
-def _open_parts(machine: registry.Machine) -> list[tuple[Dispatch, Part]]:
+def _open_parts(machine: registry.Machine) -> list[tuple[JobRunner, Part]]:
     """Those that have a folder there, unless they belong to another machine of the list."""
     return [
         (job, part)

@@ -21,7 +21,7 @@ from PIL import Image
 import nbprofile
 from nbprofile.cli import main
 from nbprofile.cli.parser import what_follows
-from nbprofile.dispatch.jobs import Dispatch
+from nbprofile.dispatch.jobs import JobRunner
 from nbprofile.models.sources.network import Network
 from tests.importers import samples
 from tests.support import models
@@ -110,7 +110,7 @@ def _variables(code):
 
 @pytest.fixture
 def brief(monkeypatch):
-    start = Dispatch.start
+    start = JobRunner.start
 
     def shortened(request):
         effort = {"rounds": min(2, request.options.get("rounds", 1))}
@@ -119,7 +119,7 @@ def brief(monkeypatch):
         )
 
     monkeypatch.setattr(
-        Dispatch, "start", lambda requests, *more, **named: start(list(map(shortened, requests)), *more, **named)
+        JobRunner, "start", lambda requests, *more, **named: start(list(map(shortened, requests)), *more, **named)
     )
 
 
