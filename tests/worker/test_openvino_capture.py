@@ -8,6 +8,7 @@ import openvino.opset13 as ops
 import pytest
 
 from nbprofile.worker.capture import Recorder
+from nbprofile.worker.runtimes.openvino.counters import Counters
 
 CONFIG = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
 
@@ -91,3 +92,40 @@ def test_a_bad_call_fails_with_openvinos_own_error_and_is_not_replayed(recorder)
         compiled(np.ones((1, 3), "f4"))
     compiled(np.ones((8, 256), "f4"))
     assert [model["calls"] for model in recorder.stop()["models"]] == [1]
+
+
+@pytest.fixture
+def in_script(tmp_path):
+    recorder = Recorder(str(tmp_path), ends_with_process=True)
+    recorder.start()
+    yield recorder
+    if recorder in sys.meta_path:
+        recorder.stop()
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_a_scripts_asynchronous_calls_are_timed_without_the_first(in_script, streams, monkeypatch):
+    readings, read = [], Counters.read_counters
+    monkeypatch.setattr(Counters, "read_counters", lambda self, calls: (readings.append(calls), read(self, calls)))
+    compiled = ov.Core().compile_model(_product(), "CPU", {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": "f32"})
+    queue = ov.AsyncInferQueue(compiled, streams)
+    for _ in range(3):
+        queue.start_async([np.ones((1, 256), "f4")])
+    queue.wait_all()
+    found = in_script.stop()
+    (model,) = found["models"]
+    assert (model["calls"], [kernel["name"] for kernel in model["kernels"]]) == (3, ["product"])
+    # The counters were read after one call, so that its time could be taken out of their running means.
+    assert readings[0] == 1 < readings[1]
+    assert not [note for note in found["notes"] if "first" in note["message"]]
+
+
+def test_a_file_that_the_script_writes_over_is_not_replayed(in_script, tmp_path):
+    ov.save_model(_product("first"), tmp_path / "m.xml", compress_to_fp16=False)
+    request = ov.Core().compile_model(tmp_path / "m.xml", "CPU", CONFIG).create_infer_request()
+    request.start_async([np.ones((64, 256), "f4")])
+    request.wait()
+    ov.save_model(_product("another"), tmp_path / "m.xml", compress_to_fp16=False)
+    found = in_script.stop()
+    assert [kernel["name"] for kernel in found["models"][0]["kernels"]] == ["first"]
+    assert "the slow first one included" in found["notes"][0]["message"]

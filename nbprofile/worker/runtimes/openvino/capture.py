@@ -1,7 +1,8 @@
 """Records the layers of every model that OpenVINO compiles, and counts its calls.
 
 Counters cannot be switched off once a model is compiled. So a script's models are compiled with them, and a cell's,
-which live on, are left as they are: some of their calls are made again afterwards, on a copy that has counters.
+which live on, are left as they are: some of their calls are made again afterwards, on a copy that has counters. So
+are those of a script that overlaps them.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import openvino as ov
 from openvino._pyopenvino import VariableState
@@ -25,8 +26,8 @@ from .layers import Layers
 from .replay import Sample, copy_inputs
 
 _TAG = "_nbprofile_model"
-# In a script, inputs serve only to time what the counters miss, and they add to its peak of memory.
-_SCRIPT_BYTES, _CELL_BYTES = 2**20, 2**28
+# How many bytes of inputs are kept. In a script, they add to its peak of memory.
+_SCRIPT_BYTES, _VARYING_BYTES, _CELL_BYTES = 2**20, 2**25, 2**28
 _MOST_SAMPLED = 5
 _THREAD = threading.local()
 
@@ -64,15 +65,38 @@ def _counters(core: ov.Core, compiled: Any, request: Any, model: ov.Model | None
     return Counters(compiled, request, devices[0], {key: name.removesuffix(".0") for key, name in placed.items()})
 
 
+class _Compilation(NamedTuple):
+    """The arguments of a call to `compile_model`."""
+
+    core: ov.Core
+    model: Any = None
+    device: Any = None
+    config: Json | None = None
+    weights: Any = None
+
+    def read(self) -> ov.Model:
+        """A copy of the model as it is now."""
+        if hasattr(self.model, "clone"):
+            return ov.Model(self.model.clone())
+        if self.weights is None:
+            # The file may be written over before the replay, and mapped weights would then end the process.
+            return self.core.read_model(self.model, config={"ENABLE_MMAP": False})
+        return self.core.read_model(self.model if isinstance(self.model, bytes) else self.model.encode(), self.weights)
+
+
 class _Model:
     """What is common to both ways of recording. By itself, it is a model that has no counters and no source."""
 
-    def __init__(self, recorder: Recorder, compiled: Any, given: Any = None) -> None:
+    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
         # A second handle, so that the user's own can go.
         self.recorder, self._compiled = recorder, ov.CompiledModel(compiled)
-        self._name = os.path.basename(given) if _is_path(given) else settings.ask(compiled, "NETWORK_NAME") or "model"
-        self._calls = 0
+        self._core, self._device, self._config = how.core, how.device, how.config or {}
+        name = os.path.basename(how.model) if _is_path(how.model) else settings.ask(compiled, "NETWORK_NAME")
+        self._name, self._calls = name or "model", 0
         self.sample: Sample | None = None
+
+    def calling(self, request: Any, waited: bool) -> None:
+        """Comes before each call, as `called` comes after it."""
 
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
@@ -82,48 +106,80 @@ class _Model:
             self.recorder.missed("OpenVINO")
         return None
 
-    def _found(
-        self, core: ov.Core, model: ov.Model | None, compiled: Any, counters: Counters, laps: Sequence[int]
-    ) -> Json:
+    def _found(self, model: ov.Model | None, compiled: Any, counters: Counters, laps: Sequence[int]) -> Json:
         if model is None:
             kernels = counters.kernels(laps)
         else:
-            layers = Layers(core, model, compiled, counters)
+            layers = Layers(self._core, model, compiled, counters)
             for call in self.sample.calls[:_MOST_SAMPLED] if self.sample else ():
                 layers.sample(call.inputs)
             kernels = layers.kernels(laps)
         graph = source.graph(model) if model else None
         return {"name": self._name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
 
+    def _replay(self, model: ov.Model, sample: Sample) -> Json:
+        """Make the sampled calls again, on a copy that has counters and one stream."""
+        device = settings.without_batching(self._device) if isinstance(self._device, str) else self._device
+        config = {**self._config, **settings.one_stream_of(self._compiled), "PERF_COUNT": "YES"}
+        # If the user has let go of the model, the copy can take its memory.
+        del self._compiled
+        compiled = self._core.compile_model(model, device, config)
+        request = compiled.create_infer_request()
+        counters = _counters(self._core, compiled, request, model)
+        request.infer(sample.calls[0].inputs)
+        counters.read_counters(1)
+        counters.read_counters(sample.replay(request))
+        return self._found(model, compiled, counters, [1])
+
+
+def _file_state(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_mtime_ns, status.st_size
+
 
 class _Counted(_Model):
-    """A model that has counters of its own."""
+    """A model that has counters of its own. They are running means, which include the slow first call.
 
-    def __init__(self, recorder: Recorder, core: ov.Core, compiled: Any, given: Any = None) -> None:
-        super().__init__(recorder, compiled, given)
-        # The model as it is now, wherever it may be later.
-        self._given = os.path.abspath(given) if _is_path(given) else hasattr(given, "clone") and ov.Model(given.clone())
-        self._core, self._request = core, None
+    That call can be taken out only if it ran alone and every call was seen, on one stream. Otherwise it is replayed.
+    """
+
+    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
+        super().__init__(recorder, compiled, how)
+        self._request, self._model, self._path = None, None, None
         self._counters: Counters | None = None
-        self.sample = Sample(_SCRIPT_BYTES, in_order=False) if self._given else None
-        # The first call can be taken out of the running means only if we have seen every call, on one stream.
-        self._exact = given is not None and settings.ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS") == 1
+        with suppress(RuntimeError, OSError):
+            if _is_path(how.model) and how.weights is None:
+                # A file is read only at the end, since a second copy of its weights would add to the peak of memory.
+                self._state, self._path = _file_state(how.model), os.path.abspath(how.model)
+            elif how.model is not None:
+                self._model = how.read()
+        self._has_source = self._path is not None or self._model is not None
+        self._is_exact = how.model is not None and settings.ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS") == 1
 
     def _source(self) -> ov.Model | None:
-        # Its file may be gone by now.
-        with suppress(RuntimeError):
-            return self._core.read_model(self._given) if isinstance(self._given, str) else self._given or None
-        return None
+        """None if it is unknown, or if its file has changed or gone."""
+        with suppress(RuntimeError, OSError):
+            if self._path and _file_state(self._path) == self._state:
+                return self._core.read_model(self._path)
+        return self._model
 
     def _open(self) -> Counters:
         is_split = len(settings.execution_devices(self._compiled)) > 1
         return _counters(self._core, self._compiled, self._request, self._source() if is_split else None)
 
+    def calling(self, request: Any, waited: bool) -> None:
+        if self._has_source and self.sample is None:
+            # Where shapes vary, one call does not stand for the others in a replay.
+            varies = not (self._is_exact and waited) and any(p.partial_shape.is_dynamic for p in request.model_inputs)
+            with _unrecorded():
+                has_state = bool(request.query_state())
+            self.sample = Sample(_VARYING_BYTES if varies else _SCRIPT_BYTES, in_order=has_state)
+
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
         if self._calls == 1:
             self._request = ov.InferRequest(request)
-            if self._exact and waited:
+            if self._is_exact and waited:
                 with self.recorder.off_the_clock():
                     self._counters = self._open()
                     self._counters.read_counters(1)
@@ -133,6 +189,10 @@ class _Counted(_Model):
         if self._request is None:
             return None
         self._request.wait()
+        model = self._source()
+        if self._counters is None and model and self.sample and self.sample.calls:
+            self._request = None
+            return self._replay(model, self.sample)
         warm = self._counters is not None and self._calls > 1
         counters = self._counters or self._open()
         if warm or not self._counters:
@@ -140,49 +200,30 @@ class _Counted(_Model):
         if not warm:
             message = f"The times of {self._name} are means over all of its calls, the slow first one included."
             self.recorder.note("captured", message)
-        return self._found(self._core, self._source(), self._compiled, counters, [1] if warm else [])
+        return self._found(model, self._compiled, counters, [1] if warm else [])
 
 
 class _Replayed(_Model):
     """A model without counters, whose calls are made again on a copy."""
 
-    def __init__(self, recorder: Recorder, core: ov.Core, compiled: Any, given: Any, how: Json) -> None:
-        super().__init__(recorder, compiled, given)
-        self._core, self._device, self._config = core, how["device"], how["config"]
-        if hasattr(given, "clone"):
-            self._model = ov.Model(given.clone())
-        elif how["weights"] is None:
-            # The file may be written over before the replay, and mapped weights would then end the process.
-            self._model = core.read_model(given, config={"ENABLE_MMAP": False})
-        else:
-            self._model = core.read_model(given if isinstance(given, bytes) else given.encode(), how["weights"])
+    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
+        super().__init__(recorder, compiled, how)
+        self._model = how.read()
         self.sample = Sample(_CELL_BYTES, in_order=bool(self._model.get_variables()))
 
     @_unrecorded()
     def finish(self) -> Json | None:
         try:
-            return self._replay()
-        finally:
-            # The user's objects still refer to this one.
-            del self._model
-            self.sample = None
-
-    def _replay(self) -> Json | None:
-        assert self.sample is not None
-        if not self.sample.calls:
+            if self.sample and self.sample.calls:
+                return self._replay(self._model, self.sample)
             if self._calls:
                 message = f"The inputs of {self._name} are not in the host's memory, so its layers are missing."
                 self.recorder.note("not_captured", f"{message} Run the cell as a script, with `--on local`.")
             return None
-        device = settings.without_batching(self._device) if isinstance(self._device, str) else self._device
-        config = {**self._config, **settings.one_stream_of(self._compiled), "PERF_COUNT": "YES"}
-        compiled = self._core.compile_model(self._model, device, config)
-        request = compiled.create_infer_request()
-        counters = _counters(self._core, compiled, request, self._model)
-        request.infer(self.sample.calls[0].inputs)
-        counters.read_counters(1)
-        counters.read_counters(self.sample.replay(request))
-        return self._found(self._core, self._model, compiled, counters, [1])
+        finally:
+            # The user's objects still refer to this one.
+            del self._model
+            self.sample = None
 
 
 def _has_counters(compiled: Any) -> bool:
@@ -198,7 +239,7 @@ def hook(recorder: Recorder) -> None:
         found = getattr(holder, _TAG, None)
         if found is None or found.recorder is not recorder:
             own = compiled()
-            found = recorder.track(_Counted(recorder, ov.Core(), own) if _has_counters(own) else _Model(recorder, own))
+            found = recorder.track((_Counted if _has_counters(own) else _Model)(recorder, own, _Compilation(ov.Core())))
             setattr(holder, _TAG, found)
         return found
 
@@ -208,14 +249,14 @@ def hook(recorder: Recorder) -> None:
             forced = {"PERF_COUNT": "YES"} if recorder.ends_with_process else {}
             compiled = original(self, model, device_name, {**config, **forced}, **more)
             with recorder.off_the_clock():
-                recorded = _Model(recorder, compiled)
+                how = _Compilation(self, model, device_name, config, more.get("weights"))
+                recorded = _Model(recorder, compiled, how)
                 if forced or _has_counters(compiled):
-                    recorded = _Counted(recorder, self, compiled, model)
+                    recorded = _Counted(recorder, compiled, how)
                 else:
-                    how = {"device": device_name, "config": config, "weights": more.get("weights")}
                     # What was compiled from a cache or a blob may have no source that can be read.
                     with suppress(RuntimeError):
-                        recorded = _Replayed(recorder, self, compiled, model, how)
+                        recorded = _Replayed(recorder, compiled, how)
             setattr(compiled, _TAG, recorder.track(recorded))
             return compiled
 
@@ -244,6 +285,7 @@ def hook(recorder: Recorder) -> None:
                 index = self.get_idle_request_id() if is_queue else None
                 request = self[index] if is_queue else self
                 model = model_of(self, request.get_compiled_model).model
+                model.calling(request, waited)
                 place = model.sample and model.sample.place_for((id(self), index))
                 if place is not None:
                     with recorder.off_the_clock():
