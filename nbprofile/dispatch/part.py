@@ -18,6 +18,7 @@ from ..storage.fileformat import Record
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.workloads import workload_of
 from . import plans
 from .assemble import Collector
 
@@ -152,6 +153,7 @@ class Part:
             self.state["scripts"] = list(scripts)
         return [
             {
+                "workload": workload_of(spec).name,
                 **plans.relocated(spec, there if index in travelling else str),
                 "library": libraries.get(spec.get("runtime", "")),
             }

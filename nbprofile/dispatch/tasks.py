@@ -16,6 +16,7 @@ from ..hosts.host import Host, host_of
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.workloads import workload_of
 
 _Answer = TypeVar("_Answer")
 
@@ -48,7 +49,7 @@ def ask(host: Host, request: Json, answer: type[_Answer], timeout_s: float, wait
 
 def run_here(function: str, variant: Json, waiting: Callable[[], object]) -> Json:
     """Call a function of the variant's runtime on this machine, in a process whose crash does no harm."""
-    request = {"task": "errand", "function": function, "variant": variant}
+    request = {"task": "errand", "function": function, "variant": {"workload": workload_of(variant).name, **variant}}
     found = ask(host_of(registry.LOCAL), request, Json, math.inf, waiting)
     if "failure" in found:
         raise Error(without_colours(found["failure"]))

@@ -17,7 +17,7 @@ from .. import runtimes
 from ..inputs.feed import Feed
 from ..protocol import Failure, note
 from ..runtimes import alternatives
-from ..runtimes.session import Session
+from ..runtimes.session import Counting, Session
 from ..shared.json_types import Json
 from ..system import hardware
 from . import accuracy, outputs, peaks, timing
@@ -63,7 +63,7 @@ class _Commands:
         """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
         self._counted = like is not None
         with alternatives.named_on_failure(variant):
-            session = self._session = self._runtime.open_session(variant, like)
+            session = self._session = self._runtime.open_session(variant, None if like is None else Counting(like))
         first_inference_ms = timing.time_calls(session, 0)[0]
         reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
         reply["settings"]["batch"] = session.feed.batch * session.replicas

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from ..runtimes.session import Counting
 from ..shared.json_types import Json
 from ..system.hardware import available_bytes
 from . import overhead, timing
@@ -17,7 +18,7 @@ _SECONDS = 0.15
 
 def _best(runtime: ModuleType, spec: Json, like: Json, rows: int, seconds: float) -> tuple[float, str]:
     """The least time of the probe's one real kernel, and its precision."""
-    session = runtime.open_session({**spec, "shapes": [rows, spec["width"]], "first": False}, like)
+    session = runtime.open_session({**spec, "shapes": [rows, spec["width"]], "first": False}, Counting(like))
     session.read_counters(len(timing.time_calls(session, 0)))
     calls_ms = timing.time_calls(session, seconds, 2)
     session.read_counters(len(calls_ms))

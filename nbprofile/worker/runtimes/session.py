@@ -7,9 +7,45 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypedDict
 
 from ..inputs.feed import Array, Feed
 from ..shared.json_types import Json
+from ..shared.measurements import Module, Note, RuntimeGraph, RuntimeKernel, Span
+from ..shared.messages import SessionSettings
+
+
+@dataclass(frozen=True)
+class Counting:
+    """Tells `open_session` that this is the counted process, which runs with the runtime's profiler on.
+
+    The timed process gets None instead.
+    """
+
+    # What the runtime chose in the timed process.
+    timed: SessionSettings
+
+    def __getitem__(self, key: str) -> Any:
+        return dict(self.timed)[key]
+
+
+class Description(TypedDict):
+    settings: SessionSettings
+    # At least `runtime_version` and `device_name`.
+    environment: Json
+    notes: list[Note]
+
+
+class Figures(TypedDict, total=False):
+    """What the counters tell about one call, besides its kernels."""
+
+    # Where kernels have `events`: the cost of one, which overhead.py takes out of their times.
+    event_cost_ms: float
+    communication_ms: float
+    # The precision to measure the device's peaks in, where it is not the one asked for.
+    peak_precision: str
+    notes: list[Note]
 
 
 class Session(ABC):
@@ -27,9 +63,9 @@ class Session(ABC):
     replicas = 1
     helpers: Sequence[int] = ()
     call_alone: Callable[[], object] | None = None
-    # Whether laps can go on after `kernels`.
+    # Whether counting can go on after `kernels`.
     counts_again = True
-    # Where counters take memory for each call, a lap makes no more calls than this.
+    # Where counters take memory for each call, an interval has no more calls than this.
     most_calls = sys.maxsize
 
     @abstractmethod
@@ -41,19 +77,23 @@ class Session(ABC):
         """The outputs of the last call."""
 
     @abstractmethod
-    def describe(self) -> Json:
-        """`settings` (device, streams, threads), `environment` and `notes`."""
+    def describe(self) -> Description:
+        """The settings that are in effect, and what else the run's record should say of the session."""
 
-    def graph(self) -> Json | None:
+    def graph(self) -> RuntimeGraph | None:
         """After `kernels`: the model's own layers, or only their tensors where the request brought the layers."""
         return None
 
-    def figures(self) -> Json:
-        """After `kernels`: what else the counters tell about one call, and any `notes` on them.
+    def modules(self) -> list[Module]:
+        """After `kernels`: the model's tree of modules, if it has one. A kernel names its own in `module`."""
+        return []
 
-        Where kernels have `events`, it gives `event_cost_ms`, which overhead.py takes out of their times.
-        `peak_precision` is the precision to measure the device's peaks in, where it is not the one asked for.
-        """
+    def timeline(self) -> list[Span]:
+        """After `kernels`: the spans of one typical call among those intervals, if the profiler records starts."""
+        return []
+
+    def figures(self) -> Figures:
+        """After `kernels`: what else the counters tell about one call."""
         return {}
 
     def has_room(self) -> bool:
@@ -66,15 +106,11 @@ class Session(ABC):
 
     @abstractmethod
     def read_counters(self, calls: int) -> None:
-        """With counters on: `calls` were made since the last lap ended."""
+        """With counters on: end an interval, in which `calls` were made. Intervals are numbered from 0."""
 
     @abstractmethod
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
-        """With counters on: each executed kernel in order, with its time for one call during the given laps.
-
-        A kernel has `name`, `op`, `kernel`, `device`, `precision`, `time_ms` and `host_ms`; `origins`, the names that
-        tie it to the model's layers; `inserted`, if the runtime added it; and `reads`, the positions of its producers.
-        """
+    def kernels(self, intervals: Sequence[int], /) -> list[RuntimeKernel]:
+        """With counters on: each executed kernel in order, with its time for one call during the given intervals."""
 
 
 def elapsed_ms(started: float) -> float:

@@ -1,0 +1,236 @@
+"""What the worker measures, in the form in which both its events and a run's record hold it.
+
+Python 3.9 has no NotRequired, so a type's optional keys stand in a base class of their own.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+
+
+class Limits(NamedTuple):
+    """The values that the client accepts for a key. The names are those of msgspec.Meta, which the worker lacks."""
+
+    gt: float | None = None
+    ge: float | None = None
+    lt: float | None = None
+    min_length: int | None = None
+
+
+Positive = Annotated[float, Limits(gt=0, lt=1e18)]
+Amount = Annotated[float, Limits(ge=0, lt=1e30)]
+Count = Annotated[int, Limits(ge=0)]
+
+
+class Note(TypedDict):
+    """Something that the user should know about a run. It is shown among the advice."""
+
+    kind: str
+    message: str
+
+
+class Peaks(TypedDict):
+    gflops_per_s: Positive
+    gb_per_s: Positive
+    precision: str | None
+
+
+class _OptionalInTurn(TypedDict, total=False):
+    # How long its calls took in all.
+    seconds: Amount
+    # Turns of one round with the same number were taken side by side. By default, its position.
+    number: int
+    # The time of a fixed loop, around this turn.
+    yardstick_ms: Positive
+    # With several devices: the latency of one of them by itself.
+    alone_ms: Positive
+
+
+class Turn(_OptionalInTurn):
+    latency_ms: Annotated[list[Positive], Limits(min_length=1)]
+    calls_per_s: Positive
+
+
+class _OptionalInRound(TypedDict, total=False):
+    # The id of its group. Rounds of different runs with the same one took turns with each other.
+    company: str
+    other_load_cores: Amount | None
+    cpu_time_ms: Amount
+    warmup_iterations: Count
+    # For one call.
+    energy_j: Amount
+    communication_ms: Amount
+    # The part of a call that the counted process spent outside its kernels.
+    counted_outside_ms: Amount
+
+
+class Round(_OptionalInRound):
+    """What one fresh process measured."""
+
+    compile_ms: Amount | None
+    first_inference_ms: Amount | None
+    peak_memory_mb: Amount | None
+    turns: Annotated[list[Turn], Limits(min_length=1)]
+
+
+class _OptionalInKernel(TypedDict, total=False):
+    # The positions of the kernels that it reads from.
+    reads: list[Count]
+    # In the body of a loop or branch: its executions per call of the model, and the runtime's name of that kernel.
+    repeats: Amount
+    inside: str
+    # In an If: which of its bodies.
+    branch: Literal["then", "else"] | None
+    # The profiler's events per call whose cost its time holds.
+    events: Amount
+    # In a training step.
+    phase: Literal["forward", "backward", "optimizer"]
+    # The path of the module that ran it.
+    module: str
+    flops: Amount | None
+    bytes: Amount | None
+    # The layer that it is one of several operations of.
+    part_of: str
+    # Its operation in the words of ONNX, where `op` is the framework's own.
+    shared_op: str
+    # The share of the model's calls in which it ran.
+    frequency: Amount
+    # Whether it stands for a whole subgraph that another library compiled.
+    compiled: bool
+    # Whether it was timed by itself, because the runtime has no counter for it.
+    timed_alone: bool
+    # The device on whose behalf the CPU ran it.
+    host_of: str
+
+
+class BaseKernel(_OptionalInKernel):
+    """What a runtime's kernel and a record's have in common. Times are for one call of the model."""
+
+    # The runtime's own name for it.
+    name: str
+    op: str
+    kernel: str | None
+    device: str | None
+    precision: str | None
+    time_ms: Amount | None
+    host_ms: Amount | None
+    # Whether the runtime added it to the model.
+    inserted: bool
+
+
+class _OptionalInRuntimeKernel(TypedDict, total=False):
+    # The tensors that it writes.
+    writes: list[str]
+    # Whether its name is the same in every process.
+    stable_name: bool
+
+
+class RuntimeKernel(BaseKernel, _OptionalInRuntimeKernel):
+    """A kernel as a runtime reports it, before the client ties it to the model's layers."""
+
+    # The names that tie it to those layers.
+    origins: list[str]
+
+
+class _OptionalInNode(TypedDict, total=False):
+    # Other names of its outputs.
+    aliases: list[str]
+    # Where a converter split a layer, that layer's name.
+    part_of: str
+    # The name of the Loop, Scan, If or SequenceMap whose body holds it.
+    inside: str
+    # In an If: which of its bodies.
+    branch: Literal["then", "else"] | None
+    attributes: dict[str, Any]
+
+
+class Node(_OptionalInNode):
+    """One of the model's own layers that depends on an input."""
+
+    name: str
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+
+
+class RuntimeGraph(TypedDict, total=False):
+    """A graph as a runtime reports it. It has only `tensors` where the request brought the layers."""
+
+    inputs: list[str]
+    nodes: list[Node]
+    tensors: dict[str, Any]
+
+
+class Graph(TypedDict):
+    inputs: list[str]
+    # Producers come first.
+    nodes: list[Node]
+    # Bytes per element and shape.
+    tensors: dict[str, tuple[float | None, list[int] | None]]
+
+
+class _OptionalInModule(TypedDict, total=False):
+    # In a script: the model that it belongs to.
+    model: str
+
+
+class Module(_OptionalInModule):
+    """One module of the model's tree. Parents come first."""
+
+    # As in PyTorch's `named_modules()`: dotted, and "" for the root.
+    path: str
+    # The name of its class, or "" where the model's file does not tell.
+    type: str
+
+
+class _OptionalInSpan(TypedDict, total=False):
+    # The `name` of the kernel whose time it counts towards.
+    kernel: str
+
+
+class Span(_OptionalInSpan):
+    """One bar in the timeline of one call, as the profiler recorded it."""
+
+    name: str
+    # From the start of the call.
+    start_ms: Amount
+    duration_ms: Amount
+    # Its thread or stream, such as "CPU" or "cuda:0 stream 7".
+    track: str
+
+
+class Output(TypedDict):
+    name: str
+    size: Count
+    sketch: list[float] | None
+
+
+class Fingerprint(TypedDict):
+    # A checksum.
+    inputs: int
+    outputs: list[Output]
+
+
+class Reading(TypedDict):
+    time_s: Amount
+    device: str
+    utilization: Amount | None
+    memory_mb: Amount | None
+    clock_mhz: Amount | None
+    power_w: Amount | None
+    temperature_c: Amount | None
+    throttled_by: str | None
+
+
+class _OptionalInAnswers(TypedDict, total=False):
+    accuracy: Amount
+    accuracy_top5: Amount | None
+
+
+class Answers(_OptionalInAnswers):
+    """What a classifier made of the data."""
+
+    # Alike for runs on the same data.
+    data: str
+    # For the first samples in one shuffled order; -1 where the scores were not numbers.
+    classes: Annotated[list[int], Limits(min_length=1)]

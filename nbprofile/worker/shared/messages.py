@@ -1,0 +1,340 @@
+"""The messages between client and worker: a request goes out, and events come back, one line of JSON each.
+
+A job may be collected long after it started, so a key that an event gains must be optional.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict, Union
+
+from .json_types import Json
+from .measurements import (
+    Amount,
+    Answers,
+    Count,
+    Fingerprint,
+    Module,
+    Note,
+    Peaks,
+    Positive,
+    Reading,
+    Round,
+    RuntimeGraph,
+    RuntimeKernel,
+    Span,
+)
+
+
+class Variant(TypedDict, total=False):
+    """One model or script with one set of options. Paths are those of the worker's machine."""
+
+    # A name in workloads.py.
+    workload: str
+
+    # The options, as request/options.py declares them.
+    runtime: str
+    device: str
+    on: str
+    batch: int | None
+    shapes: dict[str, list[int]] | list[int] | None
+    data: str
+    labels: str
+    cut_at: list[str] | None
+    precision: str
+    hint: str
+    streams: int
+    requests: int
+    threads: int
+    config: dict[str, str]
+    env: dict[str, str]
+    extensions: list[str]
+    files: list[str]
+    args: list[str]
+    seconds: float
+    iterations: int
+    rounds: int
+    timeout: float
+    seed: int
+
+    # The model's file, its name for messages, and the files beside it that it reads.
+    model: str
+    format: str
+    label: str
+    side_files: list[str]
+    # Of an ONNX file: its ports and layers as JSON, and a copy that was changed to fit the options.
+    graph: str
+    adapted: str
+    # Of a pickled module: whether it is TorchScript, and the folders that its classes are imported from.
+    scripted: bool
+    import_from: list[str]
+    # Of a script: the folder that it runs in.
+    cwd: str
+    # Of images: the input that they go to, and their mean and scale.
+    data_for: str
+    normalisation: Json
+    # How many classes the labels name.
+    class_count: int
+    with_layers: bool
+    with_answers: bool
+    # The folder that the runtime was installed into, if it is not the Python's own.
+    library: str | None
+    # The one-layer models that measure a device's peaks, and the `width` of each one's input.
+    probes: dict[str, Variant]
+    width: int
+    # Pairs of a private value's pattern and the mark to put in its place, and `env` with those marks.
+    replacements: list[tuple[str, str]]
+    public_env: dict[str, str] | None
+    # Of a conversion: the file to write, and where to list the inputs that were made up.
+    target: str
+    made_up_list: str
+
+    # The worker adds these for a session: the job's folder, and whether this is the first round.
+    folder: str
+    first: bool
+
+
+class Platform(TypedDict):
+    python: str
+    architecture: str
+
+
+class _Request(TypedDict, total=False):
+    # The folder to delete if the client ends first. With False, the worker outlives the client.
+    attached: str | Literal[False]
+    node_type: str | None
+    # The machine's clock when the request arrived there.
+    queued_at: float
+    # In a batch job: what the runtimes were installed for.
+    batch: Platform
+
+
+class ProfileRequest(_Request):
+    task: Literal["profile"]
+    id: str
+    variants: list[Variant]
+    known_peaks: dict[str, Peaks]
+
+
+class SurveyRequest(_Request):
+    """Asks for the machine's runtimes, devices and load."""
+
+    task: Literal["survey"]
+    # The folder of each runtime that was installed there.
+    libraries: dict[str, str | None]
+    with_load: bool
+
+
+ModelTask = Literal["ports", "convert", "quantize"]
+
+
+class ModelRequest(_Request):
+    """Asks a runtime to list a model's inputs, or to write it in another form."""
+
+    task: ModelTask
+    variant: Variant
+
+
+Request = Union[ProfileRequest, SurveyRequest, ModelRequest]
+
+
+class SessionSettings(TypedDict):
+    """What a runtime chose for a session, which is not always what was asked for."""
+
+    devices: list[str]
+    streams: Count | None
+    threads: Count | None
+    requests: Count
+
+
+class ModelSettings(SessionSettings):
+    batch: Count | None
+
+
+class _OptionalInCapturedModel(TypedDict, total=False):
+    modules: list[Module]
+    timeline: list[Span]
+
+
+class CapturedModel(_OptionalInCapturedModel):
+    """A model that a script or a cell ran."""
+
+    name: str
+    runtime: str
+    calls: Count
+    kernels: list[RuntimeKernel]
+    graph: RuntimeGraph | None
+
+
+class Captured(TypedDict):
+    models: list[CapturedModel]
+    notes: list[Note]
+
+
+class ScriptRound(Captured):
+    """One run of a script or a cell."""
+
+    # As in Round.
+    company: str
+    wall_ms: Positive
+    cpu_time_ms: Amount
+    peak_memory_mb: Amount | None
+    # The end of what it printed.
+    output: str | None
+
+
+class _OptionalInProgress(TypedDict, total=False):
+    # Whether another measurement has the machine.
+    waiting: bool
+
+
+class ProgressEvent(_OptionalInProgress):
+    event: Literal["progress"]
+    text: str
+    fraction: float
+
+
+class OutputEvent(TypedDict):
+    """What a script has printed since the last of these."""
+
+    event: Literal["output"]
+    text: str
+
+
+class MachineEvent(TypedDict):
+    """It comes before any event of a variant."""
+
+    event: Literal["machine"]
+    environment: Json
+
+
+class SampleEvent(TypedDict):
+    event: Literal["sample"]
+    readings: list[Reading]
+
+
+class EndEvent(TypedDict):
+    event: Literal["end"]
+
+
+class _OfVariant(TypedDict):
+    # The variant's position in the request.
+    variant: Count
+
+
+class ModelEvent(_OfVariant):
+    """The model has been loaded for the first round."""
+
+    event: Literal["model"]
+    settings: ModelSettings
+    environment: Json
+    input_shapes: dict[str, list[int]]
+    fingerprints: list[Fingerprint]
+
+
+class _OnlyInFirstRound(TypedDict, total=False):
+    modules: list[Module]
+    timeline: list[Span]
+
+
+class RoundEvent(_OfVariant, _OnlyInFirstRound):
+    event: Literal["round"]
+    measured: Round
+    notes: list[Note]
+    kernels: list[RuntimeKernel]
+    # None after the first round.
+    graph: RuntimeGraph | None
+
+
+class ScriptEvent(_OfVariant, ScriptRound):
+    event: Literal["script"]
+
+
+class AnswersEvent(_OfVariant):
+    event: Literal["answers"]
+    answers: Answers
+    notes: list[Note]
+
+
+class PeaksEvent(_OfVariant):
+    event: Literal["peaks"]
+    # It identifies the device and the settings.
+    key: str
+    peaks: Peaks
+    # Whether they are new and were measured on a quiet machine, and so are worth remembering.
+    keep: bool
+
+
+class _OptionalInFailed(TypedDict, total=False):
+    # What a script printed. It is private, so it travels apart from the message.
+    output: str
+
+
+class FailedEvent(_OfVariant, _OptionalInFailed):
+    event: Literal["failed"]
+    message: str
+
+
+class FinishedEvent(_OfVariant):
+    event: Literal["finished"]
+    # The machine's clock, in seconds since 1970.
+    time: float
+
+
+class _OptionalInDevice(TypedDict, total=False):
+    memory_gb: float | None
+    precisions: list[str] | None
+    driver: str | None
+    # The far end of each active link.
+    nvlink: list[str]
+    # What would make it usable, or usable by one more runtime.
+    remedy: str | None
+
+
+class Device(_OptionalInDevice):
+    device: str
+    name: str
+
+
+class RuntimeDevices(TypedDict, total=False):
+    devices: list[Device]
+    version: str | None
+    # Why it cannot use an NVIDIA GPU, or cannot be used at all.
+    no_cuda: str | None
+    failure: str
+
+
+class SurveyEvent(TypedDict):
+    """The answer to a SurveyRequest."""
+
+    event: Literal["survey"]
+    runtimes: dict[str, RuntimeDevices]
+    # The GPUs that are built in, whether or not a runtime can use them.
+    cards: list[Device]
+    other_users: list[str]
+    load_cores: float | None
+    cpu_count: int
+
+
+class InputPort(TypedDict):
+    name: str
+    # A free dimension is None or has a name.
+    dims: list[Any] | None
+    dtype: str
+
+
+class TaskResult(TypedDict, total=False):
+    ports: list[InputPort]
+    failure: str
+
+
+class TaskEvent(TaskResult):
+    """The answer to a ModelRequest."""
+
+    event: Literal["task"]
+
+
+VariantEvent = Union[ModelEvent, RoundEvent, ScriptEvent, AnswersEvent, PeaksEvent, FailedEvent, FinishedEvent]
+Event = Union[ProgressEvent, OutputEvent, MachineEvent, SampleEvent, EndEvent, VariantEvent, SurveyEvent, TaskEvent]
+# Appends an event to the job's file.
+Emit = Callable[[Event], None]
