@@ -1,7 +1,7 @@
 """Numbers and lists as they stand in a sentence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -29,6 +29,14 @@ def percent(fraction: float | None) -> str:
     if fraction is None or not math.isfinite(fraction):
         return "–"
     return f"{fraction:.0%}" if abs(fraction) >= 0.0995 else f"{fraction:.1%}"
+
+
+def quantity(value: Any, unit: str) -> str:
+    """A value with its unit, or a dash. "%" and "0.1%" show a fraction, the latter always with one decimal."""
+    if not is_known(value):
+        return "–"
+    special: dict[str, Callable[[Any], str]] = {"": str, "ms": ms, "%": percent, "0.1%": "{:.1%}".format}
+    return special[unit](value) if unit in special else f"{number(value)} {unit}"
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:

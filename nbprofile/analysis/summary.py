@@ -1,37 +1,33 @@
-"""A run's headline figures."""
+"""A run's headline figures. Each is declared once, in COLUMNS."""
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..storage.fileformat import Record
+from ..record.schema import Kernel, Record, Round, Settings
+from ..worker.shared.json_types import Json, JsonView
+from .phrases import is_known, ms, quantity
 from .statistics.intervals import half_width
 
-SETTINGS = ("model", "runtime", "device", "machine", "batch", "streams", "threads", "precision")
-KEYS = (
-    *SETTINGS,
-    *("latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms", "throughput"),
-    *("compile_ms", "first_inference_ms", "peak_memory_mb", "layers_ms", "outside_layers_ms", "rounds", "iterations"),
-    *("cpu_time_ms", "queue_ms", "exit_status"),
-    *("mode", "forward_ms", "backward_ms", "optimizer_ms", "communication_ms", "scaling_efficiency"),
-    *("energy_j", "accuracy", "accuracy_top5"),
-)
+SETTINGS = tuple(Settings.__annotations__)
 
 
 def median(values: Iterable[float | None]) -> float:
+    """The median of the values that are known. NaN if none is."""
     known = [value for value in values if value is not None]
     return statistics.median(known) if known else math.nan
 
 
-def latencies(measured: dict[str, Any]) -> list[float]:
+def latencies(measured: Round) -> list[float]:
     """All timed calls of one round."""
     return [latency for turn in measured["turns"] for latency in turn["latency_ms"]]
 
 
-def total_ms(kernel: Mapping[str, Any]) -> float:
+def total_ms(kernel: Kernel) -> float:
     """A kernel's time within the latency: in a script, that of all its calls."""
     return float((kernel["time_ms"] or 0) * kernel.get("calls", 1))
 
@@ -48,6 +44,7 @@ def uncounted(record: Record) -> list[str]:
 
 
 def trains(record: Record) -> bool:
+    """Whether its kernels belong to the phases of a training step."""
     return any("phase" in kernel for kernel in record["kernels"])
 
 
@@ -56,54 +53,157 @@ def lacks_layers(record: Record) -> bool:
     return "imported" in record and not record["kernels"]
 
 
-def _training(record: Record) -> dict[str, Any]:
-    """A phase's time is that of its layers."""
-    turns = [turn for measured in record["rounds"] for turn in measured["turns"] if "alone_ms" in turn]
-    found: dict[str, Any] = {"mode": record["options"].get("mode", "infer")}
-    if record.get("script") or "imported" in record:
-        found["mode"] = "train" if any(kernel.get("phase") == "backward" for kernel in record["kernels"]) else None
-    for phase in ("forward", "backward", "optimizer"):
-        times = [k["time_ms"] for k in record["kernels"] if k.get("phase") == phase and k["time_ms"] is not None]
-        found[f"{phase}_ms"] = math.fsum(times) if times else math.nan
-    return {
-        **found,
-        "communication_ms": median(measured.get("communication_ms") for measured in record["rounds"]),
-        "scaling_efficiency": median(turn["alone_ms"] / statistics.median(turn["latency_ms"]) for turn in turns),
-    }
+class _Measured:
+    """A record, with what several columns need of it."""
+
+    def __init__(self, record: Record) -> None:
+        self.record, self.rounds = record, record["rounds"]
+        self.turns = [turn for measured in self.rounds for turn in measured["turns"]]
+        # The figures that an imported file states without their samples.
+        self.stated: JsonView = record.get("imported", {})
+        per_round = [np.array(calls) for calls in map(latencies, self.rounds) if calls]
+        self.calls = sum(map(len, per_round))
+        found = np.percentile(np.concatenate(per_round), [50, 90, 99]) if per_round else [math.nan] * 3
+        p50_ms, self.p90_ms, self.p99_ms = map(float, found)
+        self.latency_ms: float = self.stated.get("latency_ms", p50_ms)
+        # Calls within one process are not independent, so the interval comes from the processes' medians.
+        self.spread = math.exp(half_width([math.log(np.median(values)) for values in per_round]))
+        self.has_all_times = bool(record["kernels"]) and not uncounted(record)
 
 
-def summarize(record: Record) -> dict[str, Any]:
-    rounds, settings = record["rounds"], record["settings"]
-    per_round = [np.array(calls) for calls in map(latencies, rounds) if calls]
-    calls = np.concatenate(per_round) if per_round else np.array([])
-    latency, p90, p99 = map(float, np.percentile(calls, [50, 90, 99])) if per_round else [math.nan] * 3
-    stated = record.get("imported", {})
-    latency = stated.get("latency_ms", latency)
-    # Calls within one process are not independent, so the interval comes from the processes' medians.
-    spread = math.exp(half_width([math.log(np.median(values)) for values in per_round]))
-    complete = bool(record["kernels"]) and not uncounted(record)
-    calls_per_s = median(turn["calls_per_s"] for measured in rounds for turn in measured["turns"])
-    return {
-        **{key: settings[key] for key in SETTINGS},
-        "latency_ms": latency,
-        "latency_low_ms": latency / spread,
-        "latency_high_ms": latency * spread,
-        "p90_ms": p90,
-        "p99_ms": p99,
-        "throughput": stated.get("throughput", calls_per_s * (settings["batch"] or math.nan)),
-        **{
-            key: stated.get(key, median(measured[key] for measured in rounds))
-            for key in ("compile_ms", "first_inference_ms", "peak_memory_mb")
-        },
-        "layers_ms": counted_ms(record) if complete else math.nan,
-        "outside_layers_ms": latency - (math.fsum(map(total_ms, record["kernels"])) if complete else math.nan),
-        "rounds": len(rounds) or math.nan,
-        "iterations": len(calls) or stated.get("iterations", math.nan),
-        "cpu_time_ms": median(measured.get("cpu_time_ms") for measured in rounds),
-        "queue_ms": record["environment"].get("queue_ms", math.nan),
-        # A script that fails gives an error, and no run.
-        "exit_status": 0 if "output" in record["environment"] else None,
-        **_training(record),
-        "energy_j": median(measured.get("energy_j") for measured in rounds),
-        **{key: median([record.get("answers", {}).get(key)]) for key in ("accuracy", "accuracy_top5")},
-    }
+@dataclass(frozen=True)
+class Column:
+    name: str
+    heading: str
+    # One of those that `phrases.quantity` knows, or empty for text and counts.
+    unit: str
+    meaning: str
+    compute: Callable[[_Measured], Any]
+    # A column with a caption is among the figures of every run's page where its value is known.
+    caption: Callable[[JsonView], str] | None = None
+
+    def show(self, value: Any) -> str:
+        """The value with its unit, or a dash if it is unknown."""
+        return quantity(value, self.unit)
+
+
+def _setting(name: str, meaning: str = "As in effect") -> Column:
+    return Column(name, name.title(), "", meaning, lambda run: dict(run.record["settings"])[name])
+
+
+def _of_rounds(name: str, heading: str, unit: str, meaning: str, **more: Any) -> Column:
+    """The column of a figure that each round has under this name."""
+
+    def compute(run: _Measured) -> Any:
+        rounds: Iterable[JsonView] = run.rounds
+        return run.stated.get(name, median(measured.get(name) for measured in rounds))
+
+    return Column(name, heading, unit, meaning, compute, **more)
+
+
+def _phase(phase: str, **more: Any) -> Column:
+    def compute(run: _Measured) -> float:
+        times = [k["time_ms"] for k in run.record["kernels"] if k.get("phase") == phase and k["time_ms"] is not None]
+        return math.fsum(times) if times else math.nan
+
+    return Column(f"{phase}_ms", phase.title(), "ms", f"The layers' time in the {phase} phase", compute, **more)
+
+
+def _answers(name: str, heading: str, meaning: str, **more: Any) -> Column:
+    def compute(run: _Measured) -> float:
+        answers: JsonView = run.record.get("answers", {})
+        return median([answers.get(name)])
+
+    return Column(name, heading, "0.1%", meaning, compute, **more)
+
+
+def _throughput(run: _Measured) -> float:
+    measured = median(turn["calls_per_s"] for turn in run.turns) * (run.record["settings"]["batch"] or math.nan)
+    return float(run.stated.get("throughput", measured))
+
+
+def _layers_ms(run: _Measured) -> float:
+    return counted_ms(run.record) if run.has_all_times else math.nan
+
+
+def _outside_layers_ms(run: _Measured) -> float:
+    return run.latency_ms - math.fsum(map(total_ms, run.record["kernels"])) if run.has_all_times else math.nan
+
+
+def _iterations(run: _Measured) -> Any:
+    return run.calls or run.stated.get("iterations", math.nan)
+
+
+def _queue_ms(run: _Measured) -> float:
+    return run.record["environment"].get("queue_ms", math.nan)
+
+
+def _exit_status(run: _Measured) -> int | None:
+    # A script that fails gives an error, and no run.
+    return 0 if "output" in run.record["environment"] else None
+
+
+def _mode(run: _Measured) -> str | None:
+    if not run.record.get("script") and "imported" not in run.record:
+        return run.record["options"].get("mode", "infer")
+    return "train" if any(kernel.get("phase") == "backward" for kernel in run.record["kernels"]) else None
+
+
+def _scaling_efficiency(run: _Measured) -> float:
+    return median(turn["alone_ms"] / statistics.median(turn["latency_ms"]) for turn in run.turns if "alone_ms" in turn)
+
+
+_COLUMNS = (
+    *(_setting(name) for name in SETTINGS if name != "precision"),
+    _setting("precision", "What most convolutions and matrix products ran in"),
+    Column("latency_ms", "Latency", "ms", "The median wall time of a call", lambda run: run.latency_ms),
+    Column("latency_low_ms", "From", "ms", "The start of its 95% interval", lambda run: run.latency_ms / run.spread),
+    Column("latency_high_ms", "To", "ms", "The end of its 95% interval", lambda run: run.latency_ms * run.spread),
+    Column("p90_ms", "p90", "ms", "The 90th percentile of the calls", lambda run: run.p90_ms),
+    Column("p99_ms", "p99", "ms", "The 99th percentile of the calls", lambda run: run.p99_ms),
+    Column("throughput", "Throughput", "/s", "Samples per second", _throughput),
+    _of_rounds("compile_ms", "Compile", "ms", "The time to load and compile the model"),
+    _of_rounds("first_inference_ms", "First inference", "ms", "The time of a process's first call"),
+    _of_rounds("peak_memory_mb", "Peak memory", "MB", "The most host memory that the whole process held"),
+    Column("layers_ms", "In layers", "ms", "The sum of the layers' times", _layers_ms),
+    Column("outside_layers_ms", "Outside layers", "ms", "The latency minus the layers' times", _outside_layers_ms),
+    Column("rounds", "Rounds", "", "The number of fresh processes", lambda run: len(run.rounds) or math.nan),
+    Column("iterations", "Calls", "", "The number of timed calls", _iterations),
+    _of_rounds("cpu_time_ms", "CPU time", "ms", "The time of all of a script's threads"),
+    Column("queue_ms", "In the queue", "ms", "The wait for a node, or for another measurement", _queue_ms),
+    Column("exit_status", "Exit status", "", "What a script ended with", _exit_status),
+    Column("mode", "Mode", "", "Whether a call is an inference or a training step", _mode),
+    _phase("forward"),
+    _phase("backward", caption=lambda row: f"forward {ms(row['forward_ms'])}, optimizer {ms(row['optimizer_ms'])}"),
+    _phase("optimizer"),
+    _of_rounds("communication_ms", "Communication", "ms", "The time that devices spend exchanging gradients"),
+    Column(
+        "scaling_efficiency",
+        "Scaling efficiency",
+        "%",
+        "A step's time on one device over its time on all of them",
+        _scaling_efficiency,
+        lambda row: f"{ms(row['communication_ms'])} in communication" if is_known(row["communication_ms"]) else "",
+    ),
+    _of_rounds("energy_j", "Energy", "J", "The energy of one call", caption=lambda _: "per call, of the whole device"),
+    _answers(
+        "accuracy",
+        "Accuracy",
+        "The fraction of samples whose best class is their label",
+        caption=lambda row: f"top-5 {shown(row, 'accuracy_top5')}",
+    ),
+    _answers("accuracy_top5", "Top-5", "The fraction whose label is among the five best classes"),
+)
+COLUMNS = {column.name: column for column in _COLUMNS}
+KEYS = tuple(COLUMNS)
+
+
+def summarize(record: Record) -> Json:
+    """The value of each column."""
+    run = _Measured(record)
+    return {name: column.compute(run) for name, column in COLUMNS.items()}
+
+
+def shown(summary: JsonView, name: str) -> str:
+    """One value of a summary as text, with its unit."""
+    return COLUMNS[name].show(summary[name])

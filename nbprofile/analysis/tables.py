@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..storage.fileformat import Record
+from ..record.schema import Record
 from .advice.rules import Advice
-from .summary import KEYS, latencies, trains
+from .layers.columns import layer_columns
+from .summary import COLUMNS, latencies
 
 
 def summary(values: Mapping[str, Any], name: str) -> "pd.Series[Any]":
@@ -17,25 +18,8 @@ def summary(values: Mapping[str, Any], name: str) -> "pd.Series[Any]":
 
 
 def layers(record: Record) -> pd.DataFrame:
-    kernels = record["kernels"]
-    time_ms, host_ms, flops, traffic = (
-        np.array([kernel.get(key) for kernel in kernels], float) for key in ("time_ms", "host_ms", "flops", "bytes")
-    )
     return pd.DataFrame(
-        {
-            **{key: [kernel[key] for kernel in kernels] for key in ("layer", "op", "kernel", "device", "precision")},
-            "time_ms": time_ms,
-            "host_ms": host_ms,
-            "share": time_ms / (np.nansum(time_ms) or np.nan),
-            "sources": pd.Series([list(kernel["sources"]) for kernel in kernels], dtype=object),
-            "flops": flops,
-            "bytes": traffic,
-            "gflops_per_s": np.divide(flops, time_ms * 1e6, out=np.full(len(kernels), np.nan), where=time_ms > 0),
-            "inserted": np.array([kernel["inserted"] for kernel in kernels], bool),
-            "runtime_name": [kernel["name"] for kernel in kernels],
-            **{key: [kernel.get(key) for kernel in kernels] for key in ("model", "calls") if record.get("script")},
-            **({"phase": [kernel.get("phase") for kernel in kernels]} if trains(record) else {}),
-        }
+        {name: pd.Series(column.compute(record), dtype=column.dtype) for name, column in layer_columns(record).items()}
     )
 
 
@@ -57,7 +41,7 @@ def advice(found: Sequence[Advice]) -> pd.DataFrame:
 
 
 def history(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows), columns=["id", "name", *KEYS, "created"])
+    table = pd.DataFrame(list(rows), columns=["id", "name", *COLUMNS, "created"])
     return table.assign(created=pd.to_datetime(table["created"], utc=True, errors="coerce", format="ISO8601"))
 
 

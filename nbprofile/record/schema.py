@@ -7,6 +7,7 @@ from msgspec import Meta
 _Positive = Annotated[float, Meta(gt=0, lt=1e18)]
 _Amount = Annotated[float, Meta(ge=0, lt=1e30)]
 _Count = Annotated[int, Meta(ge=0)]
+Kind = Literal["model", "script", "imported"]
 
 
 class Settings(TypedDict):
@@ -117,6 +118,8 @@ class Kernel(TypedDict):
     rounds_ms: list[_Amount | None]
     sources: list[str]
     inserted: bool
+    # The path of the module that ran it.
+    module: NotRequired[str]
     # In a script: the model that it belongs to, and how often that was called.
     model: NotRequired[str]
     calls: NotRequired[_Count]
@@ -159,6 +162,25 @@ class Graph(TypedDict):
     nodes: list[Node]
     # Bytes per element and shape.
     tensors: dict[str, tuple[float | None, list[int] | None]]
+
+
+class Module(TypedDict):
+    # Dotted, as in `named_modules()`. The model's own is empty.
+    path: str
+    type: str
+    # In a script: the model that it belongs to.
+    model: NotRequired[str]
+
+
+class Span(TypedDict):
+    name: str
+    # From the start of the step.
+    start_ms: _Amount
+    duration_ms: _Amount
+    # The thread or stream.
+    track: str
+    # The `name` of its kernel.
+    kernel: NotRequired[str]
 
 
 class Output(TypedDict):
@@ -225,8 +247,10 @@ class Heading(TypedDict):
 
 
 class Record(Heading):
+    # A model that we called, a script or cell that was timed as a whole, or another tool's profile.
+    kind: NotRequired[Kind]
     created: str
-    # Whether a script or a cell was timed as a whole.
+    # Earlier releases know a script by this key.
     script: NotRequired[bool]
     imported: NotRequired[Imported]
     # The SHA-256 of the model's files and of the data's, by path.
@@ -238,6 +262,10 @@ class Record(Heading):
     rounds: list[Round]
     kernels: list[Kernel]
     graph: Graph
+    # The model's modules, parents first.
+    modules: NotRequired[list[Module]]
+    # One step, in the order of starting.
+    timeline: NotRequired[list[Span]]
     monitor: NotRequired[list[Reading]]
     answers: NotRequired[Answers]
     fingerprints: NotRequired[list[Fingerprint]]

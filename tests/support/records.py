@@ -39,6 +39,7 @@ def record(rounds_ms, kernels=None, company=None, graph=None, load=0.0, **settin
     ]
     return {
         "id": secrets.token_hex(4),
+        "kind": "model",
         "name": "m",
         "created": "2026-01-01T00:00:00+00:00",
         "options": {key: settings[key] for key in ("device", "runtime")},

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
 from ..phrases import listing, percent
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ...record.schema import Record
 from ...request.options import with_batch
-from ...storage.fileformat import Record
 from ...worker.shared.json_types import JsonView
 from ..layers.imported_names import GENERATED
 from ..layers.operations import family, layer_name

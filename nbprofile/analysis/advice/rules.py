@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
 from ..layers.operations import MOVE_ONLY, TRANSFERS, family, is_heavy
 from ..phrases import count, listing, ms, percent

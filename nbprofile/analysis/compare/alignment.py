@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
 from ..layers.operations import family, layer_name, prominence
 from . import model_matching

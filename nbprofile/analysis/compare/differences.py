@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ...record.schema import Record
 from ...storage import privacy
-from ...storage.fileformat import Record
 from ...worker.shared.json_types import JsonView
 from ..advice.rules import other_load
 

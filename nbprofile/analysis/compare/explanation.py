@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
 from ..advice.rules import is_reference, on_wrong_device
 from ..layers.operations import TRANSFERS

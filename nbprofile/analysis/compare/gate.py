@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...storage.privacy import marks_in, without_marks
 from ...user.errors import Error
 from ..advice.rules import is_busy

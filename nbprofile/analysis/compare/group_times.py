@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ..statistics.intervals import t_975
 from ..statistics.ratios import DRIFT, MARGIN, shared_rounds
 from ..summary import lacks_layers

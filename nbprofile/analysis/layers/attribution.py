@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...worker.shared.json_types import Json
+from ..layers.operations import TRANSFERS, family, has_body, is_epilogue, is_heavy, layer_name, prominence
 from ..phrases import listing
-from .operations import TRANSFERS, family, has_body, is_epilogue, is_heavy, layer_name, prominence
 
 _GENERATED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+(_\w+)?")
 _SEPARATOR = re.compile(r"[/_.:]")

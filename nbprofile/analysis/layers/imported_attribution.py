@@ -12,10 +12,10 @@ from functools import reduce
 from itertools import pairwise
 from operator import or_
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import Json
+from ..layers.operations import family, is_epilogue, is_heavy, layer_name, prominence
 from .imported_names import GENERATED, kind_of, leaders_of, stems_of, with_own_graph
-from .operations import family, is_epilogue, is_heavy, layer_name, prominence
 
 _TOKEN = re.compile(r"_token_\d+")
 _CUT = re.compile(r"(.*)\.\.\.( #\d+)?")

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import Json
-from .operations import family, is_heavy
+from ..layers.operations import family, is_heavy
 
 # The number differs from process to process, but the order of the numbers does not.
 GENERATED = re.compile(r"([A-Z][A-Za-z0-9]*)_(\d{1,12})((?:[_/].*)?)")

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from ...storage.fileformat import Record
-from .operations import layer_name
+from ...record.schema import Record
+from ..layers.operations import layer_name
 
 
 def kernel_shapes(record: Record) -> list[str | None]:

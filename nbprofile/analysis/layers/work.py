@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...worker.shared.json_types import JsonView
-from .operations import MOVE_ONLY, TRANSFERS, family, is_epilogue, is_heavy, layer_name
+from ..layers.operations import MOVE_ONLY, TRANSFERS, family, is_epilogue, is_heavy, layer_name
 
 Shapes = Sequence[Sequence[int]]
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ..summary import latencies
 from .intervals import half_width, t_975
 

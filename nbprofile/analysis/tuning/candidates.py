@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
 from ..summary import summarize
 from . import quality

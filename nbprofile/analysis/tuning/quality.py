@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...user.errors import Error
 from ...worker.shared.json_types import JsonView
 from ..phrases import count, is_known, ms
