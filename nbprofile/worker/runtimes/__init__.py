@@ -1,7 +1,4 @@
-"""The runtimes. Each has `VERSION`, `devices()`, `open_session(variant, like)` and maybe `read_ahead(variant)`.
-
-One that cannot run the ONNX files that measure a device's peaks may have its own `measure_peaks(variant)`.
-"""
+"""The runtimes. Each is a folder here with a `BACKEND`, and a row in shared/runtime_table.py."""
 
 from __future__ import annotations
 
@@ -9,11 +6,16 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..protocol import Failure
+
+if TYPE_CHECKING:
+    from .session import Session
 
 # A runtime's name is also that of its module here and of the package that it imports.
 _NAMES = ("openvino", "onnxruntime", "torch", "tensorflow")
@@ -28,6 +30,35 @@ _TRAIL = re.compile(
 )
 
 
+def _unsupported(variant: Any) -> NoReturn:
+    raise Failure(f"{variant['runtime']} cannot prepare {variant['label']} in this way. Pass another `runtime`.")
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What the worker needs from a runtime. A function's first argument is the variant."""
+
+    version: str
+    # A dict for each device, with its `device` (the option's value) and `name`.
+    devices: Callable[[], Sequence[Any]]
+    # Its second argument is None for a timed session. For one that counts kernels, it is the timed one's settings.
+    open_session: Callable[[Any, Any], Session]
+    # Reads the model before its turn, since that is not measured and may go on beside other processes.
+    read_ahead: Callable[[Any], object] = lambda variant: None
+    # Loads the whole file for the CPU with none of the options, to tell whether the model itself is refused.
+    load_plainly: Callable[[Any], object] | None = None
+    # The model's inputs, for a format that the client cannot read.
+    ports: Callable[[Any], Sequence[Any]] = _unsupported
+    # These write the model to the variant's `target`, as OpenVINO's IR and in INT8.
+    convert: Callable[[Any], Any] = _unsupported
+    quantize: Callable[[Any], object] = _unsupported
+    # With `runs_probes` in its row: whether the probes work for this variant. Without: the device's peaks, if known.
+    can_probe: Callable[[Any], bool] = lambda variant: True
+    measure_peaks: Callable[[Any], Any] = lambda variant: {}
+    # Why it cannot use an NVIDIA GPU, with the remedy.
+    why_no_cuda: Callable[[], str | None] = lambda: None
+
+
 def installed() -> list[str]:
     return [name for name in _NAMES if importlib.util.find_spec(name)]
 
@@ -37,6 +68,12 @@ def load(name: str) -> ModuleType:
         return importlib.import_module(f".{name}", __name__)
     except ImportError as error:
         raise Failure(f"{name} cannot be imported ({error}). Run `{sys.executable} -m pip install {name}`.") from None
+
+
+def load_backend(name: str) -> Backend:
+    module = vars(load(name))
+    given = {key: module[key] for key in Backend.__annotations__ if key in module}
+    return module.get("BACKEND") or Backend(module["VERSION"], **given)
 
 
 def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:

@@ -1,0 +1,43 @@
+"""Finds a runtime's row, in our table or through the entry points of other packages."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import warnings
+from collections.abc import Iterator
+from functools import cache
+
+from .runtime_table import BUILT_IN, Runtime
+
+ENTRY_POINT_GROUP = "nbprofile.runtimes"
+_BUILT_IN = {row.name: row for row in BUILT_IN}
+
+
+def _from_other_packages() -> Iterator[Runtime]:
+    """Each entry point has the runtime's name, and refers to a dict with the other fields of its row."""
+    # Python 3.9 cannot select entry points by their group.
+    points = (point for package in importlib.metadata.distributions() for point in package.entry_points)
+    for point in (point for point in points if point.group == ENTRY_POINT_GROUP):
+        try:
+            yield Runtime(point.name.lower(), **point.load())
+        except Exception as error:
+            # One broken package must not take the other runtimes with it.
+            problem = f"{point.value} cannot be loaded ({type(error).__name__}: {error})"
+            warnings.warn(
+                f"The runtime {point.name} is left out: {problem}. Update or uninstall its package.", stacklevel=1
+            )
+
+
+@cache
+def known_runtimes() -> dict[str, Runtime]:
+    """Every runtime that can be asked for, by name, with ours first. It need not be installed on this machine."""
+    found = dict(_BUILT_IN)
+    for row in _from_other_packages():
+        found.setdefault(row.name, row)
+    return found
+
+
+def runtime_named(name: str | None) -> Runtime:
+    """A runtime's row. One that is not known here, such as an imported profile's, gets that of a usual compiler."""
+    name = name or ""
+    return _BUILT_IN.get(name) or known_runtimes().get(name) or Runtime(name, name, ignores=(), fuses_layers=True)
