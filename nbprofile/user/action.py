@@ -12,27 +12,27 @@ from ..hosts.faults import Fault
 _NOT_REPEATED = "Asking for a job's state does not try again; asking for its result, or checking the machine, does."
 
 _LATEST: dict[Hashable, Fault] = {}
-_IN_ACTION: ContextVar[dict[Hashable, Fault]] = ContextVar("failed logins")
+FAILED_LOGINS: ContextVar[dict[Hashable, Fault]] = ContextVar("failed logins")
 
 
 @contextmanager
 def user_action() -> Iterator[None]:
     """Within it, a login that failed before is tried once more. An action inside another is part of that one."""
-    token = _IN_ACTION.set(_IN_ACTION.get({}))
+    token = FAILED_LOGINS.set(FAILED_LOGINS.get({}))
     try:
         yield
     finally:
-        _IN_ACTION.reset(token)
+        FAILED_LOGINS.reset(token)
 
 
 def raise_if_failed(login: Hashable) -> None:
     """Repeat the fault that this login met in this action or, outside any action, the last time."""
-    if fault := _IN_ACTION.get(_LATEST).get(login):
+    if fault := FAILED_LOGINS.get(_LATEST).get(login):
         raise fault.with_traceback(None)
 
 
 def note_failure(login: Hashable, fault: Fault) -> None:
-    _IN_ACTION.get({})[login] = fault
+    FAILED_LOGINS.get({})[login] = fault
     _LATEST[login] = type(fault)(fault.step, fault.cause, f"{fault.remedy} {_NOT_REPEATED}")
 
 
