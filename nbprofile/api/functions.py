@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..request.request import expand, single_request
-from ..storage import store
+from ..storage import results
 from ..storage.fileformat import SUFFIX
 from ..user import console
 from ..user.errors import Error
-from .comparison import Comparison
-from .run import Run
+from ..views.progress import progress_bar
+from . import stored
+from .comparison import Comparison, as_shown, comparison_data, whole_entries
+from .run import Run, whole_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,16 +25,13 @@ if TYPE_CHECKING:
 
 def runs_in(reference: object) -> list[Run]:
     """The run with this id or name, or every run of this file."""
-    from .. import importers
-
-    return store.find(reference, importers.read)
+    result = stored.find(reference)
+    return [result] if isinstance(result, Run) else result.runs
 
 
 def open_result(*references: Any) -> Run | Comparison:
     """One id, name or file as the run or comparison that it was; or several, compared."""
-    from .. import importers
-
-    return store.open_result(references[0], importers.read) if len(references) == 1 else compare(*references)
+    return stored.find(references[0]) if len(references) == 1 else compare(*references)
 
 
 def profile(model: Any = None, **options: Any) -> Run:
@@ -70,7 +69,6 @@ def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = N
 def submit(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Job:
     """Start a `sweep`, and return as soon as its machines have what they need. It goes on without this process."""
     from ..dispatch.jobs import JobRunner
-    from ..views.progress import progress_bar
     from .job import Job, conclude
 
     with progress_bar() as progress:
@@ -93,7 +91,7 @@ def _joined(references: Sequence[object], opened: Sequence[Run | Comparison]) ->
     entries, labels = [], []
     for reference, result in zip(references, opened, strict=True):
         is_file = isinstance(reference, str | os.PathLike) and str(reference).endswith(SUFFIX)
-        for entry in [result._whole] if isinstance(result, Run) else result._whole:
+        for entry in whole_entries(result):
             entries.append(entry)
             labels.append(Path(str(reference)).stem if is_file else entry["id"])
     return Comparison(entries, labels)
@@ -101,13 +99,13 @@ def _joined(references: Sequence[object], opened: Sequence[Run | Comparison]) ->
 
 def _as_measured(runs: Sequence[Run]) -> Comparison | None:
     """The stored sweep or tuning of just these runs, with them in this order."""
-    stored = store.result_of(runs)
-    if stored is None or len(stored.runs) < len(runs):
+    measured = stored.comparison(results.of_runs([run.id for run in runs]) or "")
+    if measured is None or len(measured.runs) < len(runs):
         return None
-    ordered = (run._whole for run in runs)
-    entries = [entry if "error" in entry else next(ordered) for entry in stored._whole]
+    ordered = map(whole_record, runs)
+    entries = [entry if "error" in entry else next(ordered) for entry in whole_entries(measured)]
     # A limit of agreement holds against the baseline that tuning had.
-    return Comparison(entries, tuning=stored._tuning if stored.runs[0] == runs[0] else None)
+    return Comparison(entries, tuning=comparison_data(measured).tuning if measured.runs[0] == runs[0] else None)
 
 
 def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | str]) -> Comparison:
@@ -117,15 +115,15 @@ def compare(*runs: Run | Comparison | str | os.PathLike[str] | Iterable[Run | st
     """
     references = [item for given in runs for item in (given if isinstance(given, list | tuple) else [given])]
     opened = [open_result(reference) for reference in references]
-    if len(opened) == 1 and isinstance(only := opened[0], Comparison) and not only._is_one_run:
+    if len(opened) == 1 and isinstance(only := opened[0], Comparison) and as_shown(only) is only:
         return only
     # Files are labelled by their names.
-    stored = [
+    from_store = [
         result
         for reference, result in zip(references, opened, strict=True)
         if isinstance(result, Run) and reference in (result, result.id, result.name)
     ]
-    if len(stored) == len(opened) and (measured := _as_measured(stored)):
+    if len(from_store) == len(opened) and (measured := _as_measured(from_store)):
         return measured
     if len(opened) < 2:
         raise Error(
@@ -150,7 +148,7 @@ def history() -> pd.DataFrame:
     """The stored runs, newest first: `id`, `name`, the summary's keys and `created`."""
     from ..analysis import tables
 
-    rows, damaged = store.listing()
+    rows, damaged = stored.listing()
     for run in damaged:
         console.warn(f"Left out of the history: {run['problem']}")
     return tables.history(rows)
@@ -158,14 +156,13 @@ def history() -> pd.DataFrame:
 
 def delete(run: str | Run) -> None:
     """Remove the stored run with this id or name, and the arrays, uploads and cells that no other run needs."""
-    store.delete(run)
+    stored.delete(run)
 
 
 def devices(on: str = "local") -> pd.DataFrame:
     """The devices that a machine's runtimes can use: `device`, `name`, `runtimes`, `precisions`, `memory_gb`."""
     from ..analysis import tables
     from ..dispatch.inspection import list_devices
-    from ..views.progress import progress_bar
 
     with progress_bar() as progress:
         return tables.devices(list_devices(on, progress))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..dispatch.jobs import JobRunner
 from ..request.request import Request
@@ -10,7 +10,7 @@ from ..storage import results, script_output, store
 from ..storage.fileformat import Record
 from ..user.errors import Error, printable
 from ..views.progress import progress_bar
-from .comparison import Comparison
+from .comparison import Comparison, comparison_data, whole_entries
 
 _Result = TypeVar("_Result")
 
@@ -37,7 +37,8 @@ def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result
         error.result = result
         raise error from dispatch.unsaved
     if isinstance(result, Comparison):
-        results.save(result)
+        tuning = comparison_data(result).tuning
+        results.save(whole_entries(result), tuning and tuning.as_json())
     return result
 
 
@@ -97,3 +98,13 @@ class Job:
         facts = self._dispatch.describe()
         about = f"{facts['status']}, {', '.join(facts['models'])} on {', '.join(facts['machines'])}"
         return printable(f"<Job {self.id}: {'. '.join(filter(None, [about, facts['problem']]))}>")
+
+
+def describe(job: Job) -> dict[str, Any]:
+    """What was last known of a job, as `Dispatch.describe` gives it. It connects to no machine."""
+    return job._dispatch.describe()
+
+
+def needs_polling(job: Job) -> bool:
+    """Whether it still runs, or has files left on a machine. Its `status` polls."""
+    return not job._dispatch.is_settled

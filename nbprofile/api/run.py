@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..storage import privacy
 from ..storage.fileformat import Record
+from ..views.data import RunData
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,16 +22,17 @@ class Run:
     __module__ = "nbprofile"
 
     def __init__(self, record: Record) -> None:
-        # `_whole` may hold a script's output and, from earlier releases, private values. All views use `_record`.
-        self._whole, self._record = record, privacy.public(record)
+        # `_whole` may hold a script's output and, from earlier releases, private values. Views get only `_data`.
+        self._whole, self._data = record, RunData(record)
+        self._record = self._data.record
 
     @property
     def id(self) -> str:
-        return str(self._record["id"])
+        return self._data.id
 
     @property
     def name(self) -> str:
-        return str(self._record["name"])
+        return self._data.name
 
     @property
     def environment(self) -> dict[str, Any]:
@@ -46,59 +47,48 @@ class Run:
         """
         return copy.deepcopy(privacy.whole_options(self._whole))
 
-    @cached_property
-    def _summary(self) -> dict[str, Any]:
-        from ..analysis.summary import summarize
-
-        return summarize(self._record)
+    @property
+    def _summary(self) -> Any:  # OLD
+        return self._data.summary
 
     @property
     def summary(self) -> pd.Series[Any]:
         """Latency and its interval, throughput, and the settings that they hold for."""
         from ..analysis.tables import summary
 
-        return summary(self._summary, self.name)
+        return summary(self._data.summary, self.name)
 
     @property
     def layers(self) -> pd.DataFrame:
         """A row per executed kernel, in execution order."""
-        from ..analysis.tables import layers
-
-        return layers(self._record)
+        return self._data.table("layers")
 
     @property
     def samples(self) -> pd.DataFrame:
         """A row per timed call."""
-        from ..analysis.tables import samples
-
-        return samples(self._record)
+        return self._data.table("samples")
 
     @property
     def advice(self) -> pd.DataFrame:
         """What to change or to know, largest saving first."""
-        from ..analysis.advice.rules import advise
-        from ..analysis.tables import advice
-
-        return advice(advise(self._record, self._summary))
+        return self._data.table("advice")
 
     @property
     def monitor(self) -> pd.DataFrame:
         """A row per moment and device: utilisation, memory, clock, power and temperature, where they are known."""
-        from ..analysis.tables import monitor
-
-        return monitor(self._record)
+        return self._data.table("monitor")
 
     def plot(self, kind: str | None = None) -> Figure:
         """A Plotly figure: `layers` (default), `ops`, `latency`, `timeline`, `roofline`, `graph` or `monitor`."""
         from ..views.figures.kinds import plot
 
-        return plot(self, kind)
+        return plot(self._data, kind)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write an .html report, an .ipynb notebook, the layers as .csv or .trace.json, or the run as .nbprofile."""
         from ..views.export.formats import export
 
-        return export(self, path)
+        return export(self._data, path)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.id == self.id
@@ -109,14 +99,23 @@ class Run:
     def __repr__(self) -> str:
         from ..views.page.content import one_line
 
-        return one_line(self)
+        return one_line(self._data)
 
     def __str__(self) -> str:
         from ..views.page.terminal import as_text
 
-        return as_text(self)
+        return as_text(self._data)
 
     def _ipython_display_(self) -> None:
         from ..views.page.notebook import show
 
-        show(self)
+        show(self._data)
+
+
+def whole_record(run: Run) -> Record:
+    """The run's record with its private values, which must not reach a view or a file."""
+    return run._whole
+
+
+def run_data(run: Run) -> RunData:
+    return run._data

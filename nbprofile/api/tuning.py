@@ -7,11 +7,15 @@ from typing import Any
 
 from ..analysis.phrases import is_known
 from ..analysis.tuning import candidates, quality
+from ..dispatch import quantizing
 from ..request.options import is_list, with_batch
 from ..request.request import Request, is_script, is_sweep, make_request
 from ..user.errors import Error
+from ..views.code.deployment import announcement
+from ..views.data import ComparisonData, Tuning
 from ..worker.shared.json_types import Json
-from .comparison import Comparison, Tuning
+from .comparison import Comparison, comparison_data
+from .job import measure, try_out
 
 _FAMILIES, _LOADS = ("on", "device", "runtime", "precision"), ("streams", "batch", "threads")
 _TRIAL, _FINAL = {"rounds": 1, "seconds": 0.3}, {"rounds": 3, "seconds": 1.5}
@@ -23,8 +27,6 @@ _CLOSE_FAMILY = 1.25
 
 def _precisions(options: Mapping[str, Any]) -> list[str | None]:
     """Lower ones only where there is data to check them on."""
-    from ..dispatch import quantizing
-
     if "data" not in options:
         return [None]
     if options["runtime"] == "torch":
@@ -63,12 +65,10 @@ class _Search:
             options["shapes"] = with_batch(self._shapes, point["batch"], self._own_batch)
         return make_request(self._model, options)
 
-    def _trial(self, points: Sequence[Json], with_answers: bool) -> Comparison:
-        from .job import try_out
-
+    def _trial(self, points: Sequence[Json], with_answers: bool) -> ComparisonData:
         requests = [replace(self.request(point, _TRIAL), with_answers=with_answers) for point in points]
-        found = Comparison(try_out(requests))
-        self.trials += [row for row in found._compared.rows if not row["error"]]
+        found = ComparisonData(try_out(requests), None, None)
+        self.trials += [row for row in found.compared.rows if not row["error"]]
         return found
 
     def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
@@ -86,9 +86,7 @@ class _Search:
                 {**point, "precision": own} for point in points for own in _precisions(self.request(point, {}).options)
             ]
         found = self._trial(points, with_answers=True)
-        tried = [
-            each for each in zip(points, found._entries, found._compared.rows, strict=True) if not each[2]["error"]
-        ]
+        tried = [each for each in zip(points, found.entries, found.compared.rows, strict=True) if not each[2]["error"]]
         baseline, _, base_row = tried[0]
         self.unfit = [point for point, _, row in tried if not quality.is_fit_to_ship(row)]
         self._own_batch = base_row["batch"]
@@ -97,7 +95,7 @@ class _Search:
         elif self.within.min_accuracy is None and "data" in self._options:
             # The model is no classifier, and only its outputs' distance tells whether a lower precision does harm.
             tried = [each for each in tried if not each[2]["output_error"] > _USUAL_LOSS]
-        self.failures = [entry for entry in found._entries if "error" in entry]
+        self.failures = [entry for entry in found.entries if "error" in entry]
         quality.best([row for _, _, row in tried], quality.Limits(None, self.within.min_accuracy))
         tried = [each for each in tried if quality.is_accurate(each[2], self.within) and each[0] not in self.unfit]
         # A GPU shows what it can do only at a larger batch.
@@ -113,11 +111,11 @@ class _Search:
             for load, later in candidates.load_shapes(record, given, self.within.max_latency_ms):
                 (costly if later else points).append({**family, **load})
         try:
-            rows = self._trial(points, with_answers=False)._compared.rows
+            rows = self._trial(points, with_answers=False).compared.rows
             if costly and candidates.batching_pays(rows):
                 # The leaders come along, since only what takes turns can be compared.
                 points = [*(points[at] for at in candidates.leaders(rows, self.within)), *costly]
-                rows = self._trial(points, with_answers=False)._compared.rows
+                rows = self._trial(points, with_answers=False).compared.rows
         except Error:
             # The model takes no other batch, say.
             return [family for family, _ in families]
@@ -130,8 +128,6 @@ class _Search:
 def search(
     model: Any, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
 ) -> Comparison:
-    from .job import measure
-
     within = quality.limits(max_latency_ms, min_accuracy)
     if is_script(model) or isinstance(model, list | tuple):
         raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
@@ -160,8 +156,6 @@ def tune(
 
     >>> tune("model.onnx", max_latency_ms=20, data="images", labels="subfolders", preprocess="imagenet")
     """
-    from ..views.code.deployment import announcement
-
     result = search(model, max_latency_ms, min_accuracy, **options)
-    print(announcement(result))
+    print(announcement(comparison_data(result)))
     return result

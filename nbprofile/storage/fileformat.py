@@ -55,6 +55,11 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+def is_id(text: str) -> bool:
+    """Whether it has the form of a run's or a result's id, and so is safe in a file's name."""
+    return bool(re.fullmatch("[0-9a-f]{8}", text))
+
+
 def encode(records: Sequence[Record], outline: dict[str, Any] | None = None) -> bytes:
     content = {
         "format": "nbprofile",
@@ -126,6 +131,12 @@ def validate(record: Any) -> None:
         raise ValueError("a kernel lacks a round")
 
 
+def _fill_in_kind(record: Record) -> None:
+    """Earlier releases told the kind by these two keys, which are still written so that they can read our files."""
+    if "kind" not in record:
+        record["kind"] = "imported" if "imported" in record else "script" if record.get("script") else "model"
+
+
 def _contents(content: dict[str, Any], path: Path) -> Contents:
     if content["version"] > VERSION:
         raise Error(
@@ -136,6 +147,7 @@ def _contents(content: dict[str, Any], path: Path) -> Contents:
     if not records:
         raise ValueError("no runs")
     for record in records:
+        _fill_in_kind(record)
         validate(record)
         withdraw_uncalibrated(record)
     if (outline := content.get("comparison")) is not None:
@@ -173,7 +185,7 @@ def read_contents(path: Path) -> Contents:
     try:
         with collection_paused():
             return _contents(content, path)
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise damaged from None
 
 

@@ -3,40 +3,59 @@
 A result's file names its runs, which are stored by themselves.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from ..api.comparison import Comparison
+from ..record import schema
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
-from . import fileformat, files
+from . import fileformat, files, privacy
+from .fileformat import Record
 
 
 def path_of(result_id: str) -> Path:
     return files.home() / "results" / f"{result_id}.json"
 
 
-def save(result: Comparison) -> None:
-    """A single run needs no result. Failing to save one does not cost the measurement."""
-    if not result.runs or result._is_one_run:
+def id_of(entries: Sequence[Record]) -> str:
+    return hashlib.sha256(" ".join(entry["id"] for entry in entries).encode()).hexdigest()[:8]
+
+
+def outline_of(entries: Sequence[Record], fallback_labels: Sequence[str | None], tuning: Json | None) -> Json:
+    """The schema.Outline of a comparison, from entries that hold no private values."""
+    variants = [
+        {**{key: entry[key] for key in schema.Variant.__annotations__ if key in entry}, "fallback_label": label}
+        for entry, label in zip(entries, fallback_labels, strict=True)
+    ]
+    return {"variants": variants, "tuning": tuning}
+
+
+def save(entries: Sequence[Record], tuning: Json | None = None) -> None:
+    """Store that these runs and failures belong together, unless it is a single run. A failure to do so only warns."""
+    entries = getattr(entries, "_whole", entries)  # OLD
+    created = [entry["created"] for entry in entries if "error" not in entry]
+    if not created or (len(entries) == 1 and not tuning):
         return
-    created = max(run._record["created"] for run in result.runs)
-    content = {"version": fileformat.VERSION, "created": created, **result._outline()}
     # A machine that was out of reach may deliver later, through its job, which knows nothing of limits.
-    content["tuning"] = content["tuning"] or (read(result._id) or {}).get("tuning")
+    tuning = tuning or (read(id_of(entries)) or {}).get("tuning")
+    public = outline_of(list(map(privacy.public, entries)), [None] * len(entries), tuning)
+    content = {"version": fileformat.VERSION, "created": max(created), **public}
     try:
         files.folder("results")
-        files.write(path_of(result._id), json.dumps(content, allow_nan=False).encode())
+        files.write(path_of(id_of(entries)), json.dumps(content, allow_nan=False).encode())
     except Error as error:
         console.warn(f"The runs are stored, but not that they belong together. {error}")
 
 
 def read(result_id: str) -> Json | None:
     """The stored outline of a comparison. If that is damaged, its runs are still there, each by itself."""
+    if not fileformat.is_id(result_id):
+        return None
     with suppress(OSError, ValueError, KeyError, TypeError):
         content: Json = json.loads(path_of(result_id).read_bytes())
         fileformat.validate_outline(content)

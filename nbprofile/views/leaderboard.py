@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from ..analysis.phrases import number
 from ..storage import files
@@ -92,7 +93,6 @@ class Leaderboard(pd.DataFrame):
         if suffix == ".csv":
             text = self.map(csv_cell).to_csv(index=False, lineterminator="\r\n")
         elif suffix == ".html":
-            from markupsafe import Markup
             from plotly.offline import get_plotlyjs
 
             from .templating import render

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import nbprofile
-from nbprofile import Run
+from nbprofile.api import stored
 from nbprofile.dispatch.plans import plan_all
 from nbprofile.request.request import make_request
 from nbprofile.storage import files, leftovers, store
@@ -34,7 +34,7 @@ def _stored(reference=None, notes=(), environment=None, **options):
     made.update(reference=reference and str(reference), notes=list(notes))
     made["options"].update({name: str(value) for name, value in options.items()})
     made["environment"].update(environment or {})
-    store.save(Run(made))
+    store.save(made)
     return made["id"]
 
 
@@ -71,7 +71,7 @@ def test_a_file_stays_until_its_last_run_goes_even_if_that_is_damaged(empty_stor
 def test_a_cell_and_what_it_printed_go_and_what_it_wrote_stays(empty_store):
     plain, writing = (_made(f"cells/{digit * 12}/cell.py") for digit in "ab")
     checkpoint = _made(f"cells/{'b' * 12}/checkpoint.pt")
-    store.delete(*(_stored(cell, environment={"output": "done"}) for cell in (plain, writing)))
+    stored.delete(*(_stored(cell, environment={"output": "done"}) for cell in (plain, writing)))
     assert list(empty_store.glob("cells/*/*")) == [checkpoint]
     assert not plain.parent.exists()
     assert not list(empty_store.glob("private/*.txt"))
@@ -89,7 +89,7 @@ def test_files_of_the_user_and_a_fresh_upload_are_left_alone(empty_store):
 @pytest.mark.parametrize(("kind", "stays"), [("quantized", True), ("not_calibrated", False)])
 def test_an_int8_file_stays_if_it_was_offered_to_ship(empty_store, kind, stays):
     model, only_tried = _made(INT8), _made("int8/ffffffffffffffff/m-int8.xml")
-    said = store.delete(_stored(notes=[{"kind": kind, "message": ""}], environment={"quantized_model": str(model)}))
+    said = stored.delete(_stored(notes=[{"kind": kind, "message": ""}], environment={"quantized_model": str(model)}))
     nbprofile.delete(_stored())
     assert model.exists() == any(str(model) in sentence for sentence in said) == stays
     assert not only_tried.exists()

@@ -14,6 +14,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import nbprofile
 from nbprofile import Error
+from nbprofile.api.comparison import data_of
 from nbprofile.notebook.cell import as_script
 from nbprofile.request.request import make_request
 from nbprofile.storage import fileformat, privacy, script_output
@@ -31,7 +32,13 @@ SCRIPT = 'echo "printed-$((6 * 7)) $* $DB"; [ -z "$FAIL" ]'
 
 def _shared(result, folder):
     """All that can leave the store of a result, with the runs that exports hold unpacked."""
-    texts = [str(result), repr(result), as_json(result), json.dumps(bundles(result)), result.advice.to_json()]
+    texts = [
+        str(result),
+        repr(result),
+        as_json(data_of(result)),
+        json.dumps(bundles(data_of(result))),
+        result.advice.to_json(),
+    ]
     for suffix in (".html", ".ipynb", ".csv", ".trace.json", ".nbprofile"):
         texts.append(result.export(folder / f"shared{suffix}").read_text())
         packed = re.findall(r"H4sI[\w+/=]+", texts[-1].replace('\\n",\n    "', ""))
@@ -136,7 +143,7 @@ def test_a_scripts_output_stays_at_hand_in_its_own_store(scripts, tmp_path):
     assert (shared.environment["output"], shared.summary["exit_status"]) == (None, 0)
     screen = io.StringIO()
     screen.isatty = lambda: True
-    terminal.show(run, screen)
+    terminal.show(data_of(run), screen)
     assert "printed-42" in screen.getvalue()
     with open(re.search(r"is in (\S+)\.", scripts[1].summary["error"][2])[1]) as file:
         assert "sesame-3" in file.read()

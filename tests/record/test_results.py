@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 import nbprofile
 from nbprofile import Comparison, Error, Run
 from nbprofile.analysis.tuning.quality import Limits
-from nbprofile.api import functions
-from nbprofile.api.comparison import Tuning
+from nbprofile.api import functions, stored
+from nbprofile.api.comparison import data_of
 from nbprofile.storage import results, store
 from nbprofile.views.code import repeat
+from nbprofile.views.data import Tuning
 from nbprofile.views.page.content import page
 from tests.support.records import record
 from tests.support.running import quick_sweep
@@ -45,13 +46,14 @@ RESULTS = {
 
 def _save(result):
     for run in result.runs:
-        store.save(run)
-    results.save(result)
+        store.save(run._record)
+    tuning = data_of(result).tuning
+    results.save(result._entries, tuning and tuning.as_json())
     return result
 
 
 def _reading(result):
-    return page(result, None), result.summary.to_json(), result.best().id, result.plot("tradeoff").to_json()
+    return page(data_of(result), None), result.summary.to_json(), result.best().id, result.plot("tradeoff").to_json()
 
 
 @pytest.mark.parametrize("kind", RESULTS)
@@ -70,9 +72,9 @@ def test_the_store_gives_the_result_back_by_its_runs_and_by_its_id(kind, empty_s
     live = _save(RESULTS[kind]())
     (row,) = results.rows()
     assert row["runs"] == [run.id for run in live.runs]
-    assert repeat.references(live) == [row["id"]]
+    assert repeat.references(data_of(live)) == [row["id"]]
     variables = {}
-    exec(repeat.reopening(live), variables)
+    exec(repeat.reopening(data_of(live)), variables)
     for again in (nbprofile.compare(*row["runs"]), functions.open_result(row["id"]), variables["result"]):
         assert _reading(again) == _reading(live)
 
@@ -127,19 +129,19 @@ def test_a_damaged_result_or_run_hides_no_other(empty_store):
     (empty_store / "runs" / f"{live.runs[2].id}.nbprofile").write_text("{")
     assert not results.rows()
     assert nbprofile.compare(*live.runs[:2]).runs == live.runs[:2]
-    assert [(run["id"], "damaged" in run["problem"]) for run in store.damaged()] == [(live.runs[2].id, True)]
+    assert [(run["id"], "damaged" in run["problem"]) for run in stored.listing()[1]] == [(live.runs[2].id, True)]
 
 
 def test_a_comparison_of_one_run_reads_as_that_run_and_names_its_machine(tmp_path):
     one = Comparison([{**_measured(1.0, machine="lab"), "name": "mine", "named": True}])
     assert str(one) == str(one.runs[0])
-    assert "on lab" in page(one, 10).subtitle
+    assert "on lab" in page(data_of(one), 10).subtitle
     assert functions.open_result(one.export(tmp_path / "one.html")) == one.runs[0]
 
 
 def test_a_comparison_names_its_machines_whatever_its_labels():
     named = [{**_measured(1.0, machine=on), "name": f"{n}", "named": True} for n, on in enumerate(["lab", "hpc"])]
-    assert all(on in page(Comparison(named), 10).subtitle for on in ("lab", "hpc"))
+    assert all(on in page(data_of(Comparison(named)), 10).subtitle for on in ("lab", "hpc"))
 
 
 def test_a_notebook_that_is_not_an_export_is_refused(tmp_path):
@@ -170,5 +172,5 @@ def test_a_comparison_with_any_part_replaced_is_refused_or_works(tmp_path_factor
     except Error as error:
         assert "damaged" in str(error)  # noqa: PT017
     else:
-        assert page(comparison, 10).tables[0].rows
+        assert page(data_of(comparison), 10).tables[0].rows
         assert len(comparison.runs) == 3

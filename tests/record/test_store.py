@@ -13,7 +13,7 @@ from tests.support.running import command
 
 def _save(name, day, latency_ms=1.0):
     run = Run({**records.record([latency_ms] * 3), "name": name, "created": f"2026-01-{day:02}T00:00:00+00:00"})
-    store.save(run)
+    store.save(run._record)
     return run
 
 

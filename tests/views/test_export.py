@@ -7,6 +7,7 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
+from nbprofile.api.comparison import data_of
 from nbprofile.views.page.notebook import bundles
 from tests.support.models import HOSTILE_NAMES
 from tests.support.records import kernel, run
@@ -62,4 +63,4 @@ def test_names_stay_text_in_a_notebook(hostile_run, tmp_path):
 
 def test_a_displayed_run_stays_small_whatever_its_size():
     large = run([50.0], [kernel(f"{'block/' * 40}{number}", 0.005) for number in range(10_000)])
-    assert len(json.dumps(bundles(large))) < 150_000
+    assert len(json.dumps(bundles(data_of(large)))) < 150_000

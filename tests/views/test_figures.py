@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbprofile import Error
+from nbprofile.api.comparison import data_of
 from nbprofile.views.figures import kinds
 from nbprofile.views.figures.graph_layout import place
 from nbprofile.views.page.content import page
@@ -52,7 +53,7 @@ def test_a_layer_that_a_run_lacks_has_no_bar():
 @pytest.mark.parametrize("result", [run([1.0], []), compared(record([1.0], []), record([2.0], []))], ids=["run", "two"])
 def test_runs_without_layers_can_be_shown(result):
     assert "1.00" in str(result)
-    for kind in kinds.kinds(result):
+    for kind in kinds.kinds(data_of(result)):
         assert not any(np.isnan(x) for trace in result.plot(kind).data for x in trace.x or ())
 
 
@@ -88,6 +89,6 @@ def test_a_huge_graph_is_drawn_in_blocks_that_keep_all_the_time():
 
 def test_a_layer_without_a_time_leaves_the_others_their_shares_and_is_not_called_overhead():
     kernels = [kernel("a", 3.0), kernel("b", 1.0), kernel("c", None, "If")]
-    assert [row[-2] for row in page(run([5.0], kernels), 10).tables[0].rows] == ["75%", "25%", "–"]
+    assert [row[-2] for row in page(data_of(run([5.0], kernels)), 10).tables[0].rows] == ["75%", "25%", "–"]
     waterfall = compared(record([5.0], kernels), record([9.0], kernels)).plot("waterfall")
     assert "uncounted, and outside layers" in waterfall.layout.yaxis.ticktext

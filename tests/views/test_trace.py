@@ -3,6 +3,7 @@ import json
 import pytest
 
 import nbprofile
+from nbprofile.api.comparison import data_of
 from nbprofile.views.export.trace import trace
 from tests.support import records
 
@@ -19,7 +20,7 @@ def comparison():
 
 
 def test_each_run_and_device_has_a_track_that_says_how_it_was_laid_out(comparison):
-    events = json.loads(trace(comparison))["traceEvents"]
+    events = json.loads(trace(data_of(comparison)))["traceEvents"]
     runs = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
     devices = {
         (event["pid"], event["tid"]): event["args"]["name"] for event in events if event["name"] == "thread_name"
@@ -39,6 +40,6 @@ def test_each_run_and_device_has_a_track_that_says_how_it_was_laid_out(compariso
 
 
 def test_our_own_trace_is_not_taken_for_a_measurement(comparison, tmp_path):
-    (tmp_path / "x.trace.json").write_bytes(trace(comparison.runs[0]))
+    (tmp_path / "x.trace.json").write_bytes(trace(data_of(comparison.runs[0])))
     with pytest.raises(nbprofile.Error, match="trace that nbprofile wrote"):
         nbprofile.load(tmp_path / "x.trace.json")

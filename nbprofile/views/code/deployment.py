@@ -8,10 +8,10 @@ import numpy as np
 
 from ...analysis.phrases import count, is_known, ms, number
 from ...analysis.tuning.quality import best, quality
-from ...api.comparison import Comparison
 from ...storage import privacy
 from ...storage.fileformat import Record
 from ...user.errors import Error, printable
+from ..data import OLD, ComparisonData, Data
 from . import repeat
 
 _SECONDS = 5
@@ -161,12 +161,13 @@ def standalone(record: Record) -> str:
     return "\n".join([*env, *lines])
 
 
-def winner(tuned: Comparison) -> tuple[str, str]:
+def winner(tuned: ComparisonData) -> tuple[str, str]:
     """A sentence on the outcome of tuning, and the winner's code if there is one."""
-    assert tuned._tuning
-    compared = tuned._compared
+    tuned = OLD(tuned)
+    assert tuned.tuning
+    compared = tuned.compared
     try:
-        row = best(compared.rows, tuned._tuning.within)
+        row = best(compared.rows, tuned.tuning.within)
     except Error as error:
         return str(error), ""
     base, side = compared.sides[0], next(side for side in compared.sides if side.label == row["run"])
@@ -186,7 +187,12 @@ def winner(tuned: Comparison) -> tuple[str, str]:
     return " ".join([f"The best set-up is {label}: {', '.join(facts)}.", *warnings]), standalone(side.record)
 
 
-def announcement(tuned: Comparison) -> str:
+def winners_code(result: Data) -> str:
+    """The code that deploys a tuning's winner. It is empty for any other result."""
+    return winner(result)[1] if isinstance(result, ComparisonData) and result.tuning else ""
+
+
+def announcement(tuned: ComparisonData) -> str:
     """It is Python as a whole."""
     sentence, lines = winner(tuned)
     return printable(f"# {' '.join(sentence.splitlines())}\n{lines}".rstrip())

@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...api.comparison import Comparison, as_shown
-from ...api.run import Run
 from ...request.options import OPTIONS
 from ...request.request import condense
 from ...storage import privacy, results
 from ...storage.fileformat import Record
+from ..data import OLD, Data, RunData
 
 _IMPORT = "import nbprofile as nbp\n\n"
 _WIDTH = 96
@@ -50,17 +49,17 @@ def repeating(records: Sequence[Record]) -> str | None:
     return "\n".join(lines)
 
 
-def references(result: Run | Comparison) -> list[str]:
+def references(result: Data) -> list[str]:
     """The ids from which `open_result` gets a stored result back."""
-    shown = as_shown(result)
-    if isinstance(shown, Run):
+    shown = OLD(result).shown
+    if isinstance(shown, RunData):
         return [shown.id]
-    return [shown._id] if results.read(shown._id) else [run.id for run in shown.runs]
+    return [shown.id] if results.read(shown.id) else [run.id for run in shown.runs]
 
 
-def reopening(result: Run | Comparison) -> str:
+def reopening(result: Data) -> str:
     """The Python that gets a stored result back."""
-    function = "load" if isinstance(as_shown(result), Run) else "compare"
+    function = "load" if isinstance(OLD(result).shown, RunData) else "compare"
     return f"{_IMPORT}result = nbp.{function}({', '.join(map(repr, references(result)))})"
 
 

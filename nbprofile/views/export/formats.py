@@ -9,25 +9,24 @@ from typing import Any
 
 import pandas as pd
 
-from ...api.comparison import Comparison, as_contents, as_shown
-from ...api.run import Run
 from ...storage import fileformat, files
 from ...user.errors import Error
+from ..data import OLD, Data
 from .trace import trace
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _html(result: Run | Comparison) -> bytes:
+def _html(result: Data) -> bytes:
     from ..page.report import report
 
-    return report(as_shown(result)).encode(errors="replace")
+    return report(OLD(result).shown).encode(errors="replace")
 
 
-def _notebook(result: Run | Comparison) -> bytes:
+def _notebook(result: Data) -> bytes:
     from .ipynb import notebook
 
-    return notebook(as_shown(result)).encode(errors="replace")
+    return notebook(OLD(result).shown).encode(errors="replace")
 
 
 def csv_cell(value: Any) -> Any:
@@ -37,15 +36,15 @@ def csv_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _csv(result: Run | Comparison) -> bytes:
-    return result.layers.map(csv_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
+def _csv(result: Data) -> bytes:
+    return result.table("layers").map(csv_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
 
 
-def _runs(result: Run | Comparison) -> bytes:
-    return fileformat.encode(*as_contents(result))
+def _runs(result: Data) -> bytes:
+    return fileformat.encode(*result.contents)
 
 
-_WRITERS: dict[str, Callable[[Run | Comparison], bytes]] = {
+_WRITERS: dict[str, Callable[[Data], bytes]] = {
     ".html": _html,
     ".ipynb": _notebook,
     ".csv": _csv,
@@ -72,7 +71,7 @@ def check_target(target: str | os.PathLike[str]) -> Path:
     return path
 
 
-def export(result: Run | Comparison, target: str | os.PathLike[str]) -> Path:
+def export(result: Data, target: str | os.PathLike[str]) -> Path:
     path = check_target(target)
     files.write(path, _WRITERS[str(_suffix(target))](result))
     return path
@@ -89,8 +88,7 @@ def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [{str(key): plain(value) for key, value in row.items()} for row in table.to_dict("records")]
 
 
-def as_json(result: Run | Comparison | pd.DataFrame) -> str:
+def as_json(result: Data | pd.DataFrame) -> str:
     if isinstance(result, pd.DataFrame):
         return json.dumps(rows(result))
-    summary = result.summary.to_frame().T if isinstance(result, Run) else result.summary
-    return json.dumps({"summary": rows(summary), "layers": rows(result.layers), "advice": rows(result.advice)})
+    return json.dumps({name: rows(OLD(result).table(name)) for name in ("summary", "layers", "advice")})

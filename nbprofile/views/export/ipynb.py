@@ -8,13 +8,13 @@ import nbformat
 import pandas as pd
 from nbformat import v4
 
-from ...api.comparison import Comparison, as_contents
-from ...api.run import Run
 from ...storage import fileformat
 from ..code import repeat
+from ..data import Data, RunData
 from ..figures import kinds
+from ..figures.bundle import figure_bundle
 from ..page.content import page
-from ..page.notebook import bundles, figure_bundle
+from ..page.notebook import bundles
 
 _OPEN = """\
 import base64, gzip, pathlib, tempfile
@@ -37,9 +37,9 @@ def _table(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [{"text/html": table.to_html(notebook=True, max_rows=60), "text/plain": repr(table)}]
 
 
-def notebook(result: Run | Comparison) -> str:
-    is_run = isinstance(result, Run)
-    records = [run._record for run in ([result] if isinstance(result, Run) else result.runs)]
+def notebook(result: Data) -> str:
+    is_run = isinstance(result, RunData)
+    records = [run.record for run in result.runs]
     cells = [v4.new_markdown_cell(f"# {_as_text(page(result, 1).title)}\n\nThe next cell holds the measured runs.")]
 
     def add(source: str, shown: list[dict[str, Any]], **metadata: Any) -> None:
@@ -47,18 +47,18 @@ def notebook(result: Run | Comparison) -> str:
         number = sum(cell.cell_type == "code" for cell in cells) + 1
         cells.append(v4.new_code_cell(source, outputs=outputs, execution_count=number, metadata=metadata))
 
-    lines = "\n".join(textwrap.wrap(fileformat.packed(as_contents(result)), 4000))
+    lines = "\n".join(textwrap.wrap(fileformat.packed(result.contents), 4000))
     add(f'{fileformat.NOTEBOOK_CELL}{lines}\n"""', [], jupyter={"source_hidden": True})
     add(_OPEN.format(function="load" if is_run else "compare"), bundles(result))
     if is_run or len(records) > 1:
         cells.append(v4.new_markdown_cell("## Go on in pandas and Plotly"))
-        summary = result.summary.to_frame() if isinstance(result, Run) else result.summary
+        summary = result.table("summary").T if is_run else result.table("summary")
         add("result.summary.to_frame()" if is_run else "result.summary", _table(summary))
         if any(record["kernels"] for record in records):
             column = "time_ms" if is_run else "delta_ms"
-            add(f'result.layers.nlargest(10, "{column}")', _table(result.layers.nlargest(10, column)))
+            add(f'result.layers.nlargest(10, "{column}")', _table(result.table("layers").nlargest(10, column)))
             add('result.plot("ops")', [figure_bundle(kinds.plot(result, "ops"))])
-    if again := repeat.repeating(records if isinstance(result, Run) else result._entries):
+    if again := repeat.repeating(result.entries):
         cells.append(v4.new_markdown_cell("## Measure again\n\nWhere the model is at hand, uncomment this."))
         add("\n".join(f"# {line}".rstrip() for line in again.splitlines()[2:]), [])
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...analysis.summary import total_ms
-from ...api.comparison import Comparison
-from ...api.run import Run
 from ...storage.fileformat import Record
 from ...version import VERSION
 from ...worker.shared.json_types import Json
+from ..data import Data
 
 _LAID_OUT = "positions laid out from durations, not measured"
 _DETAILS = ("op", "kernel", "device", "precision", "time_ms", "host_ms", "calls", "phase", "sources")
@@ -42,12 +41,11 @@ def _events(label: str, record: Record, pid: int) -> Iterator[Json]:
         start_ns += duration_ns
 
 
-def trace(result: Run | Comparison) -> bytes:
-    runs = [(result.name, result._record)] if isinstance(result, Run) else [side[:2] for side in result._compared.sides]
+def trace(result: Data) -> bytes:
     content = {
         # First, since the importers tell a file by its beginning.
         "otherData": {"exported_by": f"nbprofile {VERSION}", "note": f"Mean times per layer; {_LAID_OUT}."},
         "displayTimeUnit": "ms",
-        "traceEvents": [event for pid, run in enumerate(runs, 1) for event in _events(*run, pid)],
+        "traceEvents": [event for pid, run in enumerate(result.labelled, 1) for event in _events(*run, pid)],
     }
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from ...analysis.compare.explanation import Side
 from ...analysis.phrases import is_known, ms, number
 from ...analysis.summary import counted_ms, latencies, uncounted
-from ...api.comparison import Comparison
+from ..data import ComparisonData
 from ..page.content import by_difference
 from . import graph_figure, shared_figures
 from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
@@ -18,8 +18,8 @@ _MOST_GROUPS = 15
 _MOST_STEPS = 10
 
 
-def summary(comparison: Comparison) -> go.Figure:
-    sides = comparison._compared.sides
+def summary(comparison: ComparisonData) -> go.Figure:
+    sides = comparison.compared.sides
     drawn = rows_figure("Latency, with its 95% interval", "ms per call", [side.label for side in sides], row_px=34)
     for row, side in enumerate(sides):
         latency, low, high = (side.summary[f"latency{part}_ms"] for part in ("", "_low", "_high"))
@@ -66,16 +66,16 @@ def _grouped_bars(
     return drawn.update_layout(barmode="group", showlegend=True)
 
 
-def layers(comparison: Comparison) -> go.Figure:
-    compared = comparison._compared
+def layers(comparison: ComparisonData) -> go.Figure:
+    compared = comparison.compared
     groups = by_difference(compared)[: min(_MOST_GROUPS, max(3, 200 // len(compared.sides)))]
     names = [compared.alignment.names[group] for group in groups]
     times = [side.groups.time_ms[groups].tolist() for side in compared.sides]
     return _grouped_bars("The layers that differ most", names, compared.sides, times, groups)
 
 
-def ops(comparison: Comparison) -> go.Figure:
-    compared = comparison._compared
+def ops(comparison: ComparisonData) -> go.Figure:
+    compared = comparison.compared
     names, index = np.unique(np.array(compared.alignment.ops, str), return_inverse=True)
     totals = np.array([np.bincount(index, np.nan_to_num(side.groups.time_ms), len(names)) for side in compared.sides])
     present = np.array([np.bincount(index, side.groups.present, len(names)) > 0 for side in compared.sides])
@@ -84,8 +84,8 @@ def ops(comparison: Comparison) -> go.Figure:
     return _grouped_bars("Time per op type", names[order].tolist(), compared.sides, times, names[order].tolist())
 
 
-def latency(comparison: Comparison) -> go.Figure:
-    sides = comparison._compared.sides
+def latency(comparison: ComparisonData) -> go.Figure:
+    sides = comparison.compared.sides
     title = "Latency of the calls: median, middle half, and 1st to 99th percentile"
     drawn = rows_figure(title, "ms per call", [side.label for side in sides], row_px=44)
     for row, side in enumerate(sides):
@@ -109,9 +109,9 @@ def _steps(base: Side, side: Side, names: Sequence[str], most: int) -> list[tupl
     return [*steps, (rest, round(gap_ms - float(deltas.sum()), 7))] if is_known(gap_ms) else steps
 
 
-def waterfall(comparison: Comparison) -> go.Figure:
+def waterfall(comparison: ComparisonData) -> go.Figure:
     """From the baseline to each other run. A step has the colour of the run that is slower in it."""
-    compared = comparison._compared
+    compared = comparison.compared
     base, *others = compared.sides
     timed = all(is_known(side.summary["latency_ms"]) for side in compared.sides)
     totals_ms = [side.summary["latency_ms"] if timed else counted_ms(side.record) for side in compared.sides]
@@ -158,18 +158,18 @@ def waterfall(comparison: Comparison) -> go.Figure:
     return drawn.update_xaxes(range=[0, 1.02 * max(filter(is_known, ends), default=1)])
 
 
-def roofline(comparison: Comparison) -> go.Figure:
-    return shared_figures.roofline([(side.label, side.record) for side in comparison._compared.sides])
+def roofline(comparison: ComparisonData) -> go.Figure:
+    return shared_figures.roofline([(side.label, side.record) for side in comparison.compared.sides])
 
 
-def monitor(comparison: Comparison) -> go.Figure:
+def monitor(comparison: ComparisonData) -> go.Figure:
     # Runs that took turns have the same readings.
-    sides = comparison._compared.sides
+    sides = comparison.compared.sides
     firsts = {str(side.record.get("monitor", [])[:2]): side for side in reversed(sides)}
     return shared_figures.monitor(
         [(side.label if len(firsts) > 1 else "", side.record) for side in reversed(firsts.values())]
     )
 
 
-def graph(comparison: Comparison) -> go.Figure:
-    return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison._compared.sides])
+def graph(comparison: ComparisonData) -> go.Figure:
+    return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison.compared.sides])

@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 
 from ...analysis.phrases import count, ms
 from ...analysis.summary import latencies
-from ...api.run import Run
 from ...worker.shared.json_types import JsonView
+from ..data import RunData
 from . import graph_figure, shared_figures
 from .style import HOVER, NEUTRAL, colour, figure, plain, rows_figure
 
@@ -18,8 +18,8 @@ _MOST_POINTS = 5000
 _MOST_SPANS = 1000
 
 
-def _timed(run: Run) -> list[JsonView]:
-    kernels = enumerate(run._record["kernels"])
+def _timed(run: RunData) -> list[JsonView]:
+    kernels = enumerate(run.record["kernels"])
     return [{**kernel, "position": position} for position, kernel in kernels if kernel["time_ms"] is not None]
 
 
@@ -28,15 +28,15 @@ def _hover(kernel: JsonView) -> str:
     return f"<b>{plain(kernel['layer'][-200:])}</b><br>{ms(kernel['time_ms'])}<br>{plain(' · '.join(details))}"
 
 
-def _devices(kernels: Sequence[JsonView], run: Run) -> list[str | None]:
+def _devices(kernels: Sequence[JsonView], run: RunData) -> list[str | None]:
     """The run's own device comes first, and so keeps the first colour."""
     return sorted(
         {kernel["device"] for kernel in kernels},
-        key=lambda name: (name != run._summary["device"], name == "CPU", name or ""),
+        key=lambda name: (name != run.summary["device"], name == "CPU", name or ""),
     )
 
 
-def layers(run: Run) -> go.Figure:
+def layers(run: RunData) -> go.Figure:
     timed = _timed(run)
     slowest = sorted(timed, key=lambda kernel: -kernel["time_ms"])[:MOST_BARS]
     title = f"The {len(slowest)} slowest of {len(timed):,} layers" if len(timed) > len(slowest) else "Time per layer"
@@ -58,13 +58,13 @@ def layers(run: Run) -> go.Figure:
     return drawn.update_layout(barmode="overlay", showlegend=len(devices) > 1)
 
 
-def ops(run: Run) -> go.Figure:
+def ops(run: RunData) -> go.Figure:
     times = defaultdict(list)
     for kernel in _timed(run):
         times[kernel["op"]].append(kernel["time_ms"])
     bars = [(op, sum(values), count(len(values), "layer"), colour(0)) for op, values in times.items()]
-    if run._summary["outside_layers_ms"] > 0:
-        bars.append(("outside layers", run._summary["outside_layers_ms"], "launching, copying, waiting", NEUTRAL))
+    if run.summary["outside_layers_ms"] > 0:
+        bars.append(("outside layers", run.summary["outside_layers_ms"], "launching, copying, waiting", NEUTRAL))
     bars = sorted(bars, key=lambda bar: -bar[1])[:MOST_BARS]
     drawn = rows_figure("Time per op type", "ms per inference", [bar[0] for bar in bars])
     return drawn.add_bar(
@@ -78,11 +78,11 @@ def ops(run: Run) -> go.Figure:
     )
 
 
-def latency(run: Run) -> go.Figure:
-    summary = run._summary
+def latency(run: RunData) -> go.Figure:
+    summary = run.summary
     drawn = figure("Latency of each call", "call", "ms")
     step, start = summary["iterations"] // _MOST_POINTS + 1, 0
-    for number, calls in enumerate(map(latencies, run._record["rounds"])):
+    for number, calls in enumerate(map(latencies, run.record["rounds"])):
         drawn.add_scatter(
             x=list(range(start, start + len(calls), step)),
             y=calls[::step],
@@ -98,7 +98,7 @@ def latency(run: Run) -> go.Figure:
     return drawn.update_yaxes(rangemode="tozero")
 
 
-def timeline(run: Run) -> go.Figure:
+def timeline(run: RunData) -> go.Figure:
     timed = _timed(run)
     starts = list(accumulate((kernel["time_ms"] for kernel in timed), initial=0.0))
     ops_in_order = list(dict.fromkeys(kernel["op"] for kernel in timed))
@@ -124,13 +124,13 @@ def timeline(run: Run) -> go.Figure:
     return drawn.update_layout(barmode="overlay", showlegend=len(devices) > 1)
 
 
-def roofline(run: Run) -> go.Figure:
-    return shared_figures.roofline([(run.name, run._record)])
+def roofline(run: RunData) -> go.Figure:
+    return shared_figures.roofline([(run.name, run.record)])
 
 
-def monitor(run: Run) -> go.Figure:
-    return shared_figures.monitor([("", run._record)])
+def monitor(run: RunData) -> go.Figure:
+    return shared_figures.monitor([("", run.record)])
 
 
-def graph(run: Run) -> go.Figure:
-    return graph_figure.draw([(run.name, run._record, range(len(run._record["kernels"])))])
+def graph(run: RunData) -> go.Figure:
+    return graph_figure.draw([(run.name, run.record, range(len(run.record["kernels"])))])

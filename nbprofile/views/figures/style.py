@@ -40,7 +40,7 @@ class Figure(go.Figure):  # type: ignore[misc]
         import plotly.io
         from IPython.display import display
 
-        from ..page.notebook import figure_bundle
+        from .bundle import figure_bundle
 
         if "plotly_mimetype" in plotly.io.renderers.default:
             display(figure_bundle(self), raw=True)

@@ -7,9 +7,9 @@ import plotly.graph_objects as go
 
 from ...analysis.phrases import is_known, ms, number
 from ...analysis.tuning import quality
-from ...api.comparison import Comparison
 from ...user.errors import Error
 from ...worker.shared.json_types import JsonView
+from ..data import ComparisonData
 from .style import HOVER, NEUTRAL, colour, figure, plain, short
 
 
@@ -24,20 +24,18 @@ def _points(rows: list[JsonView]) -> dict[str, Any]:
     return {**values, "hovertext": list(map(_hover, rows)), "hovertemplate": HOVER}
 
 
-def tradeoff(comparison: Comparison, within: quality.Limits | None = None) -> go.Figure:
+def tradeoff(comparison: ComparisonData, within: quality.Limits | None = None) -> go.Figure:
     within, measured = (
-        within or comparison._limits(None, None),
-        [row for row in comparison._compared.rows if not row["error"]],
+        within or comparison.limits(),
+        [row for row in comparison.compared.rows if not row["error"]],
     )
     drawn = figure("Throughput against latency: up and to the left is better", "ms per call", "samples/s", height=440)
     timed: list[JsonView] = [row for row in measured if is_known(row["latency_ms"]) and is_known(row["throughput"])]
     front = quality.pareto_front([row for row in timed if quality.is_accurate(row, within)])
     drawn.add_scatter(**_points(front), mode="lines", name="Pareto front", line={"color": NEUTRAL, "width": 2})
-    if comparison._tuning:
+    if comparison.tuning:
         faint = {"color": NEUTRAL, "symbol": "circle-open", "size": 7}
-        drawn.add_scatter(
-            **_points(list(comparison._tuning.trials)), mode="markers", name="tried briefly", marker=faint
-        )
+        drawn.add_scatter(**_points(list(comparison.tuning.trials)), mode="markers", name="tried briefly", marker=faint)
     for position, row in enumerate(measured):
         if row in timed:
             symbol = "diamond" if row in front else "circle" if quality.is_accurate(row, within) else "x"

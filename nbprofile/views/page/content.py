@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...analysis.advice.rules import advise
 from ...analysis.compare.comparison import Compared
 from ...analysis.compare.explanation import Side, precisions
 from ...analysis.phrases import count, is_known, ms, number, percent
 from ...analysis.summary import counted_ms, lacks_layers, trains
-from ...api.comparison import Comparison, as_shown
-from ...api.run import Run
 from ...worker.shared.json_types import JsonView
 from ..code.deployment import winner
+from ..data import OLD, ComparisonData, Data, RunData
 
 _OUTPUT_IS_PRIVATE = 'What the script printed is private. In the store that measured it, it is `environment["output"]`.'
 
@@ -51,9 +49,9 @@ def _interval(summary: JsonView) -> str:
     return f"{number(summary['latency_low_ms'])} to {number(summary['latency_high_ms'])}"
 
 
-def one_line(run: Run) -> str:
-    latency_ms, layers = run._summary["latency_ms"], count(len(run._record["kernels"]), "layer")
-    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(counted_ms(run._record))} in {layers}"
+def one_line(run: RunData) -> str:
+    latency_ms, layers = run.summary["latency_ms"], count(len(run.record["kernels"]), "layer")
+    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(counted_ms(run.record))} in {layers}"
     return f"<Run {run.id}: {run.name}, {figures}>"
 
 
@@ -141,15 +139,15 @@ def _fused(kernel: JsonView) -> str:
     return ", ".join(name.rpartition("/")[2] or name for name in others)
 
 
-def _layer_table(run: Run, most: int | None) -> Table:
-    kernels = sorted(run._record["kernels"], key=lambda kernel: -(kernel["time_ms"] or 0))
-    total_ms = counted_ms(run._record) or math.nan
+def _layer_table(run: RunData, most: int | None) -> Table:
+    kernels = sorted(run.record["kernels"], key=lambda kernel: -(kernel["time_ms"] or 0))
+    total_ms = counted_ms(run.record) or math.nan
     details = {"device": "Device", "precision": "Precision"}
     details = {key: title for key, title in details.items() if most is None or len({k[key] for k in kernels}) > 1}
     columns = {
         "layer": "Layer",
         "op": "Op",
-        **({"phase": "Phase"} if trains(run._record) else {}),
+        **({"phase": "Phase"} if trains(run.record) else {}),
         **details,
         **({"kernel": "Kernel", "sources": "Fused with"} if most is None else {}),
     }
@@ -173,8 +171,8 @@ def _layer_table(run: Run, most: int | None) -> Table:
     )
 
 
-def _imported_page(run: Run, most: int | None) -> Page:
-    summary, record = run._summary, run._record
+def _imported_page(run: RunData, most: int | None) -> Page:
+    summary, record = run.summary, run.record
     parts = [
         summary["model"],
         _setup(summary, record["environment"]),
@@ -183,32 +181,32 @@ def _imported_page(run: Run, most: int | None) -> Page:
         f"imported: {record['imported']['format']}",
     ]
     tables = [_layer_table(run, most)] if record["kernels"] else []
-    advice = [found.message for found in advise(record, summary)]
+    advice = [found.message for found in run.advice]
     return Page(
         run.name, " · ".join(filter(None, parts)), [], _imported_figures(summary, record["imported"]), tables, advice
     )
 
 
-def _run_page(run: Run, most: int | None) -> Page:
-    if "imported" in run._record:
+def _run_page(run: RunData, most: int | None) -> Page:
+    if "imported" in run.record:
         return _imported_page(run, most)
-    summary = run._summary
+    summary = run.summary
     measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
-    if run._record.get("script"):
+    if run.record.get("script"):
         calls: dict[str | None, int] = {}
-        for kernel in run._record["kernels"]:
+        for kernel in run.record["kernels"]:
             calls.setdefault(kernel.get("model"), kernel.get("calls", 1))
         measured = ", ".join(
             [count(summary["rounds"], "round"), *(f"{count(n, 'call')} of {name}" for name, n in calls.items())]
         )
-    subtitle = f"{_setup(summary, run._record['environment'])} · {measured} · run {run.id}"
-    advice = [found.message for found in advise(run._record, summary)]
-    if not run._record.get("script"):
+    subtitle = f"{_setup(summary, run.record['environment'])} · {measured} · run {run.id}"
+    advice = [found.message for found in run.advice]
+    if not run.record.get("script"):
         return Page(
             run.name, subtitle, [], _figures(summary) + _more_figures(summary), [_layer_table(run, most)], advice
         )
-    tables = [_layer_table(run, most)] if run._record["kernels"] else []
-    if "output" in run._record["environment"]:
+    tables = [_layer_table(run, most)] if run.record["kernels"] else []
+    if "output" in run.record["environment"]:
         tables.insert(0, Table("Output", [], 0, [], _OUTPUT_IS_PRIVATE))
     return Page(run.name, subtitle, [], _script_figures(summary) + _more_figures(summary), tables, advice)
 
@@ -309,8 +307,8 @@ def _lead(rows: Sequence[JsonView]) -> list[str]:
     return [row["explanation"] for row in explained] + failed
 
 
-def _comparison_page(comparison: Comparison, most: int | None) -> Page:
-    compared = comparison._compared
+def _comparison_page(comparison: ComparisonData, most: int | None) -> Page:
+    compared = comparison.compared
     base = compared.sides[0]
     models = list(dict.fromkeys(side.summary["model"] or "" for side in compared.sides))
     title = f"{models[0]}: " if len(models) == 1 and models[0] else ""
@@ -319,7 +317,7 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
     )
     subtitle = f"Baseline {base.label}: {_setup(base.summary, base.record['environment'])}"
     # Labels that the user chose need not name the machines.
-    elsewhere = [entry["settings"]["machine"] for entry in comparison._entries]
+    elsewhere = [entry["settings"]["machine"] for entry in comparison.entries]
     elsewhere = [name for name in dict.fromkeys(elsewhere) if name not in (None, "local", base.summary["machine"])]
     subtitle += f" · compared with {', '.join(elsewhere)}" if elsewhere else ""
     has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
@@ -328,12 +326,12 @@ def _comparison_page(comparison: Comparison, most: int | None) -> Page:
         *([_differences_table(compared, most)] if has_layers and compared.alignment.names else []),
     ]
     lead = _lead(compared.rows)
-    if comparison._tuning:
+    if comparison.tuning:
         lead = [winner(comparison)[0], *_lead([row for row in compared.rows if row["error"]])]
     return Page(title, subtitle, lead, [], tables, _shared_advice(compared)[: most and 2 * most])
 
 
-def page(result: Run | Comparison, most_rows: int | None) -> Page:
+def page(result: Data, most_rows: int | None) -> Page:
     """With no limit on the rows, every detail is given."""
-    shown = as_shown(result)
-    return _run_page(shown, most_rows) if isinstance(shown, Run) else _comparison_page(shown, most_rows)
+    shown = OLD(result).shown
+    return _run_page(shown, most_rows) if isinstance(shown, RunData) else _comparison_page(shown, most_rows)

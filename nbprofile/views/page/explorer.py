@@ -12,10 +12,9 @@ from typing import Any
 from ...analysis.compare.comparison import Compared
 from ...analysis.layers.kernel_shapes import kernel_shapes
 from ...analysis.summary import counted_ms
-from ...api.comparison import Comparison
-from ...api.run import Run
 from ...storage.fileformat import Record
 from ...worker.shared.json_types import Json
+from ..data import OLD, Data, RunData
 from ..figures import kinds
 from ..figures.style import colour
 from .content import precision_changes
@@ -30,8 +29,8 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None or not math.isfinite(value) else float(f"{value:.5g}")
 
 
-def _run_table(run: Run) -> Json:
-    kernels, total_ms = run._record["kernels"], counted_ms(run._record) or math.nan
+def _run_table(run: RunData) -> Json:
+    kernels, total_ms = run.record["kernels"], counted_ms(run.record) or math.nan
     choices = ["op", *(["phase"] if any("phase" in kernel for kernel in kernels) else []), "device", "precision"]
 
     def row(position: int, kernel: Mapping[str, Any]) -> list[Any]:
@@ -77,7 +76,7 @@ def _details(record: Record, rows: Sequence[int], count: int) -> list[list[list[
     return found
 
 
-def _charts(result: Run | Comparison, has_layers: bool) -> list[Json]:
+def _charts(result: Data, has_layers: bool) -> list[Json]:
     charts = []
     for kind in kinds.worth_showing(result, has_layers):
         drawn = kinds.plot(result, kind)
@@ -87,13 +86,14 @@ def _charts(result: Run | Comparison, has_layers: bool) -> list[Json]:
     return charts
 
 
-def content(result: Run | Comparison) -> Json:
+def content(result: Data) -> Json:
+    result = OLD(result)
     sides: list[tuple[str, Record, Sequence[int]]]
-    if isinstance(result, Run):
-        table, sides = _run_table(result), [(result.name, result._record, range(len(result._record["kernels"])))]
+    if isinstance(result, RunData):
+        table, sides = _run_table(result), [(result.name, result.record, range(len(result.record["kernels"])))]
     else:
-        table = _comparison_table(result._compared)
-        sides = [(side.label, side.record, side.assigned) for side in result._compared.sides]
+        table = _comparison_table(result.compared)
+        sides = [(side.label, side.record, side.assigned) for side in result.compared.sides]
     details = [_details(record, rows, len(table["rows"])) for _, record, rows in sides]
     return {
         "charts": _charts(result, bool(table["rows"])),

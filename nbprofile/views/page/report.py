@@ -7,12 +7,11 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from ...analysis.phrases import number
-from ...api.comparison import Comparison, as_contents
-from ...api.run import Run
 from ...storage import fileformat
 from ...version import VERSION
 from ..code import repeat
-from ..code.deployment import winner
+from ..code.deployment import winners_code
+from ..data import ComparisonData, Data
 from ..templating import render
 from . import explorer
 from .content import page
@@ -33,15 +32,8 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", "–" if text is None else str(text)
 
 
-def report(result: Run | Comparison) -> str:
-    runs = (
-        [(result.name, result._record)]
-        if isinstance(result, Run)
-        else list(
-            zip((side.label for side in result._compared.sides), (run._record for run in result.runs), strict=True)
-        )
-    )
-    records = [record for _, record in runs]
+def report(result: Data) -> str:
+    records = [run.record for run in result.runs]
     setups = [
         {
             "label": label,
@@ -51,19 +43,19 @@ def report(result: Run | Comparison) -> str:
                 *_flat(record["environment"]),
             ],
         }
-        for label, record in runs
+        for (label, _), record in zip(result.labelled, records, strict=True)
     ]
     return render(
         "report.html",
         page=page(result, None),
         content=explorer.content(result),
-        python=repeat.repeating(result._entries if isinstance(result, Comparison) else records),
-        deployment=winner(result)[1] if isinstance(result, Comparison) and result._tuning else "",
+        python=repeat.repeating(result.entries),
+        deployment=winners_code(result),
         imported=any("imported" in record for record in records),
         measured=any("imported" not in record for record in records),
         setups=setups,
-        is_comparison=isinstance(result, Comparison),
-        runs=fileformat.packed(as_contents(result)),
+        is_comparison=isinstance(result, ComparisonData),
+        runs=fileformat.packed(result.contents),
         plotly=Markup(get_plotlyjs()),
         version=VERSION,
     )

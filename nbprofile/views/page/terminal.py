@@ -13,9 +13,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from ...analysis.phrases import is_known, number
-from ...api.comparison import Comparison, as_shown
-from ...api.run import Run
 from ...user.errors import printable
+from ..data import OLD, Data, RunData
 from .content import Page, Table, page
 
 if TYPE_CHECKING:
@@ -45,9 +44,8 @@ def _table(table: Table) -> RichTable:
     return drawn
 
 
-def _with_output(content: Page, result: Run | Comparison) -> Page:
-    shown = as_shown(result)
-    lines = (shown.environment.get("output") or "").splitlines()[-_ROWS:] if isinstance(shown, Run) else []
+def _with_output(content: Page, script_output: str) -> Page:
+    lines = script_output.splitlines()[-_ROWS:]
     output = Table("Output", ["last lines"], 1, [[line] for line in lines])
     return content._replace(
         tables=[output if lines and each.title == output.title else each for each in content.tables]
@@ -91,14 +89,16 @@ def _console(file: TextIO) -> Console:
     return _Console(file=file, width=width, force_terminal=terminal, force_jupyter=False, highlight=False, emoji=False)
 
 
-def show(result: Run | Comparison, file: TextIO) -> None:
+def show(result: Data, file: TextIO) -> None:
     """A terminal also gets the end of a script's output. A file or a pipe, which others may read, does not."""
-    console, content = _console(file), page(result, _ROWS)
-    for part in _parts(_with_output(content, result) if file.isatty() else content):
+    console, content, shown = _console(file), page(result, _ROWS), OLD(result).shown
+    if file.isatty() and isinstance(shown, RunData):
+        content = _with_output(content, shown.private_output())
+    for part in _parts(content):
         console.print(part)
 
 
-def as_text(result: Run | Comparison) -> str:
+def as_text(result: Data) -> str:
     text = io.StringIO()
     show(result, text)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

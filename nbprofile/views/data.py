@@ -1,0 +1,149 @@
+"""What views show: a run or a comparison, without private values, and with its analysis made on first use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..storage import privacy, results
+from ..storage.fileformat import Contents, Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..analysis.advice.rules import Advice
+    from ..analysis.compare.comparison import Compared
+    from ..analysis.tuning.quality import Limits
+
+_TRIAL_FIGURES = ("latency_ms", "throughput", "accuracy", "agreement")
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+class Tuning(NamedTuple):
+    """What `tune` adds to its finalists."""
+
+    within: Limits
+    # The summaries of the candidates, as they were briefly measured.
+    trials: Sequence[Mapping[str, Any]]
+
+    def as_json(self) -> dict[str, Any]:
+        trials = [{"run": row["run"], **{key: _finite(row[key]) for key in _TRIAL_FIGURES}} for row in self.trials]
+        return {**{name: _finite(limit) for name, limit in self.within._asdict().items()}, "trials": trials}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Tuning:
+        from ..analysis.tuning.quality import Limits
+
+        trials = [
+            {"run": trial["run"], **{key: math.nan if trial[key] is None else trial[key] for key in _TRIAL_FIGURES}}
+            for trial in stored["trials"]
+        ]
+        return cls(Limits(stored["max_latency_ms"], stored["min_accuracy"]), trials)
+
+
+class RunData:
+    """One run. It also has a comparison's `runs`, `entries` and `labelled`, so that many views need not ask which."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = privacy.public(record)
+        self.id, self.name = str(record["id"]), str(record["name"])
+        self.entries, self.labelled = [self.record], [(self.name, self.record)]
+        self._output = str(record["environment"].get("output") or "")
+
+    def private_output(self) -> str:
+        """What its script printed. It may hold anything, so only a terminal may show it."""
+        return self._output
+
+    @property
+    def runs(self) -> list[RunData]:
+        return [self]
+
+    @property
+    def shown(self) -> RunData:
+        return self
+
+    @property
+    def contents(self) -> Contents:
+        return Contents([self.record])
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        from ..analysis.summary import summarize
+
+        return summarize(self.record)
+
+    @cached_property
+    def advice(self) -> list[Advice]:
+        from ..analysis.advice.rules import advise
+
+        return advise(self.record, self.summary)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A new DataFrame: `summary`, `advice`, or another table that analysis/tables.py makes of a record."""
+        from ..analysis import tables
+
+        if name == "summary":
+            return tables.summary(self.summary, self.name).to_frame().T
+        table: pd.DataFrame = getattr(tables, name)(self.advice if name == "advice" else self.record)
+        return table
+
+
+class ComparisonData:
+    """Several runs. An entry is a run's record, or the heading and the `error` of a variant that failed."""
+
+    def __init__(
+        self, entries: Sequence[Record], fallback_labels: Sequence[str | None] | None, tuning: Tuning | None
+    ) -> None:
+        self.runs = [RunData(entry) for entry in entries if "error" not in entry]
+        records = (run.record for run in self.runs)
+        self.entries = [privacy.public(entry) if "error" in entry else next(records) for entry in entries]
+        self.id, self.tuning = results.id_of(entries), tuning
+        self._fallback_labels = fallback_labels or [None] * len(entries)
+
+    @property
+    def shown(self) -> Data:
+        """A comparison of one run, as a job with one variant gives, is shown as that run."""
+        return self.runs[0] if len(self.entries) == 1 == len(self.runs) and not self.tuning else self
+
+    @property
+    def contents(self) -> Contents:
+        """What an exported file holds of it."""
+        outline = results.outline_of(self.entries, self._fallback_labels, self.tuning and self.tuning.as_json())
+        return Contents([run.record for run in self.runs], outline if self.shown is self else None)
+
+    @cached_property
+    def compared(self) -> Compared:
+        from ..analysis.compare.comparison import Compared
+
+        return Compared(self.entries, self._fallback_labels)
+
+    @property
+    def labelled(self) -> list[tuple[str, Record]]:
+        """Each run's label and its record as it is compared, where an imported run has the others' layer names."""
+        return [(side.label, side.record) for side in self.compared.sides]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A new DataFrame: `summary`, `layers` or `advice`."""
+        from ..analysis.compare import comparison_tables
+
+        table: pd.DataFrame = getattr(comparison_tables, name)(self.compared)
+        return table
+
+    def limits(self, max_latency_ms: float | None = None, min_accuracy: float | None = None) -> Limits:
+        """The limits that are given, and the tuning's own for those that are not."""
+        from ..analysis.tuning.quality import limits
+
+        given, own = (max_latency_ms, min_accuracy), self.tuning.within if self.tuning else (None, None)
+        return limits(*(usual if value is None else value for value, usual in zip(given, own, strict=True)))
+
+
+Data = RunData | ComparisonData
+
+
+def OLD(result: Any) -> Any:
+    return getattr(result, "_data", result)
