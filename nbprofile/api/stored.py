@@ -15,9 +15,9 @@ from .run import Run
 
 def listing() -> tuple[list[dict[str, Any]], list[dict[str, str]]]:
     """The readable runs as `rows` gives them, and the `id` and the `problem` of each other one."""
-    from ..analysis.summary import KEYS
+    from ..analysis.summary import COLUMNS
 
-    return store.index(lambda record: RunData(record).summary, KEYS)
+    return store.index(lambda record: RunData(record).summary, list(COLUMNS))
 
 
 def rows() -> list[dict[str, Any]]:

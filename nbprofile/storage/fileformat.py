@@ -20,9 +20,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from ..record import schema
+from ..record.checking import check, validate
 from ..user.errors import Error
 from .calibration import withdraw_uncalibrated
 
@@ -112,25 +111,6 @@ def _payload(raw: bytes, path: Path) -> bytes:
     return _from_report(raw, path) if _REPORT.search(_head(raw)) else raw
 
 
-def _check(value: Any, kind: type) -> None:
-    try:
-        msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
-
-
-def validate_outline(outline: Any) -> None:
-    """Raises ValueError unless this is the sound outline of a comparison."""
-    _check(outline, schema.Outline)
-
-
-def validate(record: Any) -> None:
-    """Raises ValueError unless this is a sound record."""
-    _check(record, schema.Record)
-    if any(len(kernel["rounds_ms"]) != len(record["rounds"]) for kernel in record["kernels"]):
-        raise ValueError("a kernel lacks a round")
-
-
 def _fill_in_kind(record: Record) -> None:
     """Earlier releases told the kind by these two keys, which are still written so that they can read our files."""
     if "kind" not in record:
@@ -151,7 +131,7 @@ def _contents(content: dict[str, Any], path: Path) -> Contents:
         validate(record)
         withdraw_uncalibrated(record)
     if (outline := content.get("comparison")) is not None:
-        validate_outline(outline)
+        check(outline, schema.Outline)
         if [each["id"] for each in outline["variants"] if "error" not in each] != [each["id"] for each in records]:
             # Someone has edited the list of runs.
             outline = None

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ..record import schema
+from ..record.checking import check
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
@@ -58,7 +59,7 @@ def read(result_id: str) -> Json | None:
         return None
     with suppress(OSError, ValueError, KeyError, TypeError):
         content: Json = json.loads(path_of(result_id).read_bytes())
-        fileformat.validate_outline(content)
+        check(content, schema.Outline)
         if content["version"] <= fileformat.VERSION and datetime.fromisoformat(content["created"]):
             return content
     return None

@@ -1,6 +1,7 @@
 """The runs that this user has made: a file each, and an index that can be rebuilt from them."""
 
 import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -53,11 +54,12 @@ def index(
     A row holds `id`, `name`, `created` and the `columns` that `summarize` gives. It is kept until its file changes.
     """
     index_file = files.home() / "index.json"
+    layout = zlib.crc32(" ".join(columns).encode())
     cached, current, unreadable = _cached_rows(index_file), {}, []
     for path in _path("*").parent.glob(_path("*").name):
         try:
             status = path.stat()
-            key = f"{path.name} {status.st_size} {status.st_mtime_ns} {VERSION} {len(columns)}"
+            key = f"{path.name} {status.st_size} {status.st_mtime_ns} {VERSION} {layout}"
             row = cached.get(key)
             if not (isinstance(row, dict) and row.get("id") == path.stem and {"name", "created"} <= set(row)):
                 record = fileformat.read(path)[0]
