@@ -15,6 +15,8 @@ import harness
 
 import nbprofile
 from nbprofile.hosts import registry
+from nbprofile.hosts.host import Host
+from nbprofile.hosts.link import Link
 from nbprofile.hosts.remote import Remote
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -77,7 +79,8 @@ def upload():
     def ours():
         """From a new connection, with the file not yet hashed."""
         os.utime(path)
-        host = Remote(registry.resolve(lab))
+        machine = registry.resolve(lab)
+        host = Host(Remote(machine, Link(machine)))
         host.set_up(lambda *_: None)
         host.send(host.job_folder("upload"), [path], lambda *_: None)
         return host

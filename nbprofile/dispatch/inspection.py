@@ -13,6 +13,8 @@ from ..hosts import registry
 from ..hosts.agent import version_of
 from ..hosts.faults import STEPS, Fault, is_connection_fault
 from ..hosts.host import Host, Progress, host_of
+from ..hosts.install.worker import install_worker
+from ..hosts.schedulers.node_types import node_types
 from ..models.prepare import prepare
 from ..storage import files
 from ..user.errors import Error
@@ -166,40 +168,37 @@ def _inside(host: Host, progress: Progress) -> Iterator[Step]:
 
 
 def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
-    from ..hosts.cluster import Cluster, describe_types
-    from ..hosts.remote import Remote
-
-    if not isinstance(host, Remote):
+    remote = host.remote
+    if remote is None:
         yield from _inside(host, progress)
         return
-    with host.noting_state():
+    with remote.noting_state():
         progress("connecting", 0)
         if reconnect:
             # A connection from before would prove nothing about keys and logins as they are now.
-            host.link.close()
+            remote.link.close()
         if host.machine.target != "local":
-            connection = host.link.connect()
+            connection = remote.link.connect()
             yield Step("reach", "ok", f"{connection.endpoint.host}:{connection.endpoint.port}")
             yield Step("host key", "ok", connection.fingerprint)
             yield Step("log in", "ok", f"as {connection.endpoint.user}")
-        facts = host.facts()
+        facts = remote.describe()
         yield Step("Python", "ok", f"{facts['python']} at {facts['executable']}")
-        free = host.settle()
+        free = remote.create_root()
         remedy = "A runtime takes about 300 MB. Free some space, or pass another `--dir`." if free < _LOW_DISK else None
         yield _judged("disk", f"{free / 2**30:,.1f} GB free in {facts['root']}", remedy)
-        recovery.find_jobs(host)
-        if isinstance(host, Cluster):
-            yield Step(
-                "scheduler", "ok", f"{host.machine.scheduler}, with the node types {describe_types(host.nodes())}"
-            )
-        host.install_worker(progress)
+        recovery.find_jobs(remote)
+        if host.machine.has_scheduler:
+            types = ", ".join(f"{row['node_type']} ({row['nodes']})" for row in node_types(host.launcher.nodes())[:12])
+            yield Step("scheduler", "ok", f"{host.machine.scheduler}, with the node types {types}")
+        install_worker(remote, progress)
         yield from _inside(host, progress)
 
 
 def check(machine: registry.Machine, progress: Progress, reconnect: bool = True) -> list[Step]:
     """A row for every step. Those after a failed one are skipped."""
     done: dict[str, Step] = {}
-    steps = [step for step in STEPS if step != "scheduler" or machine.scheduler not in (None, "none")]
+    steps = [step for step in STEPS if step != "scheduler" or machine.has_scheduler]
     try:
         for step in _steps(host_of(machine), progress, reconnect):
             done[step.step] = step

@@ -1,14 +1,14 @@
 """A job's state in its folder, which several processes may follow at once."""
 
 import copy
-import fcntl
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
+from ..hosts.agent.system import lock
 from ..storage import files, privacy
 from ..user import console
 from ..user.errors import Error
@@ -21,6 +21,47 @@ _LOGS = "log.json"
 _LOCK = "lock"
 # What stays of a job that has ended.
 LASTING = (STATE, _LOGS, _LOCK)
+
+
+class PartState(TypedDict):
+    """One machine's share of a job. Its variants are numbered from 0, in the order of `variants`."""
+
+    # The machine's settings, which outlast its removal.
+    machine: Json
+    node_type: NotRequired[str | None]
+    # Its variants' positions among those of the job.
+    variants: list[int]
+    # Its folder on the machine, for as long as it has one.
+    folder: str | None
+    # It is False until the worker may have been started.
+    started: NotRequired[bool]
+    running: bool
+    log: list[str]
+    # The numbers of the variants that the worker was given, if not all.
+    sent: NotRequired[list[int]]
+    # The numbers of the scripts that run in the job's folder, and the place of the files that they wrote.
+    scripts: NotRequired[list[int]]
+    files: NotRequired[str | None]
+    # How many of the worker's output events are in the log.
+    outputs: NotRequired[int]
+    # The process whose end is the worker's end too.
+    client: NotRequired[int | None]
+    # The user has cancelled it, and the machine may have got that order.
+    stopping: NotRequired[bool]
+    # It was cancelled through the scheduler, from outside nbprofile.
+    cancelled: NotRequired[bool]
+
+
+class JobState(TypedDict):
+    """The content of job.json, with the parts' logs."""
+
+    version: int
+    created: str
+    # Each request's plan, which gains `finished` or `error`.
+    variants: list[Json]
+    parts: list[PartState]
+    # Rating and tuning measure things that stay out of the history.
+    trial: NotRequired[bool]
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
@@ -76,23 +117,12 @@ class JobFiles:
 
     @contextmanager
     def locked(self, wait: bool) -> Iterator[bool]:
-        """Yields whether it is this caller's turn."""
+        """Yields whether it got the lock. Where files cannot be locked, collecting twice does no harm: ids are fixed."""
         with files.writing(self._folder):
-            lock = os.open(self._folder / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
+            descriptor = os.open(self._folder / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
         try:
-            while not (taken := _try_to_lock(lock)) and wait:
+            while not (taken := lock(descriptor, wait=False)) and wait:
                 console.sleep(console.CANCEL_POLL_S)
             yield taken
         finally:
-            os.close(lock)
-
-
-def _try_to_lock(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        # Some network file systems have no locks. Runs have fixed ids, so collecting twice does no harm.
-        pass
-    return True
+            os.close(descriptor)

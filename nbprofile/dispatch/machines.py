@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from ..hosts import registry
+from ..hosts import registry, schedulers
+from ..hosts.cluster import find_scheduler
 from ..hosts.faults import Fault
-from ..hosts.host import Progress, host_of
+from ..hosts.host import Progress, host_of, remote_of
+from ..hosts.remote import Left, Remote
+from ..hosts.schedulers.node_types import node_types
 from ..user import console
 from ..user.action import user_action
 from ..user.errors import Error
 from . import inspection, recovery
 from .jobs import JobRunner, stored_jobs
 from .part import Part
-
-if TYPE_CHECKING:
-    from ..hosts.remote import Left, Remote
 
 
 class NameTaken(Error):
@@ -29,24 +29,17 @@ class NameTaken(Error):
 
 
 def _with_scheduler(machine: registry.Machine, progress: Progress) -> registry.Machine:
-    from ..hosts.remote import Remote
-
-    host = host_of(machine)
-    assert isinstance(host, Remote)
-    with host.noting_state():
+    remote = remote_of(machine)
+    with remote.noting_state():
         progress("connecting", 0)
-        host.link.close()
-        return msgspec.structs.replace(machine, scheduler=host.find_scheduler() or "none")
+        remote.link.close()
+        return msgspec.structs.replace(machine, scheduler=find_scheduler(remote) or "none")
 
 
 def nodes(name: str) -> list[dict[str, Any]]:
-    from ..hosts.cluster import Cluster
-    from ..hosts.schedulers.node_types import node_types
-
     host = host_of(registry.locate(f"{name}:any")[0])
-    assert isinstance(host, Cluster)
     with user_action():
-        return node_types(host.nodes())
+        return node_types(host.launcher.nodes())
 
 
 def _shown(setting: object) -> str:
@@ -57,7 +50,7 @@ def _changes(earlier: registry.Machine, machine: registry.Machine) -> list[str]:
     old, new = msgspec.structs.asdict(earlier), msgspec.structs.asdict(machine)
     # A fingerprint is given to confirm a host's new key, and `add` finds out the scheduler.
     same = {"fingerprint"}
-    if machine.scheduler is None or (machine.scheduler == "pbs" and earlier.scheduler in ("torque", "pbspro")):
+    if machine.scheduler is None or earlier.scheduler in schedulers.members(machine.scheduler):
         same.add("scheduler")
     return [
         # Set-up lines may be long, and are best not shown.
@@ -87,7 +80,7 @@ def _set_up(machine: registry.Machine, earlier: registry.Entry | None, progress:
         registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=bool(earlier and earlier.settled)))
 
     save(machine)
-    if machine.scheduler in (None, "pbs"):
+    if machine.scheduler is None or schedulers.members(machine.scheduler):
         machine = _with_scheduler(machine, progress)
         save(machine)
     steps = inspection.check(machine, progress, reconnect=False)
@@ -113,6 +106,8 @@ def _undo(name: str, earlier: registry.Entry | None) -> str:
 
 def add(machine: registry.Machine, progress: Progress, replace: bool = False) -> list[inspection.Step]:
     """Settings that fail stay in the list, to be corrected, unless they would take the place of some that work."""
+    if machine.scheduler not in (None, *schedulers.NAMES):
+        raise Error(f"{machine.scheduler!r} is no scheduler. Pass one of: {', '.join(schedulers.NAMES)}.")
     earlier = registry.lookup(machine.name)
     if earlier:
         _check_name(earlier, machine, replace)
@@ -171,7 +166,7 @@ def _collect(machine: registry.Machine) -> None:
             )
 
 
-def _describe_left(machine: registry.Machine, left: "Left") -> list[str]:
+def _describe_left(machine: registry.Machine, left: Left) -> list[str]:
     ours = {job.id for job in stored_jobs()}
     ids = list(dict.fromkeys(name.partition(".")[0] for name in left.jobs))
     held = {"your jobs": [job for job in ids if job in ours]}
@@ -181,18 +176,18 @@ def _describe_left(machine: registry.Machine, left: "Left") -> list[str]:
     return [f"{machine.dir} on {machine.target} was left: it holds {reasons}."] if reasons else []
 
 
-def _empty(host: "Remote") -> Sequence[str]:
+def _empty(remote: Remote) -> Sequence[str]:
     """Collect the results there and delete our files. Returns sentences about what stays."""
-    machine = host.machine
+    machine = remote.machine
     try:
-        host.facts()
-        recovery.find_jobs(host)
+        remote.describe()
+        recovery.find_jobs(remote)
     except Error as error:
         return _not_emptied(machine, error)
     _collect(machine)
     console.check_cancelled()
     try:
-        return _describe_left(machine, host.unsettle())
+        return _describe_left(machine, remote.remove_root())
     except Error as error:
         return _not_emptied(machine, error)
     except KeyboardInterrupt:
@@ -207,21 +202,19 @@ def _not_emptied(machine: registry.Machine, error: Error) -> list[str]:
 
 def remove(name: str) -> str | None:
     """Returns what had to be left on the machine, if anything. Its jobs keep a copy of its settings."""
-    from ..hosts.remote import Remote
-
     machine = registry.resolve(name)
-    host, entry = host_of(machine), registry.lookup(name)
-    if not isinstance(host, Remote):
+    remote, entry = host_of(machine).remote, registry.lookup(name)
+    if remote is None:
         raise Error('"local" is this machine, and cannot be removed. `nbprofile machine list` shows the others.')
     try:
         with user_action():
-            left = list(_empty(host)) if entry is None or entry.settled or _open_parts(machine) else []
+            left = list(_empty(remote)) if entry is None or entry.settled or _open_parts(machine) else []
         for job, part in _open_parts(machine):
             # Its settings may be newer than those that the job has.
             with job.held():
                 part.state["machine"] = msgspec.to_builtins(part.machine)
         waiting = open_jobs(name)
-        host.link.close()
+        remote.link.close()
     except KeyboardInterrupt as interrupt:
         raise KeyboardInterrupt(f"{name} was not removed. {interrupt}".strip()) from None
     registry.forget(name)

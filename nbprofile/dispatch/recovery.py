@@ -4,20 +4,16 @@ import os
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..hosts import registry
+from ..hosts.remote import Remote
 from ..models.prepare import prepare
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
 from .jobs import stored_jobs
 from .part import Part
-
-if TYPE_CHECKING:
-    from ..hosts.remote import Remote
-
 
 # Stored jobs may have this error, and no folder any more, though their results are on the machine.
 _GIVEN_UP = "was removed before its results were collected."
@@ -47,14 +43,14 @@ def _restore_outline(variant: Json, folder: Path) -> None:
     Outline(onnx.ModelProto()).save(folder / variant["outline"])
 
 
-def find_jobs(host: "Remote") -> None:
-    """The host must have described itself. The jobs that are there follow it from now on, and are collected."""
+def find_jobs(remote: Remote) -> None:
+    """Assign the jobs that are on this machine to it, and collect them. Call its `describe` first."""
     for job in stored_jobs():
         for number, part in enumerate(job.parts):
-            folder = part.state["folder"] or host.job_folder(job.id, number)
-            if (_given_up(part) or has_no_machine(part)) and host.can_follow(folder):
+            folder = part.state["folder"] or remote.job_folder(job.id, number)
+            if (_given_up(part) or has_no_machine(part)) and remote.can_follow(folder):
                 with job.held():
-                    part.state.update(machine=msgspec.to_builtins(host.machine), folder=folder)
+                    part.state.update(machine=msgspec.to_builtins(remote.machine), folder=folder)
                     for variant in _given_up(part):
                         if variant["outline"]:
                             _restore_outline(variant, job.folder)

@@ -1,4 +1,4 @@
-"""A machine whose workers run as batch jobs. Files and set-up are the login node's, which the nodes share."""
+"""Runs a machine's workers as batch jobs. Their files are on the login node, and the other nodes share them."""
 
 import hashlib
 import re
@@ -12,12 +12,14 @@ from ..user.errors import Error
 from ..worker.shared.json_types import Json
 from . import registry, schedulers
 from .faults import Fault
-from .host import Seen
+from .launcher import Launcher, Seen
 from .registry import Machine
 from .remote import Remote
 from .schedulers import node_types
 from .schedulers.base import Answer, Node, Placement, Queue, Scheduler, Silent, State
 
+# The least and the most time between two reads of a job's files.
+POLL_S = (0.25, 5.0)
 # The wait between two status queries grows from the first to the second.
 QUERY_S = (1.0, 30.0)
 # How long after a job's end its files may still appear on NFS, and how long where the scheduler told why it ended.
@@ -62,18 +64,18 @@ class _Batch:
 
 
 def _name(folder: str) -> str:
-    """It fits PBS's 15 characters, and finds the job again."""
+    """Returns the job's name in the queue, by which it is found again. PBS allows 15 characters."""
     return f"nbp{hashlib.sha256(folder.encode()).hexdigest()[:12]}"
 
 
 def _gpus_used(device: str) -> int:
-    """How many a job needs for this device. Numbers count among the GPUs that it is given."""
+    """Returns how many GPUs a job needs for this device. Numbers count among the GPUs that it is given."""
     found = re.findall(r"(?:cuda|gpu|tensorrt)(?:[:.]([\d,]+))?", device.lower())
     return max((int(index or 0) + 1 for indexes in found for index in indexes.split(",")), default=0)
 
 
 def job_script(machine: Machine, python: str, worker: str, folder: str) -> str:
-    """It holds its own folder and writes its own exit status, since schedulers forget theirs."""
+    """Returns the batch script. It writes its exit status to a file, since schedulers forget theirs."""
     setup = "".join(f"{{ {line}\n}} || exit\n" for line in machine.setup)
     run = f"{setup}exec {shlex.join([python, f'{worker}/__main__.py', folder])}"
     # `module` and `source` exist only in a login bash.
@@ -85,11 +87,20 @@ def job_script(machine: Machine, python: str, worker: str, folder: str) -> str:
     )
 
 
-class Cluster(Remote):
-    poll_s = (0.25, 5.0)
+def find_scheduler(remote: Remote) -> str | None:
+    """Returns the name of the scheduler that answers there. If the machine's settings ask for one, it must answer."""
+    wanted = remote.machine.scheduler
+    found = schedulers.detect(remote.execute, wanted)
+    if found is None and wanted:
+        remedy = "If it needs a module, pass that as `--setup`; for a plain host, name no scheduler and no node type."
+        raise Fault("scheduler", f"{schedulers.none_of(wanted)} answers on {remote.machine.name}.", remedy)
+    return found
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine)
+
+class Cluster(Launcher):
+    def __init__(self, remote: Remote) -> None:
+        super().__init__(remote)
+        self._remote, self.machine, self.execute, self.poll_s = remote, remote.machine, remote.execute, POLL_S
         self._scheduler: Scheduler | None = None
         self._nodes: tuple[float, list[Node]] = (-_NODES_KEEP_S, [])
         self._queues: dict[str, Queue] = {}
@@ -102,7 +113,7 @@ class Cluster(Remote):
         if self._scheduler is None:
             name: str | None = self.machine.scheduler
             if name not in schedulers.SCHEDULERS:
-                name = self.find_scheduler()
+                name = find_scheduler(self._remote)
             self._scheduler = schedulers.SCHEDULERS[name or ""]()
         return self._scheduler
 
@@ -124,10 +135,6 @@ class Cluster(Remote):
         nodes, gpus_used = self.nodes(fresh=False), max(map(_gpus_used, devices), default=0)
         return node_types.place(nodes, node_type, self.machine, self._queues, gpus_used)
 
-    def check_node_type(self, node_type: str | None) -> None:
-        if node_type is not None:
-            self.placement(node_type)
-
     def start(self, folder: str, request: Json) -> None:
         if request["task"] == "survey" and not request.get("node_type"):
             super().start(folder, request)
@@ -135,8 +142,9 @@ class Cluster(Remote):
         devices = [variant.get("device") or "" for variant in request.get("variants", ())]
         placement = self.placement(request.get("node_type"), devices)
         command = self.scheduler.submit_command(self.machine, placement, _name(folder), folder)
-        script = job_script(self.machine, self._facts["executable"], self._worker, folder)
-        built_for = {key: self._facts[key] for key in ("python", "architecture")}
+        facts = self._remote.facts
+        script = job_script(self.machine, facts["executable"], self._remote.worker, folder)
+        built_for = {"python": facts["python"], "architecture": facts["architecture"]}
         self._call("stage", folder=folder, request={**request, "batch": built_for}, script=script, command=command)
         self._submit(folder, self._batches.setdefault(folder, _Batch()), unsure=False)
 
@@ -163,7 +171,7 @@ class Cluster(Remote):
             batch.retry_at = time.monotonic() + max(self._query_s, 2 * QUERY_S[0])
 
     def _reason_to_retry(self, batch: _Batch, complaint: str) -> str:
-        """A refusal that will not pass is a Fault."""
+        """Returns why a refused job is submitted again later. A refusal that will not pass raises a Fault."""
         of_jobs = _JOB_LIMIT.search(complaint)
         if of_jobs or _RESOURCE_LIMIT.search(complaint):
             others = any(other.id and not other.over for other in self._batches.values())
@@ -184,7 +192,7 @@ class Cluster(Remote):
         raise Fault("scheduler", cause, remedy)
 
     def _query(self) -> None:
-        """One query for all jobs, ever more rarely while nothing changes."""
+        """Ask for the states of all jobs at once, and ever more rarely."""
         names = {batch.id: _name(folder) for folder, batch in self._batches.items() if batch.id and not batch.over}
         if not names or time.monotonic() < self._query_at:
             return
@@ -203,7 +211,7 @@ class Cluster(Remote):
         self._query_at = time.monotonic() + self._query_s
 
     def _end(self, folder: str, batch: _Batch, seen: Json) -> tuple[str, bool] | None:
-        """Why the job ended without its results, and whether it was cancelled; or None while they may still come."""
+        """Returns why the job ended without results, and whether it was cancelled; or None while they may come."""
         phase = batch.state.phase if batch.state and batch.over else None
         said = seen["scheduler_log"]
         if phase in ("over", "gone"):
@@ -231,10 +239,10 @@ class Cluster(Remote):
             hint = f" The scheduler says: {batch.state.reason}."
         return f"The job {batch.id} on {self.machine.name} {_ENDS[phase]}{hint}{output}", phase == "cancelled"
 
-    def _watch(self, folder: str, offset: int) -> Seen:
+    def watch(self, folder: str, offset: int) -> Seen:
         seen = self._call("watch_batch", folder=folder, offset=offset)
         if not seen["staged"]:
-            return super()._watch(folder, offset)
+            return super().watch(folder, offset)
         batch = self._batches.setdefault(folder, _Batch())
         batch.id = batch.id or next(iter(_JOB_ID.findall(seen["submitted"])), None)
         events = seen["events"].encode("latin-1")
@@ -281,7 +289,3 @@ class Cluster(Remote):
             self.stop(folder)
         super().discard(folder)
         self._batches.pop(folder, None)
-
-
-def describe_types(nodes: Sequence[Node]) -> str:
-    return ", ".join(f"{row['node_type']} ({row['nodes']})" for row in node_types.node_types(nodes)[:12])

@@ -49,6 +49,14 @@ class Unreachable(Fault):
         self.timed_out = timed_out
 
 
+class Unanswered(Fault):
+    """Nobody answered a question of the login. That says nothing about the machine."""
+
+
+def disk_full(machine: str, folder: str) -> Fault:
+    return Fault("disk", f"The disk of {folder} on {machine} is full.", "Free some space, or pass another `--dir`.")
+
+
 def is_connection_fault(error: Error) -> bool:
     """Whether the machine gave no answer at all, so that asking it anything else is of no use."""
     return isinstance(error, Fault) and error.step in CONNECTING

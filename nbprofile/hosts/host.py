@@ -1,133 +1,119 @@
-"""A machine that runs the worker. This class is this machine; `Remote` is any other."""
+"""A machine as jobs use it: a transport that moves files, and a launcher that starts, watches and stops workers."""
 
 import os
-import signal
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..storage import files
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
-from . import agent
+from . import outputs
+from .cluster import Cluster
+from .install.runtimes import install_runtime
+from .install.worker import install_worker
+from .launcher import Launcher, Seen
 from .registry import LOCAL, Machine
+from .remote import Remote
+from .schedulers.base import Placement
+from .transport import Progress, Transport
 
 if TYPE_CHECKING:
     from .link import Link
 
-# Told what is being done, and which fraction of it is done.
-Progress = Callable[[str, float], None]
-
-WORKER = Path(__file__).parent.parent / "worker"
-
-
-class Seen(NamedTuple):
-    events: bytes
-    # Once the worker is gone: what to tell if it did not finish.
-    exit_reason: str | None
-    # What the job is waiting for.
-    waiting: str | None = None
-    cancelled: bool = False
+__all__ = ["Host", "Progress", "host_of", "remote_of"]
 
 
 class Host:
-    # The least and the most time between two looks at a job.
-    poll_s = (0.0, 0.0)
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-
-    def _call(self, function: str, **arguments: Any) -> Any:
-        with files.writing(files.home() / "jobs"):
-            return getattr(agent, function)(**arguments)
+    def __init__(self, remote: Remote | None) -> None:
+        """Without `remote`, it is this machine."""
+        self.remote, self.machine = remote, remote.machine if remote else LOCAL
+        self._transport = remote or Transport()
+        self.launcher = Cluster(remote) if remote and self.machine.has_scheduler else Launcher(self._transport)
+        self.poll_s = self.launcher.poll_s
 
     def set_up(self, progress: Progress) -> None:
         """Get ready to run the worker."""
-        if os.name != "posix":
+        if self.remote:
+            with self.remote.noting_state():
+                progress("connecting", 0)
+                self.remote.describe()
+                self.remote.create_root()
+                install_worker(self.remote, progress)
+        elif os.name != "posix":
             raise Error("Measuring needs Linux. On Windows, install nbprofile inside WSL.")
 
     def install_runtime(self, runtime: str, progress: Progress) -> str | None:
-        """After `set_up`: get ready for a runtime, and return its folder, unless Python finds it itself."""
-        return None
+        """Returns the runtime's folder, or None where the machine's Python has it. Call `set_up` first."""
+        return install_runtime(self.remote, runtime, progress) if self.remote else None
 
-    def job_folder(self, job_id: str, part: int = 0) -> str:
-        own = files.folder("jobs") / job_id
-        # The client may keep files of its own for the job, which must outlast the worker's.
-        return str(own / "worker" if own.exists() else own)
-
-    def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
-        """Make these files available to a job, and return what turns a path here into the one there."""
-        return str
-
-    def start(self, folder: str, request: Json) -> None:
-        self._call("start", folder=folder, worker=str(WORKER), request=request, cwd=None)
+    def placement(self, node_type: str | None) -> Placement | None:
+        """Returns what a job for this node type would ask of the scheduler, or None if there is no scheduler."""
+        return self.launcher.placement(node_type)
 
     def check_node_type(self, node_type: str | None) -> None:
-        """Refuse one that does not exist."""
+        """Raise an Error if the machine has no such nodes."""
+        if node_type is not None:
+            self.placement(node_type)
 
-    def _watch(self, folder: str, offset: int) -> Seen:
-        seen = self._call("watch", folder=folder, offset=offset)
-        return Seen(seen["events"].encode("latin-1"), seen["ended"] and self._exit_reason(**seen["ended"]))
+    def job_folder(self, job_id: str, part: int = 0) -> str:
+        return self._transport.job_folder(job_id, part)
 
-    def watch(self, folder: str, offset: int) -> Seen:
-        try:
-            return self._watch(folder, offset)
-        except (LookupError, TypeError, ValueError, AttributeError):
-            return Seen(b"", "The machine's answer cannot be read. Run it again.")
-
-    def _full_disk(self) -> str:
-        return f"The disk of {files.home()} is full. Free some space, or set NBPROFILE_HOME to another folder."
-
-    def _exit_reason(
-        self, status: int | None, log: str, disk_full: bool, started: bool = True, deleted: bool = False
-    ) -> str:
-        if deleted:
-            return "The job's folder was deleted before its results were collected. Run it again."
-        if not started:
-            return "Its start was interrupted. Submit it again."
-        if disk_full or any(words in log for words in ("No space left", "quota", "File too large")):
-            return self._full_disk()
-        if status is None or status < 0:
-            how = f" ({signal.Signals(-status).name})" if status else ", or its machine was restarted"
-            return f"The worker was killed{how}. If memory ran out, free some or pass a smaller `batch`. {log}".strip()
-        return f"The worker ended early (exit status {status}). Check this, and run again: {log.strip()}"
+    def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
+        """Make these files available to a job. Returns a function that turns a path here into the one there."""
+        return self._transport.send(folder, paths, progress)
 
     def make_writable(self, folder: str, paths: Iterable[str]) -> None:
         """Let a job change these of the files that were sent, as a script may change the checkpoint that it resumes."""
+        self._transport.call("make_writable", folder=folder, paths=list(paths))
 
     def expect_outputs(self, folder: str, inputs: Iterable[str], cwds: Iterable[str]) -> None:
-        """Say that a job's scripts run among the files that were sent, where what they write would go with the job."""
+        """Note which files were sent to scripts that run in the job's folder, so that what they write can be kept."""
+        self._transport.call("note_inputs", folder=folder, paths=list(inputs), cwds=list(cwds))
 
     def save_outputs(self, folder: str, name: str, cancelled: bool, progress: Progress) -> str | None:
-        """End the job, keep what its scripts wrote under this name, and tell where that is, if they wrote anything."""
-        return None
+        """End the job, and keep what its scripts wrote under this name. Returns where, if they wrote anything."""
+        # A batch job that has sent its last result is about to end by itself.
+        if cancelled or not self._transport.call("await_exit", folder=folder):
+            self.stop(folder)
+        return outputs.save(self._transport.call, self.machine, folder, name, cancelled, progress)
+
+    def start(self, folder: str, request: Json) -> None:
+        self.launcher.start(folder, request)
+
+    def watch(self, folder: str, offset: int) -> Seen:
+        """Returns the worker's events from byte `offset` on, and what else is known of the job."""
+        try:
+            return self.launcher.watch(folder, offset)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return Seen(b"", "The machine's answer cannot be read. Run it again.")
 
     def stop(self, folder: str) -> None:
-        self._call("stop", folder=folder)
+        self.launcher.stop(folder)
 
     def discard(self, folder: str) -> None:
         """End a job's worker, and delete its files."""
-        self._call("discard", folder=folder)
+        self.launcher.discard(folder)
 
 
 _HOSTS: dict[tuple[Path, Machine], Host] = {}
+_REMOTES: dict[tuple[Path, Machine], Remote] = {}
 _LINKS: dict[tuple[Path, Machine], "Link"] = {}
 
 
-def host_of(machine: Machine) -> Host:
+def remote_of(machine: Machine) -> Remote:
     """A connection lasts as long as this process, so that passwords are asked for once."""
-    if machine == LOCAL:
-        return Host(machine)
-    from .cluster import Cluster
-    from .remote import Remote
+    from .link import Link
 
+    # A machine keeps its login when its scheduler has been found out.
+    link = _LINKS.setdefault((files.home(), msgspec.structs.replace(machine, scheduler=None)), Link(machine))
+    return _REMOTES.setdefault((files.home(), machine), Remote(machine, link))
+
+
+def host_of(machine: Machine) -> Host:
+    if machine == LOCAL:
+        return Host(None)
     key = (files.home(), machine)
-    if key not in _HOSTS:
-        host = (Remote if machine.scheduler in (None, "none") else Cluster)(machine)
-        # A machine whose scheduler is still to be found out has one login with the same machine afterwards.
-        login = (files.home(), msgspec.structs.replace(machine, scheduler=None))
-        host.link = _LINKS.setdefault(login, host.link)
-        _HOSTS.setdefault(key, host)
-    return _HOSTS[key]
+    return _HOSTS.get(key) or _HOSTS.setdefault(key, Host(remote_of(machine)))

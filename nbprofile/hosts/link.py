@@ -15,7 +15,7 @@ import paramiko
 from ..user import console
 from ..user.errors import Error
 from . import agent
-from .faults import Fault, Unreachable
+from .faults import Fault, Unreachable, disk_full
 from .registry import Machine
 from .shell import LocalChannel
 from .ssh.connection import Connection
@@ -111,7 +111,7 @@ class Link:
         self._channel: paramiko.Channel | None = None
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Another thread may hold the link for long, to install a runtime or to wait for a password."""
         console.check_cancelled()
         while not self._lock.acquire(timeout=console.CANCEL_POLL_S):
@@ -122,7 +122,7 @@ class Link:
             self._lock.release()
 
     def connect(self) -> Connection:
-        with self._turn():
+        with self._locked():
             if not (self._connection and self._connection.transport.is_active()):
                 self._disconnect()
                 machine = self._machine
@@ -137,7 +137,7 @@ class Link:
         self._connection = self._channel = None
 
     def close(self) -> None:
-        with self._turn():
+        with self._locked():
             self._disconnect()
 
     def _why_no_agent(self, channel: paramiko.Channel) -> Error:
@@ -200,7 +200,7 @@ class Link:
         timeout_s: float = ANSWER_TIMEOUT_S,
     ) -> Any:
         name = self._machine.name
-        with self._turn():
+        with self._locked():
             try:
                 channel = self._agent()
                 _send(channel, json.dumps([function, arguments, content and content[0]]).encode() + b"\n", timeout_s)
@@ -226,11 +226,5 @@ class Link:
                 self._channel = None
                 raise
         if reply.get("disk_full"):
-            raise disk_full(self._machine)
+            raise disk_full(name, self._machine.dir)
         raise Fault("disk", f"On {name}: {reply['error']}.", "Try again, or add the machine with another `--dir`.")
-
-
-def disk_full(machine: Machine) -> Fault:
-    return Fault(
-        "disk", f"The disk of {machine.dir} on {machine.name} is full.", "Free some space, or pass another `--dir`."
-    )

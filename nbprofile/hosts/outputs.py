@@ -11,8 +11,8 @@ from typing import IO, Any
 from ..storage import files
 from ..user.errors import Error
 from .faults import is_connection_fault
-from .host import Progress
 from .registry import Machine
+from .transport import Progress
 
 # More than this stays there: asking for a job's status must not start a download of hours, or fill this disk.
 MOST_BYTES = 100 * 10**6

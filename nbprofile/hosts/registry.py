@@ -9,13 +9,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
 from ..storage import files
 from ..user import console
 from ..user.errors import Error, did_you_mean
+from .agent.system import is_running as is_running
 from .faults import CONNECTING
 from .ssh import sshconfig
 
@@ -39,14 +40,18 @@ class Machine(msgspec.Struct, frozen=True):
     fingerprint: tuple[str, ...] = ()
     cache: bool = True
     cache_gb: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = 10.0
-    # None and "pbs" until `add` has found out which; "any" for a machine that was never added.
-    scheduler: Literal["none", "any", "pbs", "torque", "pbspro", "slurm"] | None = None
+    # One of `schedulers.NAMES`. It is None or a family until `add` has found out which, and "any" if never added.
+    scheduler: str | None = None
     queue: _Word | None = None
     account: _Word | None = None
     walltime: str | None = None
     cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
     gpus: Annotated[int, msgspec.Meta(ge=0)] | None = None
     scheduler_options: tuple[str, ...] = ()
+
+    @property
+    def has_scheduler(self) -> bool:
+        return self.scheduler not in (None, "none")
 
 
 LOCAL = Machine("local", "local")
@@ -141,14 +146,6 @@ def _path(name: str) -> Path:
     return files.home() / "machines" / f"{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}.json"
 
 
-def is_running(pid: int | None) -> bool:
-    with suppress(ProcessLookupError, PermissionError):
-        if pid:
-            os.kill(pid, 0)
-            return True
-    return False
-
-
 def _read(path: Path) -> Entry:
     try:
         content = json.loads(path.read_bytes())
@@ -235,6 +232,10 @@ def note_failure(machine: Machine, error: Error) -> None:
 
 def note_available(machine: Machine) -> None:
     update(machine, state="available", problem=None, failed_step=None)
+
+
+def note_files(machine: Machine) -> None:
+    update(machine, settled=True)
 
 
 def note_answer(machine: Machine) -> None:

@@ -10,8 +10,9 @@ import pytest
 
 import nbprofile
 from nbprofile import machines
-from nbprofile.hosts import registry, wheels
+from nbprofile.hosts import registry
 from nbprofile.hosts.host import host_of
+from nbprofile.hosts.install import wheels
 from tests.support.gated import Attended
 from tests.support.running import COMMAND, is_alive, wait_for
 
@@ -22,7 +23,7 @@ SOON_S = 8
 def _connected(name="box"):
     host = host_of(registry.resolve(name))
     host.set_up(lambda text, fraction: None)
-    return host
+    return host.remote
 
 
 def _cancel_while_paused(server, work):
@@ -46,7 +47,7 @@ def test_a_submit_that_hangs_is_cancelled_and_starts_nothing(box, gated, connect
         _connected()
     assert _cancel_while_paused(box, lambda: nbprofile.submit(script.path, on="box")) == "Nothing was started."
     assert _state() == "available"
-    assert _connected().unsettle().jobs == []
+    assert _connected().remove_root().jobs == []
     assert nbprofile.jobs() == []
     assert not script.has_started
 
@@ -167,7 +168,9 @@ def test_a_cancel_ends_any_other_command(server, register, tmp_path, monkeypatch
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("UV_INDEX_URL", tmp_path.as_uri())
     facts = {"python": "3.9.1", "system": "Linux", "architecture": "x86_64", "glibc": "2.31"}
-    task = Attended(lambda: wheels.fetch("openvino", None, facts, "box") if what == "uv" else host.execute(command))
+    task = Attended(
+        lambda: wheels.fetch("openvino", None, facts, "box") if what == "uv" else host.remote.execute(command)
+    )
     processes = hanging()
     task.cancel()
     task.interruption(SOON_S)

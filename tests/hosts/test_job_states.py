@@ -10,7 +10,7 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import registry
-from nbprofile.hosts.remote import Remote
+from nbprofile.hosts.host import Host
 from tests.support.gated import Attended
 from tests.support.running import COMMAND, quick_sweep, wait_for
 
@@ -29,7 +29,7 @@ def test_a_job_says_how_many_parts_failed_and_why(box, serve, register, gated):
 
 
 def test_a_job_whose_start_got_no_answer_is_not_called_failed(box, gated, monkeypatch):
-    script, start = gated(), Remote.start
+    script, start = gated(), Host.start
 
     def start_unheard(*arguments):
         start(*arguments)
@@ -37,7 +37,7 @@ def test_a_job_whose_start_got_no_answer_is_not_called_failed(box, gated, monkey
         # As after a lost answer, the order is repeated.
         start(*arguments)
 
-    monkeypatch.setattr(Remote, "start", start_unheard)
+    monkeypatch.setattr(Host, "start", start_unheard)
     with pytest.warns(UserWarning, match="has started is not known yet"):
         job = nbprofile.submit(script.path, on="box")
     script.finish()

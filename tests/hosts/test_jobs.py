@@ -13,7 +13,8 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.dispatch import jobs
-from nbprofile.hosts.host import Host, Seen
+from nbprofile.hosts.host import Host
+from nbprofile.hosts.launcher import Seen
 from tests.support.running import (
     COMMAND,
     QUICK,

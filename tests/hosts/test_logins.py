@@ -7,10 +7,10 @@ import pytest
 
 import nbprofile
 from nbprofile import Error, machines
+from nbprofile.hosts.faults import Unanswered
 from nbprofile.hosts.host import host_of
 from nbprofile.hosts.ssh import connection as ssh
 from nbprofile.hosts.ssh.connection import Connection
-from nbprofile.hosts.ssh.login import Unanswered
 from nbprofile.user import console
 from nbprofile.user.action import user_action
 from tests.support import sshd

@@ -13,6 +13,7 @@ import pytest
 import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import agent, link
+from nbprofile.hosts.host import Host, host_of
 from nbprofile.hosts.remote import Remote
 from tests.support import models, sshd
 from tests.support.running import QUICK_FLAGS, command, need, need_root, quick, quick_sweep, refusal, wait_for
@@ -110,9 +111,14 @@ def test_an_ir_model_brings_its_weights_and_no_cache_keeps_nothing(server, regis
     assert {name.split("/")[0] for name in _files(server.home / OURS)} == {".nbprofile-folder", "code"}
 
 
-def _sent(machine, *paths):
-    host = Remote(machine)
+def _newly_connected(machine):
+    host = Host(Remote(machine, link.Link(machine)))
     host.set_up(_silent)
+    return host
+
+
+def _sent(machine, *paths):
+    host = _newly_connected(machine)
     there = host.send(host.job_folder("test"), paths, _silent)
     content = [Path(there(str(path))).read_bytes() for path in paths]
     host.discard(host.job_folder("test"))
@@ -120,9 +126,7 @@ def _sent(machine, *paths):
 
 
 def _installed(machine, runtime):
-    host = Remote(machine)
-    host.set_up(_silent)
-    return host.install_runtime(runtime, _silent)
+    return _newly_connected(machine).install_runtime(runtime, _silent)
 
 
 def _random_file(path, size):
@@ -150,7 +154,7 @@ def test_an_upload_that_is_cut_is_repeated(server, register, tmp_path):
 
 
 def test_content_that_does_not_match_its_hash_is_not_kept(tmp_path):
-    agent.settle(str(tmp_path / "root"))
+    agent.create_root(str(tmp_path / "root"))
     with pytest.raises(OSError, match="damaged"):
         agent.receive(str(tmp_path / "root"), str(tmp_path / "root/jobs/x"), "0" * 64, 10**9, iter([b"content"]))
     assert _files(tmp_path / "root") == [".nbprofile-folder"]
@@ -202,12 +206,11 @@ def test_a_full_disk_is_named(python39, serve, register, tmp_path):
     machine = register(server, python=python39)
     with pytest.raises(Error, match=r"The disk of ~/\.nbprofile on lab is full"):
         _sent(machine, _random_file(tmp_path / "model", 4 * 2**20))
-    host = Remote(machine)
-    host.set_up(_silent)
-    arguments = {"root": host.facts()["root"], "path": "unused", "digest": "", "cache_bytes": 0}
+    host = _newly_connected(machine).remote
+    arguments = {"root": host.facts["root"], "path": "unused", "digest": "", "cache_bytes": 0}
     with pytest.raises(Error, match="is full"):
         host.link.call("receive", arguments, (3 * 2**20, [bytes(3 * 2**20)]))
-    assert host.settle() > 2**19
+    assert host.create_root() > 2**19
 
 
 def test_names_folders_and_set_up_lines_stay_text(server, cnn):
@@ -260,7 +263,7 @@ def test_an_address_needs_no_registering_and_other_users_are_pointed_out(server,
 
 
 def test_what_an_interrupted_look_at_the_devices_left_does_not_hold_up_removal(lab, monkeypatch):
-    monkeypatch.setattr(Remote, "discard", lambda self, folder: None)
+    monkeypatch.setattr(Host, "discard", lambda self, folder: None)
     nbprofile.devices("lab")
     (left,) = (lab.home / ".nbprofile/jobs").iterdir()
     wait_for(lambda: '"end"' in (left / "events.jsonl").read_text())
@@ -283,8 +286,8 @@ def test_a_machine_that_is_down_fails_alone(lab, cnn):
 
 
 def test_a_host_that_stops_answering_is_given_up(server, register, monkeypatch):
-    host = Remote(register(server))
-    host.facts()
+    host = host_of(register(server)).remote
+    host.describe()
     server.frozen = True
     with pytest.raises(Error, match="lab stopped answering"):
         host.link.call("exists", {"path": "/"}, timeout_s=0.5)

@@ -18,13 +18,14 @@ from .batch import await_exit, note_submitted, over_for, stage, submit, watch_ba
 from .commands import execute
 from .outputs import keep_outputs, make_writable, note_inputs, pack_outputs, read_chunk
 from .packages import describe, is_accelerated, pip_install, unpack, version_of
-from .storage import exists, receive, settle, take_cached, unsettle
+from .storage import create_root, exists, receive, remove_root, take_cached
 from .workers import can_follow, discard, start, stop, watch
 
 # What a client can call.
 __all__ = [
     "await_exit",
     "can_follow",
+    "create_root",
     "describe",
     "discard",
     "execute",
@@ -39,21 +40,20 @@ __all__ = [
     "pip_install",
     "read_chunk",
     "receive",
-    "settle",
+    "remove_root",
     "stage",
     "start",
     "stop",
     "submit",
     "take_cached",
     "unpack",
-    "unsettle",
     "version_of",
     "watch",
     "watch_batch",
 ]
 
 # Each comes after those that it imports.
-MODULES = ("storage", "commands", "packages", "workers", "batch", "outputs", "__init__")
+MODULES = ("system", "storage", "commands", "packages", "workers", "batch", "outputs", "__init__")
 # Login scripts may print anything before this line.
 READY = b"\n--nbprofile-agent-ready--\n"
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .commands import run
-from .storage import Json, read_part
+from .storage import read_part
+from .system import lock
+
+if TYPE_CHECKING:
+    from ...worker.shared.json_types import Json
 
 
 def stage(folder: str, request: Json, script: str, command: list[str]) -> None:
@@ -31,8 +35,7 @@ def note_submitted(folder: str, printed: str) -> None:
 def submit(folder: str) -> tuple[int, str, str]:
     """Submit a staged job once, however often this is asked."""
     with Path(folder, "command.json").open("r+", encoding="utf-8") as file:
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file.fileno())
         if Path(folder, "submitted").exists():
             return 0, Path(folder, "submitted").read_text(), ""
         # It goes on without the client: the scheduler may have taken the job already, and its id must be noted.
@@ -46,7 +49,7 @@ def watch_batch(folder: str, offset: int) -> Json:
     if not Path(folder, "submitted").exists():
         # A submission whose client was interrupted may still be on its way.
         with suppress(OSError), Path(folder, "command.json").open(encoding="utf-8") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
+            lock(file.fileno(), shared=True)
     # Listing a folder makes NFS look for new files in it.
     names = os.listdir(folder) if os.path.isdir(folder) else []
 

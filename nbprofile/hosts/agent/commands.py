@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import select
-import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+
+from .system import has_input, kill_tree
 
 _COMMAND_S = 60
 _POLL_S = 0.05
@@ -26,7 +25,7 @@ def plain_environment() -> dict[str, str]:
 
 def check_client() -> None:
     """The client sends nothing while it waits for an answer. So if there is something to read, it has hung up."""
-    if select.select([sys.stdin], [], [], 0)[0]:
+    if has_input():
         raise EOFError
 
 
@@ -37,7 +36,7 @@ def run(
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
 ) -> tuple[int, str, str]:
-    """Its status, output and errors. If `waiting` raises, the command ends, with all that it has started."""
+    """Returns its status, output and errors. If `waiting` raises, the command ends, with all that it has started."""
     # Not pipes: PBS Pro's qsub leaves a process behind, which could hold them open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
@@ -62,8 +61,7 @@ def run(
                     process.wait(_POLL_S)
         finally:
             if process.returncode is None:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_tree(process.pid)
                 process.wait()
         out.seek(0)
         err.seek(0)

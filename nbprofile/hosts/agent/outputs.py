@@ -10,8 +10,12 @@ import stat
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .storage import SEALED_NS, Json, files_in, read_part
+from .storage import SEALED_NS, files_in, read_part
+
+if TYPE_CHECKING:
+    from ...worker.shared.json_types import Json
 
 # What an entry adds to an archive, at most, with a name of usual length.
 _ENTRY_BYTES = 1024

@@ -11,9 +11,13 @@ import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .commands import check_client, run
-from .storage import Json, find_root, scratch_folder
+from .storage import find_root, scratch_folder
+
+if TYPE_CHECKING:
+    from ...worker.shared.json_types import Json
 
 # The builds for accelerators that a runtime may be installed as. An index is asked for its plain name only.
 _ACCELERATED = {

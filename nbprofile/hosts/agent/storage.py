@@ -12,9 +12,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from ...worker.shared.json_types import Json
 
 _MARK = ".nbprofile-folder"
 _OURS = ("cache", "jobs", "code", "tmp")
@@ -33,7 +34,7 @@ def find_root(folder: str) -> Path:
     return next(each for each in candidates if not each.is_dir() or (each / _MARK).exists() or not any(each.iterdir()))
 
 
-def settle(root: str) -> int:
+def create_root(root: str) -> int:
     """Create our folder, clear what interrupted work left in it, and tell how many bytes are free."""
     path = Path(root)
     if not (path / _MARK).exists():
@@ -61,7 +62,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(place, name) for name in folders if Path(place, name).is_symlink())
 
 
-def unsettle(root: str) -> Json:
+def remove_root(root: str) -> Json:
     """Delete what we put here, unless `jobs` are left. What scripts wrote is the user's, and stays in `outputs`."""
     path = Path(root)
     if not (path / _MARK).exists():

@@ -6,15 +6,19 @@ import json
 import os
 import platform
 import shutil
-import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .commands import plain_environment
-from .storage import MOST_READ, Json, read_part
+from .storage import MOST_READ, read_part
+from .system import is_running, kill_tree
+
+if TYPE_CHECKING:
+    from ...worker.shared.json_types import Json
 
 _started: dict[str, subprocess.Popen[bytes]] = {}
 
@@ -45,10 +49,7 @@ def _live_pid(folder: str) -> int | None:
         return _started[folder].pid if _started[folder].poll() is None else None
     with suppress(OSError, ValueError):
         pid = int(Path(folder, "pid").read_text())
-        os.kill(pid, 0)
-        # The number may have gone to another process since.
-        if not os.path.isdir("/proc/self") or os.fsencode(folder) in Path(f"/proc/{pid}/cmdline").read_bytes():
-            return pid
+        return pid if is_running(pid, folder) else None
     return None
 
 
@@ -69,28 +70,12 @@ def watch(folder: str, offset: int) -> Json:
     return {"events": events.decode("latin-1"), "ended": ended}
 
 
-def _descendants(pid: int) -> list[int]:
-    children: list[int] = []
-    # A thread or a process may end while it is read.
-    with suppress(OSError):
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError):
-                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
-    return [each for child in children for each in (child, *_descendants(child))]
-
-
 def stop(folder: str) -> None:
     """End the worker and its children."""
     process = _started.pop(folder, None)
     pid = process.pid if process and process.returncode is None else _live_pid(folder)
     if pid:
-        # Some have left its process group, as those do that torchrun or timeout(1) start.
-        descendants = _descendants(pid)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
-        for descendant in descendants:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(descendant, signal.SIGKILL)
+        kill_tree(pid)
     if process:
         process.communicate()
 

@@ -1,7 +1,7 @@
 """What all schedulers have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from ..registry import Machine
 
@@ -22,6 +22,13 @@ Execute = Callable[[Sequence[str]], Answer]
 
 class Silent(Exception):
     """The scheduler does not answer."""
+
+
+def output_of(execute: Execute, command: Sequence[str]) -> str:
+    answer = execute(command)
+    if answer.status:
+        raise Silent(answer.complaint)
+    return answer.out
 
 
 class Node(NamedTuple):
@@ -75,19 +82,26 @@ class State(NamedTuple):
 
 
 class Scheduler(Protocol):
+    title: ClassVar[str]
+    # A name that it shares with its relatives, which a user may give without knowing which of them a site has.
+    family: ClassVar[str | None] = None
+
+    def answers(self, execute: Execute) -> bool:
+        """Whether the machine has this scheduler."""
+
     def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
-        """Those of `queue` are among them, even if it is hidden."""
+        """Returns the nodes. Those of `queue` are among them, even if it is hidden."""
 
     def queues(self, execute: Execute) -> dict[str, Queue]:
-        """Empty where a site keeps them to itself."""
+        """Returns the queues by name, or none where a site does not show them."""
 
     def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
-        """It prints the job's id. The script is job.sh in `folder`."""
+        """Returns the command that submits job.sh of `folder`, and prints the job's id."""
 
     def find(self, execute: Execute, name: str) -> str | None:
-        """The id of the job with this name, for when a submission got no answer."""
+        """Returns the id of the job with this name, for when a submission got no answer."""
 
     def states(self, execute: Execute, names: Mapping[str, str]) -> dict[str, State]:
-        """By id, in one query, for the jobs that it still knows. `names` holds each id's name."""
+        """Returns the state of each job that it still knows, by id, from one query. `names` holds each id's name."""
 
     def cancel_command(self, job_id: str) -> list[str]: ...

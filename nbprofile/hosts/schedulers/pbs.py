@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..registry import Machine
-from .base import Answer, Execute, Node, Placement, Queue, Silent, State
+from .base import Answer, Execute, Node, Placement, Queue, Scheduler, Silent, State, output_of
 
 _UNITS = {"b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
 _BROKEN = re.compile(r"down|offline|unknown|stale|maintenance")
@@ -55,7 +55,10 @@ def _properties(resources: Mapping[str, str]) -> tuple[str, ...]:
     )
 
 
-class _Pbs:
+class _Pbs(Scheduler):
+    family = "pbs"
+    # How `qsub --version` tells the dialect. The qsub that comes with Slurm has neither form.
+    _VERSION: str
     _HISTORY: tuple[str, ...] = ()
     # What the exit status of a job says, where it is not the script's own.
     _ENDS: Mapping[int, str]
@@ -71,6 +74,10 @@ class _Pbs:
         """The words that ask for the node. The user adds `chunk` to them, and has the options `own`."""
         raise NotImplementedError
 
+    def answers(self, execute: Execute) -> bool:
+        answer = execute(["qsub", "--version"])
+        return bool(re.search(self._VERSION, answer.out + answer.err))
+
     def parse_nodes(self, text: str) -> list[Node]:
         blocks = [(name, values) for name, values in parse_blocks(text) if "state" in values]
         return [
@@ -81,10 +88,7 @@ class _Pbs:
         ]
 
     def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
-        answer = execute(["pbsnodes", "-a"])
-        if answer.status:
-            raise Silent(answer.complaint)
-        return self.parse_nodes(answer.out)
+        return self.parse_nodes(output_of(execute, ["pbsnodes", "-a"]))
 
     def queues(self, execute: Execute) -> dict[str, Queue]:
         server = next((values for _, values in parse_blocks(execute(["qstat", "-Bf"]).out)), {})
@@ -112,10 +116,7 @@ class _Pbs:
         return [*command, *raw, f"{folder}/job.sh"]
 
     def find(self, execute: Execute, name: str) -> str | None:
-        answer = execute(["qselect", "-N", name])
-        if answer.status:
-            raise Silent(answer.complaint)
-        return next(iter(answer.out.split()), None)
+        return next(iter(output_of(execute, ["qselect", "-N", name]).split()), None)
 
     def _state(self, values: Mapping[str, str]) -> State:
         letter, comment = values.get("job_state", ""), values.get("comment", "")
@@ -168,6 +169,8 @@ def _seconds(text: str | None) -> int | None:
 
 
 class Torque(_Pbs):
+    title = "Torque"
+    _VERSION = r"(?i)\A\s*version:"
     _ENDS: Mapping[int, str] = {
         -10: "memory",
         -11: "walltime",
@@ -202,6 +205,8 @@ class Torque(_Pbs):
 
 
 class PbsPro(_Pbs):
+    title = "PBS Pro"
+    _VERSION = "pbs_version"
     _HISTORY = ("-x",)
     _ENDS: Mapping[int, str] = {
         **dict.fromkeys((-26, -27), "memory"),

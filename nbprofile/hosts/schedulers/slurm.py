@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from ..registry import Machine
-from .base import Execute, Node, Placement, Queue, Silent, State
+from .base import Execute, Node, Placement, Queue, Scheduler, State, output_of
 
 _FIELDS = "%N|%P|%t|%c|%m|%G|%f"
 _GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)")
@@ -39,13 +39,6 @@ def _seconds(limit: str) -> float:
     found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
     units_s = (86400, 3600, 60, 1)
     return sum(int(part or 0) * unit for part, unit in zip(found.groups(), units_s, strict=True)) if found else math.inf
-
-
-def _output(execute: Execute, command: Sequence[str]) -> str:
-    answer = execute(command)
-    if answer.status:
-        raise Silent(answer.complaint)
-    return answer.out
 
 
 def _show(execute: Execute, what: str) -> Iterator[dict[str, str]]:
@@ -89,14 +82,19 @@ def parse_nodes(text: str) -> list[Node]:
     return list(found.values())
 
 
-class Slurm:
+class Slurm(Scheduler):
+    title = "Slurm"
+
+    def answers(self, execute: Execute) -> bool:
+        return execute(["sinfo", "--noheader", "--summarize"]).status == 0
+
     def nodes(self, execute: Execute, queue: str | None) -> list[Node]:
         command = ["sinfo", "--noheader", "--Node", f"--format={_FIELDS}"]
-        text = _output(execute, command)
+        text = output_of(execute, command)
         # A hidden partition is listed when it is named. --all would add those that the user may not use.
         listed = {partition for node in parse_nodes(text) for partition in node.partitions}
         if hidden := [name for name in (queue or "").split(",") if name and name not in listed]:
-            text += _output(execute, [*command, f"--partition={','.join(hidden)}"])
+            text += output_of(execute, [*command, f"--partition={','.join(hidden)}"])
         details = {values.get("NodeName"): values for values in _show(execute, "node")}
         return [_for_jobs(node, details.get(node.name, {})) for node in parse_nodes(text)]
 
@@ -143,7 +141,7 @@ class Slurm:
         if "," not in partitions:
             return False
         command = ["sinfo", "--noheader", "--exact", f"--partition={partitions}", "--format=%l|%c|%B"]
-        rows = [line.strip().split("|") for line in _output(execute, command).splitlines() if line.count("|") == 2]
+        rows = [line.strip().split("|") for line in output_of(execute, command).splitlines() if line.count("|") == 2]
         # A job without a time limit of its own gets that of the partition in which it starts.
         seconds = 0 if time_limit in ("NOT_SET", "Partition_Limit") else _seconds(time_limit)
         return any(
@@ -155,7 +153,7 @@ class Slurm:
         # Asking by id would be an error once a job is forgotten. Without --all, hidden partitions are left out.
         which = ["--all", "--states=all", f"--name={','.join(names)}"]
         found = {}
-        for line in _output(execute, ["squeue", "--noheader", *which, "--format=%i|%T|%P|%l|%C|%r"]).splitlines():
+        for line in output_of(execute, ["squeue", "--noheader", *which, "--format=%i|%T|%P|%l|%C|%r"]).splitlines():
             if line.count("|") >= 5:
                 job_id, state, partitions, time_limit, cpus, why = line.strip().split("|", 5)
                 refused = state == "PENDING" and _NEVER.fullmatch(why)

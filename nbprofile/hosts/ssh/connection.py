@@ -13,7 +13,7 @@ from typing import Any
 import paramiko
 
 from ...user import action, console
-from ..faults import Fault, Unreachable
+from ..faults import Fault, Unanswered, Unreachable
 from ..waiting import interruptibly
 from . import hostkeys, login, sshconfig
 from .sshconfig import Endpoint
@@ -66,7 +66,7 @@ class Connection:
                 self._resources = self._resources.pop_all()
         except KeyboardInterrupt:
             if self._has_asked:
-                cancelled = login.Unanswered("log in", f"The login as {self.endpoint} was cancelled.", "Try again.")
+                cancelled = Unanswered("log in", f"The login as {self.endpoint} was cancelled.", "Try again.")
                 action.note_failure(settings, cancelled)
             raise
         except Unreachable as fault:

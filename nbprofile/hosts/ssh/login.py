@@ -12,7 +12,7 @@ import paramiko
 from paramiko.agent import AgentSSH
 
 from ...user import console
-from ..faults import Fault, Unreachable
+from ..faults import Fault, Unanswered, Unreachable
 from ..waiting import in_background, interruptibly
 from .sshconfig import Endpoint
 
@@ -24,10 +24,6 @@ _TRIES = 3
 # A second factor may be waiting for a tap on a phone.
 _ANSWER_TIMEOUT_S = 60
 _TYPED_METHODS = ("keyboard-interactive", "password")
-
-
-class Unanswered(Fault):
-    """Nobody answered a question of the login. That says nothing about the machine."""
 
 
 class _Expired(Exception):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...user.errors import Error
+from ..agent.system import account_home
 
 # These reach command lines such as ProxyCommand, so they may hold nothing that a shell reads.
 _TARGET = re.compile(
@@ -56,18 +57,9 @@ def _config_file() -> Path:
     return Path.home() / ".ssh/config"
 
 
-def _account_home() -> str:
-    import pwd
-
-    try:
-        return pwd.getpwuid(os.getuid()).pw_dir
-    except KeyError:
-        return str(Path.home())
-
-
 def _ask_ssh(user: str | None, host: str, port: int | None) -> Settings:
     # ssh looks in the account's home, even where $HOME is elsewhere.
-    moved = str(Path.home()) != _account_home()
+    moved = str(Path.home()) != account_home()
     flags = ["-F", str(_config_file() if _config_file().exists() else os.devnull)] if moved else []
     flags += (["-l", user] if user else []) + (["-p", str(port)] if port else [])
     try:
@@ -82,7 +74,7 @@ def _ask_ssh(user: str | None, host: str, port: int | None) -> Settings:
     for line in done.stdout.splitlines():
         key, _, value = line.partition(" ")
         if moved and key == "userknownhostsfile":
-            value = re.sub(rf"(^| ){re.escape(_account_home())}/\.ssh/", r"\1~/.ssh/", value)
+            value = re.sub(rf"(^| ){re.escape(account_home())}/\.ssh/", r"\1~/.ssh/", value)
         settings.setdefault(key, []).append(value)
     return settings
 

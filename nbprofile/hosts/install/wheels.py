@@ -4,31 +4,32 @@ import os
 import subprocess
 import sys
 import tempfile
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
-from ..storage import files
-from ..user import console
-from .agent.commands import TIMED_OUT, run
-from .faults import Fault
+from ...storage import files
+from ...user import console
+from ..agent.commands import TIMED_OUT, run
+from ..faults import Fault
+from ..remote import Facts
+from . import archives
 
 # The glibc versions that uv has a platform name for.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 _TIMEOUT_S = 900
+_UV_INSTALL = "pip install --quiet --only-binary :all: --color never"
 
 
 def release(version: str | None) -> str | None:
-    """A version without its local part, such as +cpu, which names a build and is on no public index."""
+    """Returns a version without its local part, such as +cpu, which names a build and is on no public index."""
     return version and version.partition("+")[0]
 
 
-def build_name(runtime: str, version: str | None, facts: Mapping[str, str]) -> str:
+def build_name(runtime: str, version: str | None, facts: Facts) -> str:
     python = ".".join(facts["python"].split(".")[:2])
     return f"{runtime}-{version or 'newest'}-python{python}-{facts['architecture']}-glibc{facts['glibc']}"
 
 
-def _platform(facts: Mapping[str, str], machine: str) -> str:
+def _platform(facts: Facts, machine: str) -> str:
     minor = int(facts["glibc"].split(".")[1]) if facts["glibc"] else 0
     if facts["system"] != "Linux" or minor < _GLIBC_MINORS[0]:
         raise Fault(
@@ -48,49 +49,15 @@ def _index() -> dict[str, str]:
     return {"UV_DEFAULT_INDEX": url} if url else {}
 
 
-def contents(folder: Path) -> dict[str, Path]:
-    """A folder's files, by their names in an archive."""
-    found = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    return {name: path for name, path in found.items() if "__pycache__" not in name}
-
-
-def pack(paths: Mapping[str, Path], archive: Path) -> None:
-    with (
-        files.replacing(archive) as temporary,
-        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed,
-    ):
-        for name, path in paths.items():
-            console.check_cancelled()
-            packed.write(path, name)
-
-
-def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: str) -> Path:
-    """An archive of this version or, where the machine cannot run it, of the newest one before it."""
+def fetch(runtime: str, version: str | None, facts: Facts, machine: str) -> Path:
+    """Returns an archive of this version or, where the machine cannot run it, of the newest one before it."""
     archive = files.folder("runtimes") / f"{build_name(runtime, version, facts)}.zip"
     if archive.exists():
         return archive
     with files.writing(archive), tempfile.TemporaryDirectory(dir=archive.parent) as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "uv",
-            "pip",
-            "install",
-            "--quiet",
-            "--only-binary",
-            ":all:",
-            "--target",
-            folder,
-        ]
-        command += [
-            "--python",
-            sys.executable,
-            "--python-version",
-            facts["python"],
-            "--python-platform",
-            _platform(facts, machine),
-        ]
-        command += ["--color", "never", f"{runtime}<={version}" if version else runtime]
+        command = [sys.executable, "-m", "uv", *_UV_INSTALL.split(), "--target", folder, "--python", sys.executable]
+        command += ["--python-version", facts["python"], "--python-platform", _platform(facts, machine)]
+        command += [f"{runtime}<={version}" if version else runtime]
         status, _, errors = run(command, console.check_cancelled, _TIMEOUT_S, cwd=folder, env=_index())
         if status:
             said = f"the download took over {_TIMEOUT_S} s" if status == TIMED_OUT else " ".join(errors.split())[-400:]
@@ -99,5 +66,5 @@ def fetch(runtime: str, version: str | None, facts: Mapping[str, str], machine: 
                 f"Cannot fetch {runtime} for Python {facts['python']} on {machine}, there or here: {said}.",
                 "Check this machine's network, pass another `--python`, or install it there and pass `--own-runtime`.",
             )
-        pack(contents(Path(folder)), archive)
+        archives.pack(archives.contents(Path(folder)), archive)
     return archive

@@ -1,0 +1,1 @@
+"""Puts the worker and the runtimes on another machine."""
