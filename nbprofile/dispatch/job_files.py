@@ -88,8 +88,8 @@ class JobFiles:
             self._known[name] = (stamp, json.loads((self._folder / name).read_bytes()))
         return copy.deepcopy(self._known[name][1])
 
-    def read(self) -> Json:
-        state: Json = self._read(STATE)
+    def read(self) -> JobState:
+        state: JobState = self._read(STATE)
         if state["version"] > VERSION:
             raise Error(f"The job in {self._folder} was started by a newer nbprofile. Upgrade nbprofile.")
         for variant in state["variants"]:
@@ -97,7 +97,7 @@ class JobFiles:
             public = privacy.public({**variant["heading"], "error": variant.get("error", "")})
             variant["heading"]["options"] = public["options"]
             variant.update({"error": public["error"]} if "error" in variant else {})
-        logs = {}
+        logs: dict[int, list[str]] = {}
         # Losing the log must not cost the results.
         with suppress(OSError, ValueError, TypeError):
             logs = dict(enumerate(self._read(_LOGS)))
@@ -105,7 +105,7 @@ class JobFiles:
             part["log"] = logs.get(number, part.get("log", []))
         return state
 
-    def write(self, state: Json) -> None:
+    def write(self, state: JobState) -> None:
         parts = [{key: value for key, value in part.items() if key != "log"} for part in state["parts"]]
         contents = {_LOGS: [part["log"] for part in state["parts"]], STATE: {**state, "parts": parts}}
         for name, content in contents.items():
@@ -117,7 +117,7 @@ class JobFiles:
 
     @contextmanager
     def locked(self, wait: bool) -> Iterator[bool]:
-        """Yields whether it got the lock. Where files cannot be locked, collecting twice does no harm: ids are fixed."""
+        """Yields whether it got the lock. Where there are no locks, collecting twice does no harm: ids are fixed."""
         with files.writing(self._folder):
             descriptor = os.open(self._folder / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
         try:

@@ -12,8 +12,6 @@ from typing import Self
 import msgspec
 
 from ..analysis.phrases import count
-from ..api.comparison import Comparison
-from ..api.run import Run
 from ..hosts import registry
 from ..hosts.host import Progress
 from ..request.request import Request
@@ -154,7 +152,7 @@ class JobRunner:
 
     def _save_result(self) -> None:
         if self.describe()["runs"] and not self._awaited and not self._state.get("trial"):
-            results.save(Comparison(self.entries()))
+            results.save(self.entries())
 
     def _take_over(self, seen: Json) -> None:
         # The parts hold these very dicts, and another thread may be reading them.
@@ -177,7 +175,7 @@ class JobRunner:
     def _keep(self, record: Record) -> None:
         self._records[record["id"]] = record
         try:
-            store.save(Run(record))
+            store.save(record)
         except Error as error:
             self.unsaved = error
             if self._files:
@@ -346,7 +344,7 @@ class JobRunner:
                 found.append(self._records[heading["id"]])
             elif variant.get("finished"):
                 try:
-                    found.append(store.find(heading["id"])[0]._whole)
+                    found.append(store.read(heading["id"]))
                 except Error:
                     found.append({**heading, "error": f"Its run {heading['id']} was deleted or is damaged."})
             else:

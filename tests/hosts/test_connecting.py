@@ -228,7 +228,8 @@ def test_a_notebook_is_asked_for_a_second_factor(serve):
         client.input("123456" if asked[-1][1] else "yes")
 
     try:
-        code = f"from nbprofile.hosts.ssh.connection import Connection; Connection({server.target!r}, {str(server.key)!r}, None, ())"
+        code = "from nbprofile.hosts.ssh.connection import Connection\n"
+        code += f"Connection({server.target!r}, {str(server.key)!r}, None, ())"
         reply = client.execute_interactive(
             code, allow_stdin=True, stdin_hook=answer, output_hook=lambda _: None, timeout=60
         )

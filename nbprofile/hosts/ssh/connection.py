@@ -12,10 +12,10 @@ from typing import Any
 
 import paramiko
 
-from ...user import action, console
+from ...user import console
 from ..faults import Fault, Unanswered, Unreachable
 from ..waiting import interruptibly
-from . import hostkeys, login, sshconfig
+from . import failed_logins, hostkeys, login, sshconfig
 from .sshconfig import Endpoint
 
 CONNECT_TIMEOUT_S = 10
@@ -55,7 +55,7 @@ def _route(endpoint: Endpoint, jumps: str | None, key: str | None) -> list[Endpo
 class Connection:
     def __init__(self, target: str, key: str | None, jump: str | None, fingerprints: Sequence[str]) -> None:
         settings = (target, key, jump, tuple(fingerprints))
-        action.raise_if_failed(settings)
+        failed_logins.raise_if_failed(settings)
         self._fingerprints, self._has_asked = set(fingerprints), False
         self.endpoint = sshconfig.resolve(target)
         if key:
@@ -67,17 +67,17 @@ class Connection:
         except KeyboardInterrupt:
             if self._has_asked:
                 cancelled = Unanswered("log in", f"The login as {self.endpoint} was cancelled.", "Try again.")
-                action.note_failure(settings, cancelled)
+                failed_logins.note_failure(settings, cancelled)
             raise
         except Unreachable as fault:
             # Trying again would ask again, as for the password of a jump host.
             if self._has_asked:
-                action.note_failure(settings, Fault(fault.step, fault.cause, fault.remedy))
+                failed_logins.note_failure(settings, Fault(fault.step, fault.cause, fault.remedy))
             raise
         except Fault as fault:
-            action.note_failure(settings, fault)
+            failed_logins.note_failure(settings, fault)
             raise
-        action.note_success(settings)
+        failed_logins.note_success(settings)
 
     @property
     def fingerprint(self) -> str:
