@@ -8,7 +8,7 @@ from pathlib import Path
 from ..analysis.layers import attribution, work
 from ..analysis.layers.rounds import join_rounds, main_precision
 from ..analysis.phrases import count
-from ..hosts.wheels import release
+from ..hosts.install.wheels import release
 from ..storage.calibration import withdraw_uncalibrated
 from ..storage.fileformat import Record, validate
 from ..version import VERSION
