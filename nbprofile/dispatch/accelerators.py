@@ -55,7 +55,7 @@ def _placement(on: str, progress: Progress) -> Placement | Error | None:
     from ..hosts.cluster import Cluster
 
     host = host_of(machine)
-    assert isinstance(host, Cluster)
+    assert isinstance(host.launcher, Cluster)
     progress(f"{on}: listing nodes", 0)
     try:
         return host.placement(node_type)
