@@ -9,7 +9,8 @@ import pytest
 import nbprofile
 from nbprofile.analysis.layers import attribution, work
 from nbprofile.dispatch.script_records import script_parts
-from nbprofile.hosts import agent, wheels
+from nbprofile.hosts import agent
+from nbprofile.hosts.install import wheels
 from nbprofile.worker import capture, runtimes
 from nbprofile.worker.measure import overhead, peaks, timing
 from nbprofile.worker.protocol import Failure
