@@ -107,4 +107,4 @@ def describe(job: Job) -> dict[str, Any]:
 
 def needs_polling(job: Job) -> bool:
     """Whether it still runs, or has files left on a machine. Its `status` polls."""
-    return not job._dispatch.is_settled
+    return not job._dispatch.is_cleaned_up

@@ -167,7 +167,7 @@ class JobRunner:
             self._save()
         except Error as error:
             self.unsaved = self.unsaved or error
-        if self.is_settled:
+        if self.is_cleaned_up:
             for path in self.folder.iterdir():
                 if path.name not in LASTING:
                     path.unlink() if path.is_file() else shutil.rmtree(path, ignore_errors=True)
@@ -183,7 +183,7 @@ class JobRunner:
                 raise
 
     @property
-    def is_settled(self) -> bool:
+    def is_cleaned_up(self) -> bool:
         """Whether it is over, and nothing of it is left on any machine."""
         return all(part.is_over and part.state["folder"] is None for part in self.parts)
 
@@ -277,12 +277,12 @@ class JobRunner:
             raise KeyboardInterrupt(self.abandon()) from None
         except BaseException:
             outcome = self.abandon()
-            if not self.is_settled or self._output_places():
+            if not self.is_cleaned_up or self._output_places():
                 console.warn(outcome)
             raise
 
     def forget(self) -> None:
-        if self.is_settled:
+        if self.is_cleaned_up:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
@@ -363,7 +363,7 @@ def stored_jobs() -> list[JobRunner]:
     for path in (files.home() / "jobs").glob(f"*/{STATE}"):
         try:
             job = JobRunner.open(path.parent)
-            if job.is_settled and time.time() - path.stat().st_mtime > _KEEP_S:
+            if job.is_cleaned_up and time.time() - path.stat().st_mtime > _KEEP_S:
                 job.forget()
             else:
                 found.append(job)

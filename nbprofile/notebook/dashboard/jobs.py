@@ -71,7 +71,7 @@ class Tab(parts.Pane):
         older = f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all." if len(jobs) > _MOST_JOBS else ""
         self._older.value = parts.markup(older, "nbp-quiet")
         self._draw()
-        going = [job._dispatch for job in self._jobs.values() if not job._dispatch.is_settled]
+        going = [job._dispatch for job in self._jobs.values() if not job._dispatch.is_cleaned_up]
         for number, dispatch in enumerate(going):
             progress(f"asking about {dispatch.id}", number / len(going))
             dispatch.poll()
@@ -86,7 +86,7 @@ class Tab(parts.Pane):
                 lines[job.id] = drawn if drawn and drawn[0] == facts else (facts, self._line(job, facts))
             self._lines = lines
             parts.replace(self._list, [line for _, line in lines.values()] or [parts.text(empty, "nbp-quiet")])
-            self._timer.running = not all(job._dispatch.is_settled for job in jobs)
+            self._timer.running = not all(job._dispatch.is_cleaned_up for job in jobs)
 
     def _button(self, label: str, job: Job, work: Callable[[Job], str | None], style: str = "") -> Any:
         def attended() -> str | None:
