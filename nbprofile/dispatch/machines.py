@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from ..hosts import registry, schedulers
 from ..hosts.cluster import find_scheduler
 from ..hosts.faults import Fault
 from ..hosts.host import Progress, host_of, remote_of
+from ..hosts.registry import Entry, Machine
 from ..hosts.remote import Left, Remote
 from ..hosts.schedulers.node_types import node_types
 from ..user import console
@@ -28,7 +30,7 @@ class NameTaken(Error):
         self.changes = changes
 
 
-def _with_scheduler(machine: registry.Machine, progress: Progress) -> registry.Machine:
+def _with_scheduler(machine: Machine, progress: Progress) -> Machine:
     remote = remote_of(machine)
     with remote.noting_state():
         progress("connecting", 0)
@@ -46,7 +48,7 @@ def _shown(setting: object) -> str:
     return "; ".join(setting) or "none" if isinstance(setting, tuple) else "none" if setting is None else str(setting)
 
 
-def _changes(earlier: registry.Machine, machine: registry.Machine) -> list[str]:
+def _changes(earlier: Machine, machine: Machine) -> list[str]:
     old, new = msgspec.structs.asdict(earlier), msgspec.structs.asdict(machine)
     # A fingerprint is given to confirm a host's new key, and `add` finds out the scheduler.
     same = {"fingerprint"}
@@ -60,11 +62,11 @@ def _changes(earlier: registry.Machine, machine: registry.Machine) -> list[str]:
     ]
 
 
-def _has_worked(entry: registry.Entry) -> bool:
+def _has_worked(entry: Entry) -> bool:
     return entry.state != "failed" or bool(entry.devices)
 
 
-def _check_name(earlier: registry.Entry, machine: registry.Machine, replace: bool) -> None:
+def _check_name(earlier: Entry, machine: Machine, replace: bool) -> None:
     old = earlier.machine
     if earlier.settled and not registry.is_same_place(old, machine):
         raise Error(
@@ -75,9 +77,9 @@ def _check_name(earlier: registry.Entry, machine: registry.Machine, replace: boo
         raise NameTaken(f"{old.name} is already added, and this would change {', and '.join(changes)}.")
 
 
-def _set_up(machine: registry.Machine, earlier: registry.Entry | None, progress: Progress) -> list[inspection.Step]:
-    def save(machine: registry.Machine) -> None:
-        registry.save(registry.Entry(machine, "connecting", pid=os.getpid(), settled=bool(earlier and earlier.settled)))
+def _set_up(machine: Machine, earlier: Entry | None, progress: Progress) -> list[inspection.Step]:
+    def save(machine: Machine) -> None:
+        registry.save(Entry(machine, "connecting", pid=os.getpid(), settled=bool(earlier and earlier.settled)))
 
     save(machine)
     if machine.scheduler is None or schedulers.members(machine.scheduler):
@@ -92,7 +94,7 @@ def _set_up(machine: registry.Machine, earlier: registry.Entry | None, progress:
     return steps
 
 
-def _undo(name: str, earlier: registry.Entry | None) -> str:
+def _undo(name: str, earlier: Entry | None) -> str:
     """Put the list back as it was, and say so."""
     tried = registry.lookup(name)
     left = tried and tried.settled and not (earlier and earlier.settled)
@@ -104,13 +106,8 @@ def _undo(name: str, earlier: registry.Entry | None) -> str:
     return f"{name} was not added.{stays}"
 
 
-def add(machine: registry.Machine, progress: Progress, replace: bool = False) -> list[inspection.Step]:
+def _set_up_or_undo(machine: Machine, earlier: Entry | None, progress: Progress) -> list[inspection.Step]:
     """Settings that fail stay in the list, to be corrected, unless they would take the place of some that work."""
-    if machine.scheduler not in (None, *schedulers.NAMES):
-        raise Error(f"{machine.scheduler!r} is no scheduler. Pass one of: {', '.join(schedulers.NAMES)}.")
-    earlier = registry.lookup(machine.name)
-    if earlier:
-        _check_name(earlier, machine, replace)
     try:
         return _set_up(machine, earlier, progress)
     except KeyboardInterrupt:
@@ -132,6 +129,17 @@ def add(machine: registry.Machine, progress: Progress, replace: bool = False) ->
         raise
 
 
+def add(machine: Machine, progress: Progress, replace: bool = False) -> list[inspection.Step]:
+    """Returns the steps of its check. One that fails is an Error."""
+    if machine.scheduler not in (None, *schedulers.NAMES):
+        raise Error(f"{machine.scheduler!r} is no scheduler. Pass one of: {', '.join(schedulers.NAMES)}.")
+    earlier = registry.lookup(machine.name)
+    if earlier:
+        _check_name(earlier, machine, replace)
+    with registry.unsaved(earlier) if earlier else nullcontext():
+        return _set_up_or_undo(machine, earlier, progress)
+
+
 def rows() -> list[dict[str, Any]]:
     return [
         {**msgspec.to_builtins(entry.machine), "state": entry.state, "problem": entry.problem}
@@ -139,7 +147,7 @@ def rows() -> list[dict[str, Any]]:
     ]
 
 
-def _open_parts(machine: registry.Machine) -> list[tuple[JobRunner, Part]]:
+def _open_parts(machine: Machine) -> list[tuple[JobRunner, Part]]:
     """Those that have a folder there, unless they belong to another machine of the list."""
     return [
         (job, part)
@@ -155,7 +163,7 @@ def open_jobs(name: str) -> list[str]:
     return list(dict.fromkeys(job.id for job, part in _open_parts(registry.resolve(name)) if part.has_more))
 
 
-def _collect(machine: registry.Machine) -> None:
+def _collect(machine: Machine) -> None:
     for job, part in _open_parts(machine):
         with job.held():
             part.poll()
@@ -166,7 +174,7 @@ def _collect(machine: registry.Machine) -> None:
             )
 
 
-def _describe_left(machine: registry.Machine, left: Left) -> list[str]:
+def _describe_left(machine: Machine, left: Left) -> list[str]:
     ours = {job.id for job in stored_jobs()}
     ids = list(dict.fromkeys(name.partition(".")[0] for name in left.jobs))
     held = {"your jobs": [job for job in ids if job in ours]}
@@ -194,7 +202,7 @@ def _empty(remote: Remote) -> Sequence[str]:
         raise KeyboardInterrupt("Our files there may have been deleted, and are sent again when needed.") from None
 
 
-def _not_emptied(machine: registry.Machine, error: Error) -> list[str]:
+def _not_emptied(machine: Machine, error: Error) -> list[str]:
     left = f"So the folder {machine.dir} was left on {machine.target}, with its runtimes and models."
     remedy = "To delete it, add the machine again when it can be reached, and remove it then."
     return [getattr(error, "cause", str(error)), left, remedy]

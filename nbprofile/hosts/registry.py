@@ -76,6 +76,10 @@ class Entry(msgspec.Struct, frozen=True):
     version: int = _VERSION
 
 
+# The entries that `unsaved` keeps in this process, by their files.
+_UNSAVED: dict[Path, Entry] = {}
+
+
 def holds_password(address: str) -> bool:
     """Whether it is written as user:password@host."""
     return ":" in _PLAIN_COLONS.sub("", address.rpartition("@")[0])
@@ -147,6 +151,8 @@ def _path(name: str) -> Path:
 
 
 def _read(path: Path) -> Entry:
+    if entry := _UNSAVED.get(path):
+        return entry
     try:
         content = json.loads(path.read_bytes())
         if content["version"] > _VERSION:
@@ -191,8 +197,25 @@ def is_same_place(one: Machine, other: Machine) -> bool:
 
 
 def save(entry: Entry) -> None:
-    files.folder("machines")
-    files.write(_path(entry.machine.name), msgspec.json.encode(entry))
+    path = _path(entry.machine.name)
+    if path in _UNSAVED:
+        _UNSAVED[path] = entry
+    else:
+        files.folder("machines")
+        files.write(path, msgspec.json.encode(entry))
+
+
+@contextmanager
+def unsaved(entry: Entry) -> Iterator[None]:
+    """Changes to this entry reach its file only when the block ends, so a process that is killed leaves it as it is."""
+    path = _path(entry.machine.name)
+    _UNSAVED[path] = entry
+    try:
+        yield
+    finally:
+        last = _UNSAVED.pop(path, entry)
+        if last != entry:
+            save(last)
 
 
 def _entry_of(machine: Machine) -> Entry | None:
@@ -246,6 +269,7 @@ def note_answer(machine: Machine) -> None:
 
 
 def forget(name: str) -> None:
+    _UNSAVED.pop(_path(name), None)
     with files.writing(_path(name)):
         _path(name).unlink(missing_ok=True)
 

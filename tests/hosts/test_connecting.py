@@ -266,6 +266,7 @@ def test_a_missing_python_or_a_failing_set_up_line_is_named(server, register, se
         ("lab", "me@host:99999", {}, "not an address"),
         ("lab", "me@host", {"key": "/no/key"}, "names no file: /no/key"),
         ("lab", "me@host", {"fingerprint": "MD5:aa"}, "SHA256:"),
+        ("lab", "me@host", {"scheduler": "sge"}, "no scheduler. Pass one of: slurm, pbs, torque, pbspro, none"),
         ("lab", "me@host", {"cache_gb": -1}, "cache_gb"),
         ("lab", "me@host", {"python": sys.version_info}, "python"),
     ],

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import warnings
 
@@ -12,7 +13,7 @@ import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import registry
 from tests.support.gated import restart
-from tests.support.running import QUICK, files_holding, wait_for
+from tests.support.running import COMMAND, QUICK, files_holding, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_survey")
 
@@ -124,6 +125,15 @@ def test_a_working_machines_settings_are_replaced_only_on_request_and_by_some_th
     assert cache_gb() == 10
     machines.add("box", box.target, **how, cache_gb=2, replace=True)
     assert cache_gb() == 2
+
+
+def test_a_process_that_is_killed_while_it_tries_new_settings_leaves_the_working_ones(box, gated):
+    before, set_up = registry.lookup("box"), gated()
+    flags = ["--key", box.key, "--fingerprint", box.fingerprint, "--setup", f"sh {set_up.path}", "--replace"]
+    with subprocess.Popen([*COMMAND, "machine", "add", "box", box.target, *flags]) as client:
+        set_up.await_start()
+        client.kill()
+    assert registry.lookup("box") == before
 
 
 def test_a_machine_whose_set_up_failed_is_added_again_with_better_settings(server, how):
