@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..analysis.layers.operations import family
 from ..worker.shared.json_types import Json
+from ..worker.shared.operations import tflite_family
 from . import cells
 from .profile import Profile, adds_up, kernel
 from .source import Source, Unreadable, cut_short, several
@@ -15,25 +15,6 @@ _HEADER = re.compile(r'\[node type\]|"?node type"?(?P<separator>[,;\t|])', re.IG
 _FIGURE = re.compile(r"-?(\d[\d.,]*([eE][-+]?\d+)?|nan|inf) ?%?")
 _SET_UP = {"ModifyGraphWithDelegate", "AllocateTensors"}
 _TFLITE_NAME = re.compile(r"\[(.*)\](:\d+)?")
-_TFLITE_FAMILIES = {
-    "ConvTranspose": "TRANSPOSE_CONV|Deconvolution",
-    "Conv": "(DEPTHWISE_)?CONV_[23]D|Convolution",
-    "MatMul": "FULLY_CONNECTED|BATCH_MATMUL|(Dynamic )?Fully Connected|Batch Matrix Multiply",
-    "Pool": r"(MAX|AVERAGE|L2)_POOL_2D|(Global )?(Max|Average) Pooling",
-    "Recurrent": r"\w*(LSTM|RNN)",
-    "Reduce": r"MEAN|SUM|REDUCE_\w+|Mean",
-    "Concat": "CONCATENATION|PACK",
-    "Resize": r"RESIZE_\w+|Resize Bilinear",
-    "Reshape": "RESHAPE|SQUEEZE|EXPAND_DIMS",
-    "Quantize": "(DE)?QUANTIZE",
-    "Slice": "(STRIDED_)?SLICE",
-    "Sigmoid": "LOGISTIC|Sigmoid",
-    "Clip": "RELU6|Clamp",
-    "HardSwish": "HARD_SWISH|HardSwish",
-    "Mul": "MUL|Multiply",
-    "Pad": "PAD(V2)?|Constant Pad",
-    **{op: f"{op}|{op.upper()}" for op in ("Add", "Sub", "Div", "Relu", "Tanh", "Softmax", "Transpose", "Gather")},
-}
 
 
 class _Row(NamedTuple):
@@ -124,11 +105,12 @@ def _tflite_kernel(row: _Row) -> Json:
     outputs = _TFLITE_NAME.fullmatch(row.name)
     # A node is called after its outputs, and each of those after the layers that the converter fused.
     sources = list(dict.fromkeys(filter(None, re.split(", |;", outputs[1])))) if outputs else []
-    kind = next((name for name, ops in _TFLITE_FAMILIES.items() if re.match(rf"({ops})\b", row.op)), family(row.op))
     on_gpu = "GpuDelegate" in row.op or "MetalDelegate" in row.op
     elsewhere = ("Delegate" in row.op and not re.search("XNNPack|Flex", row.op)) or row.op.endswith("custom-op")
     device = "GPU" if on_gpu else None if elsewhere else "CPU"
-    return kernel(row.name, row.op, row.time_ms, family=kind, sources=sources or [row.name], device=device)
+    return kernel(
+        row.name, row.op, row.time_ms, family=tflite_family(row.op), sources=sources or [row.name], device=device
+    )
 
 
 def _tensorflow_kernels(rows: Sequence[_Row]) -> list[Json]:

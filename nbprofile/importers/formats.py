@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ..storage.fileformat import Record, collection_paused
 from ..user.errors import Error
@@ -11,27 +12,36 @@ from .benchmark_app import console, execution_graph, folder, json_counters, stat
 from .profile import Profile, as_record
 from .source import Source, Unreadable, opened
 
-Reader = Callable[[Source], Profile]
 
-# These are known by their first megabyte, so that a trace is never held whole.
-_BY_HEAD: tuple[tuple[str, Reader], ...] = (
-    (r'"cat"\s*:\s*"(Session|Node)"', onnxruntime.read),
-    (r'"cat"\s*:\s*"Op"|"name"\s*:\s*"Allocators"', timeline.read),
-    (r'"cat"\s*:\s*"(cpu_op|Operator|user_annotation|python_function|[kK]ernel|cuda_runtime)"', pytorch.read),
-    (r'"pid"\s*:\s*"CPU functions"|"name"\s*:\s*"PyTorch Profiler', pytorch.read),
-    (r'"averageMs"\s*:', trtexec.read),
-    (r'"(avg|detailed)_performance"\s*:', json_counters.read),
-    (r'"(cmd_options|configuration_setup|execution_results)"\s*:', statistics.read_json),
-    (r"\sexecTimeMcs\s*=", execution_graph.read),
+class _Format(NamedTuple):
+    # What the error for an unknown file calls it.
+    tool: str
+    pattern: str
+    read: Callable[[Source], Profile]
+    # A log may hold any amount of other text first. Other files are known by their first megabyte, so that a trace
+    # is never held whole.
+    is_log: bool = False
+
+
+_APP, _PYTORCH = "benchmark_app", "the PyTorch profiler"
+_APP_LOG = rf"layerType: |\[Step +\d+/\d+\] (Measuring perf|Dumping stat)|{console.COLUMNS.pattern}"
+_MODEL_LOG = r"= Run Order =|Inference timings in us|Average inference timings in us"
+_PYTORCH_EVENT = r'"cat"\s*:\s*"(cpu_op|Operator|user_annotation|python_function|[kK]ernel|cuda_runtime)"'
+# The first that matches reads the file. Logs are tried last.
+_FORMATS = (
+    _Format(_APP, table.HEADER.pattern, table.read, is_log=True),
+    _Format(_APP, _APP_LOG, console.read, is_log=True),
+    _Format("ONNX Runtime", r'"cat"\s*:\s*"(Session|Node)"', onnxruntime.read),
+    _Format("benchmark_model", _MODEL_LOG, benchmark_model.read, is_log=True),
+    _Format("a TensorFlow timeline", r'"cat"\s*:\s*"Op"|"name"\s*:\s*"Allocators"', timeline.read),
+    _Format("trtexec", r'"averageMs"\s*:', trtexec.read),
+    _Format(_PYTORCH, _PYTORCH_EVENT, pytorch.read),
+    _Format(_PYTORCH, r'"pid"\s*:\s*"CPU functions"|"name"\s*:\s*"PyTorch Profiler', pytorch.read),
+    _Format(_APP, r'"(avg|detailed)_performance"\s*:', json_counters.read),
+    _Format(_APP, r'"(cmd_options|configuration_setup|execution_results)"\s*:', statistics.read_json),
+    _Format(_APP, r"\sexecTimeMcs\s*=", execution_graph.read),
+    _Format(_APP, r"(?i:Configuration setup\W*\n|total number of iterations)", statistics.read_csv, is_log=True),
 )
-# A log may hold any amount of other text first.
-_BY_TEXT: tuple[tuple[str, Reader], ...] = (
-    (table.HEADER.pattern, table.read),
-    (rf"layerType: |\[Step +\d+/\d+\] (Measuring perf|Dumping stat)|{console.COLUMNS.pattern}", console.read),
-    (r"= Run Order =|Inference timings in us|Average inference timings in us", benchmark_model.read),
-    (r"(?i:Configuration setup\W*\n|total number of iterations)", statistics.read_csv),
-)
-_MEASURE = "To measure a model, use `profile` or `nbprofile run`."
 _REFUSED = (
     (r"\A\s*\Z", "is empty. Copy it again; ONNX Runtime writes its profile only at `end_profiling()`."),
     (
@@ -42,29 +52,26 @@ _REFUSED = (
     (r"\APK\x03\x04", "is a zip archive or a workbook. Unpack it, or save the sheet as CSV."),
     (r'"startEnqMs"|"startComputeMs"', "is trtexec's --exportTimes, which has no layers. Pass its --exportProfile."),
 )
-_UNKNOWN = (
-    "is not a .nbprofile file, nor a profile in a known format: benchmark_app, ONNX Runtime, benchmark_model, a "
-    f"TensorFlow timeline, trtexec or the PyTorch profiler. {_MEASURE}"
-)
 
 
-def _reader(source: Source) -> Reader | None:
+def _format_of(source: Source) -> _Format:
     for pattern, reason in _REFUSED:
         if re.search(pattern, source.head):
             raise Unreadable(reason)
-    found = next((read for pattern, read in _BY_HEAD if re.search(pattern, source.head)), None)
     is_binary = source.head.count("\0") + source.head.count("\ufffd") > len(source.head) / 20
-    if found or is_binary:
-        return found
-    return next((read for pattern, read in _BY_TEXT if re.search(pattern, source.text)), None)
+    for each in sorted(_FORMATS, key=lambda each: each.is_log):
+        if not (each.is_log and is_binary) and re.search(each.pattern, source.text if each.is_log else source.head):
+            return each
+    *tools, last = dict.fromkeys(each.tool for each in _FORMATS)
+    raise Unreadable(
+        f"is not a .nbprofile file, nor a profile in a known format: {', '.join(tools)} or {last}. "
+        "To measure a model, use `profile` or `nbprofile run`."
+    )
 
 
 def _read_file(path: Path) -> Record:
     with opened(path) as source:
-        read = _reader(source)
-        if read is None:
-            raise Unreadable(_UNKNOWN)
-        return as_record(read(source), path)
+        return as_record(_format_of(source).read(source), path)
 
 
 @collection_paused()

@@ -11,12 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ..analysis.layers import operations
 from ..analysis.summary import SETTINGS
-from ..storage import fileformat
-from ..storage.fileformat import Record
+from ..record.checking import validate
+from ..record.schema import Record
 from ..user.errors import printable
+from ..worker.shared import operations
 from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import Module, Span
 from .source import Unreadable
 
 # These put the figures in doubt, so they are raised as warnings besides.
@@ -36,6 +37,9 @@ class Profile:
     stated: Json = field(default_factory=dict)
     samples_ms: Sequence[float] = ()
     notes: dict[str, str] = field(default_factory=dict)
+    # One call's spans, where the file has their starts.
+    timeline: list[Span] = field(default_factory=list)
+    modules: list[Module] = field(default_factory=list)
 
     def check_total(self, rows_ms: Sequence[float], printed_ms: float) -> None:
         if not adds_up(rows_ms, printed_ms):
@@ -46,7 +50,7 @@ class Profile:
 
 
 def adds_up(rows_ms: Sequence[float], printed_ms: float) -> bool:
-    """Within the rounding of each row to a microsecond, and of the total to ten."""
+    """Whether the rows give the total, within their rounding to a microsecond and its rounding to ten."""
     return abs(math.fsum(rows_ms) - printed_ms) <= 0.0005 * len(rows_ms) + 0.005 + 1e-4 * printed_ms
 
 
@@ -101,6 +105,7 @@ def as_record(profile: Profile, path: Path) -> Record:
     path = path.absolute()
     record = {
         "id": hashlib.sha256(json.dumps([content, stated], allow_nan=False).encode()).hexdigest()[:8],
+        "kind": "imported",
         "name": path.resolve().name if path.name == ".." else path.name,
         "created": datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="microseconds"),
         "imported": {"format": profile.format, "path": str(path), "ordered": profile.ordered, **stated},
@@ -108,8 +113,9 @@ def as_record(profile: Profile, path: Path) -> Record:
         "notes": [{"kind": kind, "message": message} for kind, message in profile.notes.items()],
         "graph": {"inputs": [], "nodes": [], "tensors": {}},
         **content,
+        **{key: value for key, value in (("timeline", profile.timeline), ("modules", profile.modules)) if value},
     }
-    fileformat.validate(record)
+    validate(record)
     for kind in _WARNINGS:
         if kind in profile.notes:
             warnings.warn(printable(f"{path.name}: {profile.notes[kind]}"), stacklevel=2)

@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
-from ..analysis.layers.operations import family, prominence
 from ..worker.shared.json_types import Json
+from ..worker.shared.operations import family, prominence
 from .cells import amount
 from .profile import Profile, kernel
 from .source import Source, Unreadable

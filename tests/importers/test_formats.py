@@ -7,6 +7,7 @@ import re
 import pytest
 
 import nbprofile
+from nbprofile.api.comparison import data_of
 from nbprofile.views.export.formats import as_json
 from nbprofile.views.figures import kinds
 from tests.importers import samples
@@ -25,14 +26,14 @@ def test_each_format_gives_the_time_of_one_inference_in_every_view(kind, load, t
     other = load(samples.CPU_CSV, "other")
     for result in (run, nbprofile.compare(run, other), nbprofile.compare(other, run)):
         assert not re.search(r"\b(nan|None|inf)\b", f"{result} {result!r} {result.advice['message'].tolist()}")
-        assert "NaN" not in as_json(result)
+        assert "NaN" not in as_json(data_of(result))
 
 
 @pytest.mark.parametrize("kind", ["gpu_csv", "statistics", "pytorch"])
 def test_plots_and_the_report_show_no_unknown_as_a_figure(kind, load, tmp_path):
     run = load(samples.ALL[kind][0])
     for result in (run, nbprofile.compare(run, load(samples.CPU_CSV, "other"))):
-        for plot in kinds.kinds(result):
+        for plot in kinds.kinds(data_of(result)):
             assert not re.search(r"\b(nan|None)\b", result.plot(plot).to_json()), plot
     assert "imported: " in run.export(tmp_path / "report.html").read_text()
 

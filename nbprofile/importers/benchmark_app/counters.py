@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...analysis.layers.operations import family
 from ...worker.shared.json_types import Json
+from ...worker.shared.operations import family
 from ..profile import Profile, kernel, numbered
 from ..source import Unreadable, several
 
