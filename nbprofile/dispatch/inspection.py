@@ -1,7 +1,7 @@
 """Asks a machine what it has, and checks it step by step."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,66 +19,51 @@ from ..models.prepare import prepare
 from ..storage import files
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.messages import SurveyEvent, SurveyRequest
+from ..worker.shared.runtime_table import BUILT_IN, DEFAULT
 from . import recovery, tasks
 from .inputs import ports_of
 
 _TIMEOUT_S = 150
 _LOW_DISK = 1 << 30
+_UNKNOWN: Json = {"memory_gb": None, "precisions": None, "driver": None, "nvlink": [], "remedy": None}
 
 
-class _Device(msgspec.Struct):
-    device: str
-    name: str
-    memory_gb: float | None = None
-    precisions: list[str] | None = None
-    driver: str | None = None
-    nvlink: list[str] = []
-    # What would make it usable, or usable by one more runtime.
-    remedy: str | None = None
+def _device_rows(survey: SurveyEvent) -> list[Json]:
+    """Returns a row per runtime and device, and one without a runtime per card."""
+    runtimes = survey["runtimes"]
+    rows = [
+        {**_UNKNOWN, **device, "runtime": name} for name in runtimes for device in runtimes[name].get("devices", ())
+    ]
+    if not rows:
+        reasons = " ".join(filter(None, (found.get("failure") for found in runtimes.values())))
+        raise Fault("runtime", reasons or "No runtime is installed.", f"Install {DEFAULT.title} into that Python.")
+    return rows + [{**_UNKNOWN, **card, "runtime": None} for card in survey["cards"]]
 
 
-class _Runtime(msgspec.Struct):
-    devices: list[_Device] = []
-    version: str | None = None
-    failure: str | None = None
-
-
-class Survey(msgspec.Struct):
-    runtimes: dict[str, _Runtime]
-    # The GPUs that are built in, whether or not a runtime can use them.
-    cards: list[_Device]
-    other_users: list[str]
-    load_cores: float | None
-    cpu_count: int
-
-    def device_rows(self) -> list[Json]:
-        """A row per runtime and device, and one without a runtime per card."""
-        rows = [
-            {**msgspec.structs.asdict(device), "runtime": name}
-            for name, found in self.runtimes.items()
-            for device in found.devices
-        ]
-        if not rows:
-            reasons = [found.failure for found in self.runtimes.values() if found.failure]
-            raise Fault(
-                "runtime", " ".join(reasons) or "No runtime is installed.", "Install OpenVINO into that Python."
-            )
-        return rows + [{**msgspec.structs.asdict(card), "runtime": None} for card in self.cards]
+def _any_runtime(host: Host, progress: Progress) -> tuple[dict[str, str | None], Fault | None]:
+    """Returns the folder of one runtime to list devices with, and why the default could not be installed, if so."""
+    faults: list[Fault] = []
+    for runtime in (row.name for row in BUILT_IN if not row.slow_to_import):
+        try:
+            return {runtime: host.install_runtime(runtime, progress)}, next(iter(faults), None)
+        except Fault as fault:
+            if is_connection_fault(fault):
+                raise
+            faults.append(fault)
+    # Its Python may have runtimes of its own.
+    return {}, faults[0]
 
 
 def _survey(
-    host: Host,
-    libraries: Mapping[str, str | None],
-    not_installed: Fault | None,
-    with_load: bool,
-    node_type: str | None = None,
-) -> Survey:
-    request = {"task": "survey", "node_type": node_type, "libraries": libraries, "with_load": with_load}
-    survey = tasks.ask(host, request, Survey, _TIMEOUT_S, lambda: None)
-    if not_installed and not any(found.devices for found in survey.runtimes.values()):
+    host: Host, libraries: dict[str, str | None], not_installed: Fault | None, with_load: bool, node_type: str | None
+) -> SurveyEvent:
+    request = SurveyRequest(task="survey", node_type=node_type, libraries=libraries, with_load=with_load)
+    survey = tasks.ask(host, request, SurveyEvent, _TIMEOUT_S, lambda: None)
+    if not_installed and not any(found.get("devices") for found in survey["runtimes"].values()):
         raise not_installed
     if node_type is None:
-        registry.update(host.machine, devices=runtimes_by_device(survey.device_rows()))
+        registry.update(host.machine, devices=runtimes_by_device(_device_rows(survey)))
     return survey
 
 
@@ -100,26 +85,12 @@ def list_inputs(model: Any, runtime: str) -> list[Input]:
     return msgspec.convert(found, list[Input])
 
 
-def _any_runtime(host: Host, progress: Progress) -> tuple[dict[str, str | None], Fault | None]:
-    """One runtime to list the devices with, and why OpenVINO, which knows most of them, could not be installed."""
-    faults: list[Fault] = []
-    for runtime in ("openvino", "onnxruntime"):
-        try:
-            return {runtime: host.install_runtime(runtime, progress)}, next(iter(faults), None)
-        except Fault as fault:
-            if is_connection_fault(fault):
-                raise
-            faults.append(fault)
-    # Its Python may have runtimes of its own.
-    return {}, faults[0]
-
-
 def list_devices(on: str, progress: Progress) -> list[Json]:
     machine, node_type = registry.locate(on)
     host = host_of(machine)
     host.check_node_type(node_type)
     host.set_up(progress)
-    return _survey(host, *_any_runtime(host, progress), False, node_type).device_rows()
+    return _device_rows(_survey(host, *_any_runtime(host, progress), False, node_type))
 
 
 class Step(NamedTuple):
@@ -134,43 +105,42 @@ def _judged(step: str, detail: str, remedy: str | None) -> Step:
     return Step(step, "warning" if remedy else "ok", detail, remedy)
 
 
-def _inside(host: Host, progress: Progress) -> Iterator[Step]:
+def _runtime_step(survey: SurveyEvent, not_installed: Fault | None) -> Step:
+    versions = {name: version for name, found in survey["runtimes"].items() if (version := found.get("version"))}
+    other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
+    remedies = [str(not_installed)] if not_installed else []
+    if other:
+        remedies.append(f"This machine has {', '.join(other)}, so comparisons include that difference.")
+        remedies.append("A newer `--python` there may allow the same.")
+    return _judged("runtime", ", ".join(map(" ".join, versions.items())), " ".join(remedies) or None)
+
+
+def _load_step(survey: SurveyEvent) -> Step:
+    others, busy, cores = survey["other_users"], survey["load_cores"], survey["cpu_count"]
+    users = count(len(others), "other user") + (f" ({', '.join(others)})" if others else "")
+    load = "unknown load" if busy is None else f"{busy:.1f} of {count(cores, 'core')} busy"
+    shared = others or (busy or 0) >= busy_from(cores)
+    return _judged("other users and load", f"{users}; {load}", "Measure when the machine is idle." if shared else None)
+
+
+def _survey_steps(host: Host, progress: Progress) -> Iterator[Step]:
     libraries, not_installed = _any_runtime(host, progress)
     progress("listing devices", 1)
-    survey = _survey(host, libraries, not_installed, with_load=True)
-    devices = {row["device"]: row["name"] for row in reversed(survey.device_rows()) if row["runtime"]}
-    versions = {name: found.version for name, found in survey.runtimes.items() if found.version}
-    other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
-    remedy = (
-        f"This machine has {', '.join(other)}, so comparisons include that difference. A newer `--python` there "
-        "may allow the same."
-    )
-    remedies = [*([str(not_installed)] if not_installed else []), *([remedy] if other else [])]
-    yield _judged("runtime", ", ".join(map(" ".join, versions.items())), " ".join(remedies) or None)
+    survey = _survey(host, libraries, not_installed, with_load=True, node_type=None)
+    devices = {row["device"]: row["name"] for row in reversed(_device_rows(survey)) if row["runtime"]}
+    yield _runtime_step(survey, not_installed)
     yield Step("devices", "ok", ", ".join(f"{device} ({name})" for device, name in sorted(devices.items())))
-    unusable = [card for card in survey.cards if card.device not in devices]
-    if unusable:
-        yield _judged(
-            "GPU driver and groups", f"{unusable[0].name} is built in, but cannot be used.", unusable[0].remedy
-        )
+    if card := next((card for card in survey["cards"] if card["device"] not in devices), None):
+        yield _judged("GPU driver and groups", f"{card['name']} is built in, but cannot be used.", card.get("remedy"))
     else:
         yield Step("GPU driver and groups", "ok", "in order" if set(devices) - {"CPU"} else "no GPU is built in")
-    users = f"{count(len(survey.other_users), 'other user')}" + (
-        f" ({', '.join(survey.other_users)})" if survey.other_users else ""
-    )
-    load = (
-        "unknown load"
-        if survey.load_cores is None
-        else f"{survey.load_cores:.1f} of {count(survey.cpu_count, 'core')} busy"
-    )
-    shared = survey.other_users or (survey.load_cores or 0) >= busy_from(survey.cpu_count)
-    yield _judged("other users and load", f"{users}; {load}", "Measure when the machine is idle." if shared else None)
+    yield _load_step(survey)
 
 
 def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
     remote = host.remote
     if remote is None:
-        yield from _inside(host, progress)
+        yield from _survey_steps(host, progress)
         return
     with remote.noting_state():
         progress("connecting", 0)
@@ -192,11 +162,11 @@ def _steps(host: Host, progress: Progress, reconnect: bool) -> Iterator[Step]:
             types = ", ".join(f"{row['node_type']} ({row['nodes']})" for row in node_types(host.launcher.nodes())[:12])
             yield Step("scheduler", "ok", f"{host.machine.scheduler}, with the node types {types}")
         install_worker(remote, progress)
-        yield from _inside(host, progress)
+        yield from _survey_steps(host, progress)
 
 
 def check(machine: registry.Machine, progress: Progress, reconnect: bool = True) -> list[Step]:
-    """A row for every step. Those after a failed one are skipped."""
+    """Returns a row for every step. Those after a failed one are skipped."""
     done: dict[str, Step] = {}
     steps = [step for step in STEPS if step != "scheduler" or machine.has_scheduler]
     try:

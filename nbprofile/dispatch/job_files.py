@@ -3,18 +3,22 @@
 import copy
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
+
+import msgspec
 
 from ..hosts.agent.system import lock
+from ..hosts.registry import Machine
 from ..storage import files, privacy
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
 
-VERSION = 1
+_VERSION = 1
 STATE = "job.json"
 # Each part's log. It holds what scripts printed, so it is for its owner's eyes only, and apart from the state.
 _LOGS = "log.json"
@@ -64,6 +68,23 @@ class JobState(TypedDict):
     trial: NotRequired[bool]
 
 
+def new_state(plans: list[Json], shares: Mapping[tuple[Machine, str | None], list[int]], trial: bool) -> JobState:
+    """`shares` holds the positions of the variants that each machine and node type gets."""
+    parts = [
+        PartState(
+            machine=msgspec.to_builtins(machine),
+            node_type=node_type,
+            variants=positions,
+            folder=None,
+            started=False,
+            running=False,
+            log=[],
+        )
+        for (machine, node_type), positions in shares.items()
+    ]
+    return JobState(version=_VERSION, created=datetime.now(UTC).isoformat(), variants=plans, parts=parts, trial=trial)
+
+
 def _stamp(path: Path) -> tuple[int, ...] | None:
     with suppress(FileNotFoundError):
         status = path.stat()
@@ -90,7 +111,7 @@ class JobFiles:
 
     def read(self) -> JobState:
         state: JobState = self._read(STATE)
-        if state["version"] > VERSION:
+        if state["version"] > _VERSION:
             raise Error(f"The job in {self._folder} was started by a newer nbprofile. Upgrade nbprofile.")
         for variant in state["variants"]:
             # Earlier releases stored private values, and a script's output in its error and in the parts' logs.
@@ -104,6 +125,15 @@ class JobFiles:
         for number, part in enumerate(state["parts"]):
             part["log"] = logs.get(number, part.get("log", []))
         return state
+
+    def refresh(self, state: JobState) -> None:
+        """Bring `state` up to date in place: the parts hold its dicts, and another thread may be reading them."""
+        seen = self.read()
+        for key in ("variants", "parts"):
+            for ours, theirs in zip(cast(Json, state)[key], seen[key], strict=True):
+                ours.update(theirs)
+                for dropped in ours.keys() - theirs.keys():
+                    del ours[dropped]
 
     def write(self, state: JobState) -> None:
         parts = [{key: value for key, value in part.items() if key != "log"} for part in state["parts"]]

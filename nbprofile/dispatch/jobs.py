@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -20,8 +19,9 @@ from ..storage.fileformat import Record
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.messages import ProfileRequest
 from .accelerators import plan_on_devices
-from .job_files import LASTING, STATE, VERSION, JobFiles
+from .job_files import LASTING, STATE, JobFiles, JobState, new_state
 from .part import Part, quietly, was_cancelled
 
 _POLL_S = 0.05
@@ -32,7 +32,9 @@ _NOTHING_STARTED = "Nothing was started."
 
 
 class JobRunner:
-    def __init__(self, folder: Path, state: Json, stored_in: JobFiles | None) -> None:
+    """Starts a job's parts, polls them, and stores their runs."""
+
+    def __init__(self, folder: Path, state: JobState, stored_in: JobFiles | None) -> None:
         """A job that only its caller waits for, on this machine alone, is stored nowhere."""
         self.id, self.folder, self._state, self._files = folder.name, folder, state, stored_in
         self._records: dict[str, Record] = {}
@@ -59,26 +61,7 @@ class JobRunner:
             for index, request in enumerate(requests):
                 if specs[index]:
                     shares.setdefault(machines[request.options["on"]], []).append(index)
-            parts = [
-                {
-                    "machine": msgspec.to_builtins(machine),
-                    "node_type": node_type,
-                    "variants": indexes,
-                    "folder": None,
-                    "started": False,
-                    "running": False,
-                    "log": [],
-                }
-                for (machine, node_type), indexes in shares.items()
-            ]
-            state = {
-                "version": VERSION,
-                "created": datetime.now(UTC).isoformat(),
-                "variants": list(variants),
-                "parts": parts,
-                # Rating and tuning measure things that stay out of the history.
-                "trial": not all(request.with_layers for request in requests),
-            }
+            state = new_state(list(variants), shares, trial=not all(request.with_layers for request in requests))
             stored = not waiting or bool(set(shares) - {(registry.LOCAL, None)})
             job = cls(folder, state, JobFiles(folder) if stored else None)
         except BaseException as cause:
@@ -87,7 +70,7 @@ class JobRunner:
                 raise KeyboardInterrupt(_NOTHING_STARTED) from None
             raise
         job._awaited = waiting
-        with job.abandoned_on_failure(), job.held():
+        with job.abandoned_on_failure(), job.locked():
             job._launch(specs, progress, waiting)
         if not waiting and job.problem and job.status != "failed":
             console.warn(job.problem)
@@ -106,13 +89,14 @@ class JobRunner:
             except Error as error:
                 part.fail(str(error))
         for number, (part, variants) in enumerate(each for each in ready if each[1]):
-            attached = waiting and part.machine == registry.LOCAL
-            request = {
+            # The worker deletes this folder if its client dies. A stored job's own files must outlast that.
+            scratch = part.state["folder"] if self._files else str(self.folder)
+            request: ProfileRequest = {
                 "task": "profile",
                 "id": f"{self.id}.{number}",
                 "variants": variants,
                 "known_peaks": peaks.known(),
-                "attached": attached and (part.state["folder"] if self._files else str(self.folder)),
+                "attached": (waiting and part.machine == registry.LOCAL and scratch) or False,
             }
             try:
                 part.start(request, self._save)
@@ -132,21 +116,21 @@ class JobRunner:
             self._files.write(self._state)
 
     @contextmanager
-    def held(self, wait: bool = True) -> Iterator[bool]:
-        """Takes turns with other processes that follow this job, learns what they have seen, and saves the changes."""
+    def locked(self, wait: bool = True) -> Iterator[bool]:
+        """Lock the job against other processes, load their changes, and save ours. Yields whether it got the lock."""
         if not self._files or not self.folder.exists():
             yield True
             return
         with self._files.locked(wait) as taken:
             if self._files.has_changed() and taken:
                 with suppress(OSError, ValueError, LookupError, TypeError):
-                    self._take_over(self._files.read())
+                    self._files.refresh(self._state)
             had_more = taken and any(part.has_more for part in self.parts)
             try:
                 yield taken
             finally:
                 if taken:
-                    self._tidy()
+                    self._save_and_clean_up()
                 if had_more and not any(part.has_more for part in self.parts):
                     self._save_result()
 
@@ -154,15 +138,7 @@ class JobRunner:
         if self.describe()["runs"] and not self._awaited and not self._state.get("trial"):
             results.save(self.entries())
 
-    def _take_over(self, seen: Json) -> None:
-        # The parts hold these very dicts, and another thread may be reading them.
-        for key in ("variants", "parts"):
-            for ours, theirs in zip(self._state[key], seen[key], strict=True):
-                ours.update(theirs)
-                for dropped in ours.keys() - theirs.keys():
-                    del ours[dropped]
-
-    def _tidy(self) -> None:
+    def _save_and_clean_up(self) -> None:
         try:
             self._save()
         except Error as error:
@@ -188,8 +164,8 @@ class JobRunner:
         return all(part.is_over and part.state["folder"] is None for part in self.parts)
 
     def poll(self, progress: Progress = quietly) -> None:
-        with self.held(wait=False) as held:
-            for part in self.parts if held else ():
+        with self.locked(wait=False) as taken:
+            for part in self.parts if taken else ():
                 part.poll(progress)
 
     def wait(self, progress: Progress) -> None:
@@ -225,10 +201,10 @@ class JobRunner:
         return " ".join([f"The job {self.id} may still run on {names}.", *reasons, remedy]) if names else None
 
     def cancel(self, progress: Progress = quietly) -> None:
-        """An Error, or an interrupt's text, tells where the job may go on."""
+        """Stop every part. If one may still run, an Error or the text of an interrupt says where."""
         reasons = []
         try:
-            with self.held():
+            with self.locked():
                 # This machine comes first: another may take long to answer.
                 for part in sorted(self.parts, key=lambda part: (part.machine != registry.LOCAL, part.may_run)):
                     try:
@@ -244,7 +220,7 @@ class JobRunner:
             raise Error(going)
 
     def _outcome(self) -> str:
-        """What has become of a job that was to be cancelled, and runs no more."""
+        """Says what has become of a job that was to be cancelled, and runs no more."""
         if not any(part.state.get("started", True) for part in self.parts):
             return _NOTHING_STARTED
         runs = self.describe()["runs"]
@@ -259,7 +235,7 @@ class JobRunner:
         )
 
     def abandon(self) -> str:
-        """End a job that nobody will ask about, forget it unless something is left on a machine, and say what is."""
+        """Cancel the job, and forget it unless something is left on a machine. Returns what became of it."""
         try:
             self.cancel()
         except Error as error:
@@ -270,7 +246,7 @@ class JobRunner:
 
     @contextmanager
     def abandoned_on_failure(self) -> Iterator[None]:
-        """An interrupt then tells what became of the job. With any other exception, a warning tells what is left."""
+        """Abandon the job if the block raises. An interrupt's text, or else a warning, says what is left of it."""
         try:
             yield
         except KeyboardInterrupt:
@@ -300,13 +276,13 @@ class JobRunner:
 
     @property
     def problem(self) -> str | None:
-        """How many of its variants failed, and why."""
+        """Says how many of its variants failed and why, or is None if none did."""
         errors, total = self._errors(), len(self._state["variants"])
         share = [f"{len(errors)} of {total} parts failed."] if total > 1 else []
         return " ".join([*share, *dict.fromkeys(errors)]) if errors else None
 
     def _output_places(self) -> list[str]:
-        return [part.state["files"] for part in self.parts if part.state.get("files")]
+        return [place for part in self.parts if (place := part.state.get("files"))]
 
     def _unreached(self) -> str | None:
         reasons = [f"{part.name}: {part.lost[1]}" for part in self.parts if part.lost and part.has_more]
@@ -314,8 +290,8 @@ class JobRunner:
 
     @property
     def log(self) -> str:
-        early = {index for part in self.parts for index in part.state["variants"]}
-        lines = [f"failed: {each['error']}" for index, each in enumerate(self._state["variants"]) if index not in early]
+        sent = {index for part in self.parts for index in part.state["variants"]}
+        lines = [f"failed: {each['error']}" for index, each in enumerate(self._state["variants"]) if index not in sent]
         return "\n".join([*lines, *(f"{part.name}: {line}" for part in self.parts for line in part.state["log"])])
 
     def describe(self) -> Json:
@@ -335,8 +311,8 @@ class JobRunner:
         }
 
     def entries(self) -> list[Record]:
-        """For each request, its record, or its heading with an `error`."""
-        stranded = {index: part.lost[1] for part in self.parts if part.lost for index in part.state["variants"]}
+        """Returns, for each request, its record, or its heading with an `error`."""
+        lost = {index: part.lost[1] for part in self.parts if part.lost for index in part.state["variants"]}
         found = []
         for index, variant in enumerate(self._state["variants"]):
             heading = variant["heading"]
@@ -349,7 +325,7 @@ class JobRunner:
                     found.append({**heading, "error": f"Its run {heading['id']} was deleted or is damaged."})
             else:
                 later = f"The job goes on there: collect it later with `nbprofile jobs {self.id}`."
-                found.append({**heading, "error": variant.get("error") or f"{stranded.get(index, '')} {later}".strip()})
+                found.append({**heading, "error": variant.get("error") or f"{lost.get(index, '')} {later}".strip()})
         return found
 
 
@@ -358,7 +334,7 @@ def _prefixed(prefix: str, progress: Progress) -> Progress:
 
 
 def stored_jobs() -> list[JobRunner]:
-    """Newest first. Jobs that ended a month ago are dropped; their runs stay."""
+    """Returns the jobs, newest first. Those that ended a month ago are dropped; their runs stay."""
     found = []
     for path in (files.home() / "jobs").glob(f"*/{STATE}"):
         try:

@@ -95,7 +95,7 @@ def _set_up(machine: Machine, earlier: Entry | None, progress: Progress) -> list
 
 
 def _undo(name: str, earlier: Entry | None) -> str:
-    """Put the list back as it was, and say so."""
+    """Put the list back as it was. Returns a sentence that says so."""
     tried = registry.lookup(name)
     left = tried and tried.settled and not (earlier and earlier.settled)
     stays = f" What was put into {tried.machine.dir} there stays for the next try." if tried and left else ""
@@ -148,7 +148,7 @@ def rows() -> list[dict[str, Any]]:
 
 
 def _open_parts(machine: Machine) -> list[tuple[JobRunner, Part]]:
-    """Those that have a folder there, unless they belong to another machine of the list."""
+    """Returns the parts that have a folder there, unless they belong to another machine of the list."""
     return [
         (job, part)
         for job in stored_jobs()
@@ -159,13 +159,13 @@ def _open_parts(machine: Machine) -> list[tuple[JobRunner, Part]]:
 
 
 def open_jobs(name: str) -> list[str]:
-    """The ids of the jobs whose results, as far as is known here, are still on this machine."""
+    """Returns the ids of the jobs whose results, as far as is known here, are still on this machine."""
     return list(dict.fromkeys(job.id for job, part in _open_parts(registry.resolve(name)) if part.has_more))
 
 
 def _collect(machine: Machine) -> None:
     for job, part in _open_parts(machine):
-        with job.held():
+        with job.locked():
             part.poll()
         if not part.is_over and not part.lost:
             raise Error(
@@ -219,7 +219,7 @@ def remove(name: str) -> str | None:
             left = list(_empty(remote)) if entry is None or entry.settled or _open_parts(machine) else []
         for job, part in _open_parts(machine):
             # Its settings may be newer than those that the job has.
-            with job.held():
+            with job.locked():
                 part.state["machine"] = msgspec.to_builtins(part.machine)
         waiting = open_jobs(name)
         remote.link.close()

@@ -24,13 +24,13 @@ def _given_up(part: Part) -> list[Json]:
 
 
 def has_no_machine(part: Part) -> bool:
-    """Whether it has something on a machine that is not in the list."""
+    """Whether the part has something on a machine that is not in the list."""
     listed = any(entry.machine == part.machine for entry in registry.entries())
     return part.state["folder"] is not None and part.machine != registry.LOCAL and not listed
 
 
 def _restore_outline(variant: Json, folder: Path) -> None:
-    """It went when the job was given up. Unless the model is still as it was, the run has kernels and no graph."""
+    """Make the model's outline again. If the model has changed since, the run gets kernels and no graph."""
     import onnx
 
     from ..models.formats.onnx_outline import Outline
@@ -49,8 +49,8 @@ def find_jobs(remote: Remote) -> None:
         for number, part in enumerate(job.parts):
             folder = part.state["folder"] or remote.job_folder(job.id, number)
             if (_given_up(part) or has_no_machine(part)) and remote.can_follow(folder):
-                with job.held():
-                    part.state.update(machine=msgspec.to_builtins(remote.machine), folder=folder)
+                with job.locked():
+                    part.state.update({"machine": msgspec.to_builtins(remote.machine), "folder": folder})
                     for variant in _given_up(part):
                         if variant["outline"]:
                             _restore_outline(variant, job.folder)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.messages import Request
 from . import registry, schedulers
 from .faults import Fault
 from .launcher import Launcher, Seen
@@ -135,12 +136,12 @@ class Cluster(Launcher):
         nodes, gpus_used = self.nodes(fresh=False), max(map(_gpus_used, devices), default=0)
         return node_types.place(nodes, node_type, self.machine, self._queues, gpus_used)
 
-    def start(self, folder: str, request: Json) -> None:
+    def start(self, folder: str, request: Request) -> None:
         if request["task"] == "survey" and not request.get("node_type"):
             super().start(folder, request)
             return
-        devices = [variant.get("device") or "" for variant in request.get("variants", ())]
-        placement = self.placement(request.get("node_type"), devices)
+        variants = request["variants"] if request["task"] == "profile" else []
+        placement = self.placement(request.get("node_type"), [variant.get("device") or "" for variant in variants])
         command = self.scheduler.submit_command(self.machine, placement, _name(folder), folder)
         facts = self._remote.facts
         script = job_script(self.machine, facts["executable"], self._remote.worker, folder)

@@ -9,7 +9,7 @@ import msgspec
 
 from ..storage import files
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
+from ..worker.shared.messages import Request
 from . import outputs
 from .cluster import Cluster
 from .install.runtimes import install_runtime
@@ -80,7 +80,7 @@ class Host:
             self.stop(folder)
         return outputs.save(self._transport.call, self.machine, folder, name, cancelled, progress)
 
-    def start(self, folder: str, request: Json) -> None:
+    def start(self, folder: str, request: Request) -> None:
         self.launcher.start(folder, request)
 
     def watch(self, folder: str, offset: int) -> Seen:

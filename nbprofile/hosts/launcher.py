@@ -4,7 +4,7 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..worker.shared.json_types import Json
+from ..worker.shared.messages import Request
 from .schedulers.base import Node, Placement
 from .transport import Transport
 
@@ -32,7 +32,7 @@ class Launcher:
     def placement(self, node_type: str | None, devices: Sequence[str] = ()) -> Placement | None:
         return None
 
-    def start(self, folder: str, request: Json) -> None:
+    def start(self, folder: str, request: Request) -> None:
         cwd = self._transport.working_folder(folder)
         self._call("start", folder=folder, worker=self._transport.worker, request=request, cwd=cwd)
 

@@ -90,7 +90,7 @@ def box(server, register, how, empty_store):
 @pytest.fixture
 def no_survey(monkeypatch):
     """Adding a machine then ends before its devices are listed, which takes seconds."""
-    monkeypatch.setattr(inspection, "_inside", lambda host, progress: progress("listing devices", 1) or ())
+    monkeypatch.setattr(inspection, "_survey_steps", lambda host, progress: progress("listing devices", 1) or ())
 
 
 @pytest.fixture
