@@ -1,79 +1,128 @@
-"""Turns one variant's events into a run's record."""
+"""Reads the worker's events, and turns those of one variant into a run's record."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast, get_args, get_type_hints
 
 from ..analysis.layers import attribution, work
 from ..analysis.layers.rounds import join_rounds, main_precision
 from ..analysis.phrases import count
 from ..hosts.install.wheels import release
+from ..record.checking import check, validate
+from ..record.schema import Record
 from ..storage.calibration import withdraw_uncalibrated
-from ..storage.fileformat import Record, validate
 from ..version import VERSION
-from ..worker.shared.json_types import Json
+from ..worker.shared.json_types import Json, JsonView
+from ..worker.shared.measurements import Graph, Note, Reading
+from ..worker.shared.messages import (
+    AnswersEvent,
+    Event,
+    FinishedEvent,
+    MachineEvent,
+    ModelEvent,
+    PeaksEvent,
+    RoundEvent,
+    ScriptEvent,
+)
+from ..worker.shared.workloads import workload_of
 from .script_records import script_parts
+
+_EVENTS = {get_args(get_type_hints(kind)["event"])[0]: kind for kind in get_args(Event)}
+
+
+def read_event(line: bytes) -> Event:
+    """Raises ValueError, LookupError or TypeError unless the line is an event of the declared form."""
+    event: Event = json.loads(line)
+    check(event, _EVENTS[event["event"]])
+    return event
 
 
 class Collector:
-    def __init__(self, plan: Json, folder: Path, machine: Json) -> None:
-        self._plan, self._folder, self._machine = plan, folder, machine["environment"]
+    """Gathers the events of one variant. `readings` are the machine's, and grow while the job runs."""
+
+    def __init__(self, plan: Json, folder: Path, machine: MachineEvent, readings: Sequence[Reading]) -> None:
+        self._plan, self._folder, self._machine, self._readings = plan, folder, machine["environment"], readings
         self._options = plan["heading"]["options"]
-        self._events: dict[str, list[Json]] = {}
+        self._rounds: list[RoundEvent] = []
+        self._script_rounds: list[ScriptEvent] = []
+        self._answers: AnswersEvent | None = None
+        self.peaks: PeaksEvent | None = None
 
-    def add(self, event: Json) -> None:
-        self._events.setdefault(event["event"], []).append(event)
+    def add(self, event: ModelEvent | RoundEvent | ScriptEvent | AnswersEvent | PeaksEvent) -> None:
+        if event["event"] == "model":
+            self._model = event
+        elif event["event"] == "round":
+            self._rounds.append(event)
+        elif event["event"] == "script":
+            self._script_rounds.append(event)
+        elif event["event"] == "answers":
+            self._answers = event
+        else:
+            self.peaks = event
 
-    def _model_notes(self, precision: str | None, version: str) -> Iterator[tuple[str, str]]:
+    def _model_notes(self, kernels: Sequence[JsonView], precision: str | None, version: str) -> Iterator[Note]:
         options, here = self._options, self._plan["version_here"]
-        if precision and options.get("precision", precision) != precision:
-            ran = f"{options['precision']} was asked for, but the model ran in {precision} on {options['device']}."
-            yield "precision_replaced", f"{ran} `nbprofile devices` lists each device's precisions."
+        if precision and (asked := options.get("precision", precision)) != precision:
+            partly = any(kernel["precision"] == asked and not kernel["inserted"] for kernel in kernels)
+            ran = f"{asked} was asked for, but the model ran {'mainly ' * partly}in {precision} on {options['device']}."
+            yield Note(kind="precision_replaced", message=f"{ran} `nbprofile devices` lists each device's precisions.")
         if release(here) not in (release(version), None):
             ran = f"{options['on']} ran {options['runtime']} {version}, and this machine has {here}."
-            yield "different_version", f"{ran} Speed can differ for that alone."
+            yield Note(kind="different_version", message=f"{ran} Speed can differ for that alone.")
 
-    def _model_parts(self) -> Json:
-        about, rounds = self._events["model"][0], self._events["round"]
-        graph = rounds[0]["graph"] or {"inputs": [], "nodes": [], "tensors": {}}
-        if self._plan["outline"] and rounds[0]["graph"]:
+    def _graph(self) -> Graph:
+        reported = self._rounds[0]["graph"]
+        if self._plan["outline"] and reported:
             from ..models.formats.onnx_outline import Outline
 
-            graph = Outline.load(self._folder / self._plan["outline"]).graph(about["input_shapes"], graph["tensors"])
+            outline = Outline.load(self._folder / self._plan["outline"])
+            return cast(Graph, outline.graph(self._model["input_shapes"], reported["tensors"]))
+        return {"inputs": [], "nodes": [], "tensors": {}, **(reported or {})}
+
+    def _model_parts(self) -> Json:
+        model, rounds, graph = self._model, self._rounds, self._graph()
         kernels = attribution.attribute(join_rounds([event["kernels"] for event in rounds], graph), graph)
-        precision = main_precision(kernels)
+        precision, chosen = main_precision(kernels), model["settings"]
         environment = {
             **self._plan.get("facts", {}),
             "runtime": self._options["runtime"],
-            **about["environment"],
-            "execution_devices": about["settings"]["devices"],
-            "requests": about["settings"]["requests"],
+            **model["environment"],
+            "execution_devices": chosen["devices"],
+            "requests": chosen["requests"],
+            **({"peaks": self.peaks["peaks"]} if self.peaks else {}),
         }
-        for event in self._events.get("peaks", ()):
-            environment["peaks"] = {key: event["peaks"][key] for key in ("gflops_per_s", "gb_per_s", "precision")}
-        own = self._model_notes(precision, environment["runtime_version"])
+        optional = {
+            "answers": self._answers and self._answers["answers"],
+            "modules": rounds[0].get("modules"),
+            "timeline": rounds[0].get("timeline"),
+        }
         return {
+            "kind": "model",
             "settings": {
-                **{key: about["settings"][key] for key in ("batch", "streams", "threads")},
+                "batch": chosen["batch"],
+                "streams": chosen["streams"],
+                "threads": chosen["threads"],
                 "precision": precision,
             },
             "environment": environment,
             "notes": [
                 *self._plan.get("notes", ()),
-                *(note for event in (*self._events.get("answers", ()), *rounds) for note in event["notes"]),
-                *({"kind": kind, "message": text} for kind, text in own),
+                *(self._answers["notes"] if self._answers else ()),
+                *(note for event in rounds for note in event["notes"]),
+                *self._model_notes(kernels, precision, environment["runtime_version"]),
             ],
             "rounds": [event["measured"] for event in rounds],
             "kernels": work.add_work(kernels, graph),
             "graph": graph,
-            "fingerprints": about["fingerprints"],
-            **({"answers": self._events["answers"][0]["answers"]} if "answers" in self._events else {}),
+            "fingerprints": model["fingerprints"],
+            **{key: found for key, found in optional.items() if found},
         }
 
-    def record(self) -> Record:
+    def record(self, finished: FinishedEvent) -> Record:
         heading = self._plan["heading"]
-        parts = script_parts(self._events["script"]) if "script" in self._events else self._model_parts()
+        parts = self._model_parts() if workload_of(self._options).uses_runtime else script_parts(self._script_rounds)
         environment = {**self._machine, "nbprofile_version": VERSION, **parts["environment"]}
         # Only a job that an earlier release started has this.
         if self._plan.get("env_not_stored"):
@@ -81,23 +130,16 @@ class Collector:
         notes = parts["notes"]
         if self._machine["other_users"]:
             users = f"{count(self._machine['other_users'], 'other user')} had processes on {self._options['on']}"
-            notes.append(
-                {
-                    "kind": "other_users",
-                    "message": f"{users}, which may have disturbed the run. Measure when it is idle.",
-                }
-            )
+            message = f"{users}, which may have disturbed the run. Measure when it is idle."
+            notes.append(Note(kind="other_users", message=message))
         # A job may be collected long after it ran. A clock that runs ahead there must not reorder the history.
-        finished = max(
-            datetime.fromtimestamp(self._events["finished"][0]["time"], UTC),
-            datetime.fromisoformat(self._plan["created"]),
-        )
+        ended = max(datetime.fromtimestamp(finished["time"], UTC), datetime.fromisoformat(self._plan["created"]))
         record = {
             **parts,
-            "created": min(datetime.now(UTC), finished).isoformat(timespec="microseconds"),
+            "created": min(datetime.now(UTC), ended).isoformat(timespec="microseconds"),
             **heading,
             **{key: self._plan[key] for key in ("file_digests", "stored_files") if self._plan.get(key)},
-            "monitor": [reading for event in self._events.get("sample", ()) for reading in event["readings"]],
+            "monitor": list(self._readings),
             "settings": {**heading["settings"], **parts["settings"]},
             "environment": environment,
             "notes": list({note["message"]: note for note in notes}.values()),
@@ -106,7 +148,4 @@ class Collector:
         # What a machine sends is data. It is stored only if it would load again.
         validate(record)
         json.dumps(record, allow_nan=False)
-        return record
-
-    def new_peaks(self) -> list[tuple[str, Json]]:
-        return [(str(event["key"]), event["peaks"]) for event in self._events.get("peaks", ()) if event["keep"]]
+        return cast(Record, record)

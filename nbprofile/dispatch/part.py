@@ -1,6 +1,5 @@
 """One machine's share of a job: starts its worker, and follows its events."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -13,14 +12,17 @@ from ..hosts import registry
 from ..hosts.faults import Fault, Unreachable, is_connection_fault, without_colours
 from ..hosts.host import Progress, host_of
 from ..hosts.registry import LOCAL, Machine
+from ..record.schema import Record
 from ..storage import peaks, script_output, store
-from ..storage.fileformat import Record
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import Reading
+from ..worker.shared.messages import Event, FinishedEvent, ProfileRequest
 from ..worker.shared.workloads import workload_of
 from . import plans
-from .assemble import Collector
+from .assemble import Collector, read_event
+from .job_files import PartState
 
 _MOST_LOG_LINES = 200
 _VITALS_EVERY_S = 2.0
@@ -36,26 +38,20 @@ def was_cancelled(variant: Json) -> bool:
 
 
 def quietly(text: str, fraction: float) -> None:
-    """The progress of work that nobody watches."""
+    """A progress callback that shows nothing."""
 
 
 class Part:
-    """`state` and `variants` are kept in the job's files. All else is rebuilt from the worker's events.
+    """`state` and the plans in `variants` are kept in the job's files. All else is rebuilt from the worker's events."""
 
-    Besides its `machine`, its `folder` there, its `log` and whether it is `running`, the state may hold:
-
-    - `started`: False until the worker may have been started.
-    - `sent`: the numbers of the variants that the worker was given, if not all.
-    - `scripts`: the numbers of those that run in the job's folder, and `files`: where what they wrote is.
-    - `client`: the process whose end is the worker's end too.
-    - `stopping`: the user has cancelled it, and the machine may have got that order.
-    """
-
-    def __init__(self, state: Json, variants: Sequence[Json], folder: Path, keep: Callable[[Record], None]) -> None:
+    def __init__(
+        self, state: PartState, variants: Sequence[Json], folder: Path, keep: Callable[[Record], None]
+    ) -> None:
         self.state, self.variants, self._folder, self._keep = state, variants, folder, keep
         self.find_machine()
         self._outputs = 0
-        self._collectors: dict[int, Collector] = {}
+        self._collectors: list[Collector] = []
+        self._readings: list[Reading] = []
         self._offset, self._unfinished, self._polled = 0, b"", 0.0
         self._changed = time.monotonic()
         self.progress, self._last_printed = ("starting", 0.0), ""
@@ -88,7 +84,7 @@ class Part:
 
     @property
     def doing(self) -> str:
-        """Its text for the caller's progress bar."""
+        """What it is doing, as text for a progress bar."""
         if self.lost:
             return "reconnecting"
         # A notebook saves its progress bar and its widgets, and what a script prints is private.
@@ -111,14 +107,14 @@ class Part:
             self._note(f"failed: {message}")
 
     def fail(self, message: str) -> None:
-        """Runs that are finished stay."""
+        """Fail each variant that is not over. Runs that are finished stay."""
         for variant in self.variants:
             self._fail(variant, message)
 
     def _install(self, specs: Sequence[Json], progress: Progress) -> dict[str, str | None]:
         """Each runtime's folder. One that cannot be installed fails the variants that need it, and no others."""
         libraries = {}
-        for runtime in sorted({spec["runtime"] for spec in specs if "runtime" in spec}):
+        for runtime in sorted({spec["runtime"] for spec in specs if workload_of(spec).uses_runtime}):
             try:
                 libraries[runtime] = self.host.install_runtime(runtime, progress)
             except Fault as fault:
@@ -143,10 +139,11 @@ class Part:
         self.state.update(folder=folder, sent=list(usable))
         remember()
         # A script runs in the user's own environment, and on this machine or a login node where it is.
-        travelling = {n: spec for n, spec in usable.items() if self.machine.target != "local" or "runtime" in spec}
+        scripted = {index for index, spec in usable.items() if not workload_of(spec).uses_runtime}
+        travelling = {n: spec for n, spec in usable.items() if self.machine.target != "local" or n not in scripted}
         paths = [path for spec in travelling.values() for path in plans.files_of(spec)]
         there = self.host.send(folder, paths, progress)
-        if scripts := {index: there(spec["cwd"]) for index, spec in travelling.items() if "runtime" not in spec}:
+        if scripts := {index: there(spec["cwd"]) for index, spec in travelling.items() if index in scripted}:
             own = [path for index in scripts for path in plans.files_of(travelling[index])]
             self.host.make_writable(folder, map(there, map(str, own)))
             self.host.expect_outputs(folder, map(there, map(str, paths)), scripts.values())
@@ -160,7 +157,7 @@ class Part:
             for index, spec in usable.items()
         ]
 
-    def start(self, request: Json, remember: Callable[[], None]) -> None:
+    def start(self, request: ProfileRequest, remember: Callable[[], None]) -> None:
         console.check_cancelled()
         self.state.update(started=True, client=os.getpid() if request["attached"] else None)
         remember()
@@ -170,54 +167,60 @@ class Part:
             # The order may have arrived. The machine will tell.
             self.lost = (time.monotonic(), error)
 
-    def _handle(self, event: Json) -> None:
-        kind = event["event"]
-        if kind == "progress":
-            self.progress = (str(event["text"])[:200], min(1.0, max(0.0, float(event["fraction"]))))
-            self._last_printed = ""
+    def _log_output(self, text: str) -> None:
+        lines = without_colours(text).splitlines()
+        # Another process may have logged it already.
+        self._outputs += 1
+        if self._outputs > self.state.get("outputs", 0):
+            self.state["outputs"] = self._outputs
+            self.state["log"] = [*self.state["log"], *lines][-_MOST_LOG_LINES:]
+        self._last_printed = next(filter(None, reversed(lines)), self._last_printed)[:200]
+
+    def _add_readings(self, readings: list[Reading]) -> None:
+        self._readings += readings
+        # Redrawing loads the machine that is being measured.
+        if readings[0]["time_s"] >= self._vitals_due_s:
+            self._vitals_due_s = readings[0]["time_s"] + _VITALS_EVERY_S
+            self.vitals = vitals(readings)
+
+    def _finish(self, event: FinishedEvent) -> None:
+        collector, variant = self._collectors[event["variant"]], self._sent[event["variant"]]
+        if not variant.get("finished"):
+            self._keep(collector.record(event))
+            variant["finished"] = True
+            self._note(f"finished: run {variant['heading']['id']}")
+            if collector.peaks and collector.peaks["keep"]:
+                peaks.remember(collector.peaks["key"], collector.peaks["peaks"])
+
+    def _handle(self, event: Event) -> None:
+        if event["event"] == "progress":
+            self.progress, self._last_printed = (event["text"][:200], min(1.0, max(0.0, event["fraction"]))), ""
             self.state["running"] = not event.get("waiting")
             self._note(self.progress[0])
-        elif kind == "output":
-            lines = without_colours(str(event["text"])).splitlines()
-            # Another process may have logged it already.
-            self._outputs += 1
-            if self._outputs > self.state.get("outputs", 0):
-                self.state["outputs"] = self._outputs
-                self.state["log"] = [*self.state["log"], *lines][-_MOST_LOG_LINES:]
-            self._last_printed = next(filter(None, reversed(lines)), self._last_printed)[:200]
-        elif kind == "machine":
-            self._outputs = 0
-            self._collectors = {n: Collector(variant, self._folder, event) for n, variant in enumerate(self._sent)}
-        elif kind == "sample":
-            for collector in self._collectors.values():
-                collector.add(event)
-            # Redrawing loads the machine that is being measured.
-            if event["readings"][0]["time_s"] >= self._vitals_due_s:
-                self._vitals_due_s = event["readings"][0]["time_s"] + _VITALS_EVERY_S
-                self.vitals = vitals(event["readings"])
-        elif kind == "end":
+        elif event["event"] == "output":
+            self._log_output(event["text"])
+        elif event["event"] == "machine":
+            self._outputs, self._readings = 0, []
+            self._collectors = [Collector(plan, self._folder, event, self._readings) for plan in self._sent]
+        elif event["event"] == "sample":
+            self._add_readings(event["readings"])
+        elif event["event"] == "failed":
+            if not is_over(variant := self._sent[event["variant"]]):
+                message, output = event["message"][:4000], without_colours(event.get("output", ""))
+                self._fail(variant, script_output.keep_with(message, variant["heading"]["id"], output))
+        elif event["event"] == "finished":
+            self._finish(event)
+        elif event["event"] == "end":
             self.fail("The worker ended without a result. Run it again.")
-        else:
-            collector, variant = self._collectors[event["variant"]], self._sent[event["variant"]]
-            collector.add(event)
-            if kind == "failed" and not is_over(variant):
-                output = without_colours(str(event.get("output", "")))
-                self._fail(
-                    variant, script_output.keep_with(str(event["message"])[:4000], variant["heading"]["id"], output)
-                )
-            elif kind == "finished" and not variant.get("finished"):
-                self._keep(collector.record())
-                variant["finished"] = True
-                self._note(f"finished: run {variant['heading']['id']}")
-                for measured in collector.new_peaks():
-                    peaks.remember(*measured)
+        elif event["event"] != "survey" and event["event"] != "task":
+            self._collectors[event["variant"]].add(event)
 
     def _take_in(self, chunk: bytes) -> None:
         try:
             self._offset += len(chunk)
             *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
             for line in lines:
-                self._handle(json.loads(line))
+                self._handle(read_event(line))
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
             self.fail(f"The worker sent results that cannot be read ({error!r:.200}). Run it again.")
         except BaseException:
@@ -266,7 +269,7 @@ class Part:
 
     def _add_to_run(self, run_id: str, place: str, message: str) -> None:
         try:
-            record = store.find(run_id)[0]._whole
+            record = store.read(run_id)
         except Error:
             # It has been deleted. The job still tells where the files are.
             return
@@ -301,7 +304,7 @@ class Part:
                 self.host.discard(self.state["folder"])
                 self.state["folder"] = None
                 # Its machine may have been added again while it was down, and then not know that our folder is there.
-                registry.update(self.machine, settled=True)
+                registry.note_files(self.machine)
             self.lost = None
         except Error as error:
             # Only a lost connection may come back by itself.
@@ -313,7 +316,7 @@ class Part:
         self._polled = time.monotonic()
 
     def stop(self) -> None:
-        """What has ended by itself, well or badly, is not cancelled. After an Error, the worker may go on."""
+        """Cancel the variants that have not ended by themselves. If this raises Error, the worker may go on."""
         self.find_machine()
         if self.may_run:
             try:

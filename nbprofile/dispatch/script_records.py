@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 from ..analysis.layers import attribution, work
 from ..analysis.layers.rounds import join_rounds, main_precision
-from ..worker.shared.json_types import Json
+from ..worker.shared.json_types import Json, JsonView
+from ..worker.shared.measurements import Round, RuntimeKernel, Span, longest_spans
+from ..worker.shared.messages import CapturedModel, ScriptRound
 
 
-def _part_of(described: Json, prefix: str) -> Json:
+def _part_of(described: JsonView, prefix: str) -> Json:
     return {"part_of": prefix + described["part_of"]} if "part_of" in described else {}
 
 
-def _graph_of(kernels: Sequence[Json]) -> Json:
-    """Where the model's own graph is not at hand, each kernel stands for itself."""
+def _graph_of(kernels: Sequence[RuntimeKernel]) -> Json:
+    """A graph with a layer for each kernel, for a model whose own graph is not at hand."""
     real = {kernel["name"]: kernel for kernel in kernels if not kernel["inserted"]}
     nodes = [
         {
@@ -28,7 +30,7 @@ def _graph_of(kernels: Sequence[Json]) -> Json:
     return {"inputs": [], "tensors": {}, "nodes": nodes}
 
 
-def _by_name(models: Sequence[Json]) -> dict[str, Json]:
+def _by_name(models: Sequence[CapturedModel]) -> dict[str, CapturedModel]:
     seen: Counter[str] = Counter()
     named = {}
     for model in models:
@@ -37,7 +39,7 @@ def _by_name(models: Sequence[Json]) -> dict[str, Json]:
     return named
 
 
-def _layers(events: Sequence[Json]) -> tuple[list[Json], Json]:
+def _layers(events: Sequence[ScriptRound]) -> tuple[list[Json], Json]:
     rounds = [_by_name(event["models"]) for event in events]
     kernels: list[Json] = []
     nodes: list[Json] = []
@@ -58,19 +60,35 @@ def _layers(events: Sequence[Json]) -> tuple[list[Json], Json]:
     return kernels, {"inputs": [], "nodes": nodes, "tensors": {}}
 
 
-def script_parts(events: Sequence[Json]) -> Json:
+def _timeline(models: Sequence[CapturedModel]) -> list[Span]:
+    """One call of the model that took the most time, among those that have a timeline."""
+
+    def total_ms(model: CapturedModel) -> float:
+        return model["calls"] * sum(kernel["time_ms"] or 0 for kernel in model["kernels"])
+
+    slowest = max((model for model in models if model.get("timeline")), key=total_ms, default=None)
+    return longest_spans(slowest["timeline"]) if slowest else []
+
+
+def script_parts(events: Sequence[ScriptRound]) -> Json:
     """A record's measured parts, from an event per round."""
     kernels, graph = _layers(events)
-    runtimes = sorted({model["runtime"] for model in events[0]["models"]})
+    models = events[0]["models"]
+    runtimes = sorted({model["runtime"] for model in models})
     rounds = [
-        {
-            **{key: event[key] for key in ("company", "cpu_time_ms", "peak_memory_mb")},
-            **dict.fromkeys(("compile_ms", "first_inference_ms")),
-            "turns": [{"latency_ms": [event["wall_ms"]], "calls_per_s": 1e3 / event["wall_ms"]}],
-        }
+        Round(
+            company=event["company"],
+            cpu_time_ms=event["cpu_time_ms"],
+            peak_memory_mb=event["peak_memory_mb"],
+            compile_ms=None,
+            first_inference_ms=None,
+            turns=[{"latency_ms": [event["wall_ms"]], "calls_per_s": 1e3 / event["wall_ms"]}],
+        )
         for event in events
     ]
+    modules = [{**each, "model": name} for name, model in _by_name(models).items() for each in model.get("modules", ())]
     return {
+        "kind": "script",
         "script": True,
         "settings": {"runtime": ", ".join(runtimes) or None, "precision": main_precision(kernels)},
         "environment": {"output": events[-1]["output"]},
@@ -78,4 +96,5 @@ def script_parts(events: Sequence[Json]) -> Json:
         "rounds": rounds,
         "kernels": kernels,
         "graph": graph,
+        **{key: found for key, found in (("modules", modules), ("timeline", _timeline(models))) if found},
     }

@@ -15,22 +15,29 @@ from ..hosts.faults import Fault, without_colours
 from ..hosts.host import Host, host_of
 from ..user import console
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
+from ..worker.shared.messages import ModelRequest, ModelTask, SurveyRequest, TaskEvent, Variant
 from ..worker.shared.workloads import workload_of
 
 _Answer = TypeVar("_Answer")
 
 
-def ask(host: Host, request: Json, answer: type[_Answer], timeout_s: float, waiting: Callable[[], object]) -> _Answer:
-    """The worker answers with an event that is named after the task. `waiting` is called meanwhile."""
+def ask(
+    host: Host,
+    request: SurveyRequest | ModelRequest,
+    answer: type[_Answer],
+    timeout_s: float,
+    waiting: Callable[[], object],
+) -> _Answer:
+    """The worker's answer, which is its first event. `waiting` is called until it comes."""
     folder, deadline = host.job_folder(f"{request['task']}-{secrets.token_hex(4)}"), time.monotonic() + timeout_s
     try:
-        host.start(folder, {**request, "attached": host.machine == registry.LOCAL and folder})
+        request["attached"] = host.machine == registry.LOCAL and folder
+        host.start(folder, request)
         while time.monotonic() < deadline:
             events, exit_reason, *_ = host.watch(folder, 0)
-            for event in map(json.loads, events.split(b"\n")[:-1]):
-                if event["event"] == request["task"]:
-                    return msgspec.convert(event, answer)
+            line, is_whole, _ = events.partition(b"\n")
+            if is_whole:
+                return msgspec.convert(json.loads(line), answer)
             if exit_reason:
                 raise Fault("devices", exit_reason, "")
             waiting()
@@ -47,10 +54,10 @@ def ask(host: Host, request: Json, answer: type[_Answer], timeout_s: float, wait
     )
 
 
-def run_here(function: str, variant: Json, waiting: Callable[[], object]) -> Json:
-    """Call a function of the variant's runtime on this machine, in a process whose crash does no harm."""
-    request = {"task": "errand", "function": function, "variant": {"workload": workload_of(variant).name, **variant}}
-    found = ask(host_of(registry.LOCAL), request, Json, math.inf, waiting)
+def run_here(task: ModelTask, variant: Variant, waiting: Callable[[], object]) -> TaskEvent:
+    """Have the variant's runtime do a task on this machine, in a process whose crash does no harm."""
+    request = ModelRequest(task=task, variant={"workload": workload_of(variant).name, **variant})
+    found = ask(host_of(registry.LOCAL), request, TaskEvent, math.inf, waiting)
     if "failure" in found:
         raise Error(without_colours(found["failure"]))
     return found

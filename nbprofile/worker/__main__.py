@@ -10,16 +10,14 @@ _ROLES = {"--child": "measure.child", "--rank": "runtimes.torch.ranks"}
 
 
 def _main() -> None:
-    # Runtimes read these when they are imported. Set here, they also hold where no variable is inherited.
-    for switch in ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
-        os.environ[switch] = "1"
-
     # This folder is loaded as a package of its own: its parent may be absent, and its modules must hide no others.
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     spec = importlib.util.spec_from_file_location(_PACKAGE, os.path.join(here, "__init__.py"))
     assert spec is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    # Set here, they also hold where no variable is inherited.
+    os.environ.update(dict.fromkeys(importlib.import_module(f"{_PACKAGE}.shared.telemetry").SWITCHES, "1"))
 
     # Libraries in pure Python that come along to another machine, for where it lacks them.
     sys.path.append(os.path.join(here, "brought"))

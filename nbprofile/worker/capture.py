@@ -18,29 +18,40 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-# Each library, and the runtime whose module `capture` hooks it.
-_RUNTIMES = {"openvino": "openvino", "onnxruntime": "onnxruntime", "keras": "tensorflow", "torch": "torch"}
+    from .shared.messages import Captured, CapturedModel, CapturedProcess
+
 _ABSENT = object()
 
 
+def _capture_modules() -> dict[str, str]:
+    """For each library whose models can be captured, the module whose `hook` does that."""
+    from .shared.runtimes import known_runtimes
+
+    return {row.capture_hooks: f"{row.module}.capture" for row in known_runtimes().values() if row.capture_hooks}
+
+
 class Handle:
+    """What the user's objects hold of a captured model. When the last of them goes, its counters are read."""
+
     def __init__(self, recorder: Recorder, model: Any) -> None:
         self.recorder, self.model = recorder, model
 
 
 class Recorder:
-    """Between `start` and `stop`, it is also the finder that hooks a runtime as it is imported."""
+    """Captures models from `start` to `stop`. It is also the finder that hooks a runtime as it is imported."""
 
-    def __init__(self, scratch: str, ends_with_process: bool = False) -> None:
+    def __init__(self, scratch: str, ends_with_process: bool = False, modules: dict[str, str] | None = None) -> None:
         self.scratch, self.ends_with_process = scratch, ends_with_process
         # The wall time and CPU time of our own work while the user's code ran.
         self.own_ms = self.own_cpu_ms = 0.0
-        self._models: list[dict[str, Any] | None] = []
+        self.models: list[CapturedModel | None] = []
         self._closers: list[Callable[[], object]] = []
         self._notes: dict[str, str] = {}
         self._patched: list[tuple[Any, str, Any]] = []
         self._hooks: list[Any] = []
-        self._waiting = set(_RUNTIMES)
+        self._modules = modules or _capture_modules()
+        # The libraries that have not been imported yet.
+        self._waiting = set(self._modules)
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -54,16 +65,16 @@ class Recorder:
             self.own_cpu_ms = cpu_before_ms + (time.process_time() - cpu_started) * 1e3
 
     def track(self, model: Any) -> Handle:
-        """What the user's objects hold. When the last of them goes, the model's counters are read and it is let go."""
+        """Call the model's `finish` when the handle is dropped, or at `stop`, and let the model go."""
         import weakref
 
-        handle, position = Handle(self, model), len(self._models)
-        self._models.append(None)
+        handle, position = Handle(self, model), len(self.models)
+        self.models.append(None)
 
         def close() -> None:
             try:
                 with self.off_the_clock():
-                    self._models[position] = model.finish()
+                    self.models[position] = model.finish()
             except Exception as error:
                 self.note("not_captured", f"The layers of a model could not be read ({str(error)[-200:]}).")
 
@@ -95,7 +106,7 @@ class Recorder:
 
     def _hook(self, runtime: str) -> None:
         try:
-            importlib.import_module(f".runtimes.{_RUNTIMES[runtime]}.capture", __package__).hook(self)
+            importlib.import_module(self._modules[runtime], f"{__package__}.runtimes").hook(self)
         except Exception as error:
             self.note("not_captured", f"The layers of this version of {runtime} cannot be captured ({error}).")
 
@@ -124,8 +135,8 @@ class Recorder:
             self._hook(runtime)
         sys.meta_path.insert(0, self)
 
-    def stop(self) -> dict[str, Any]:
-        """Remove every hook, and return the `models` and `notes`."""
+    def stop(self) -> Captured:
+        """Remove every hook, and return what was captured."""
         self._waiting.clear()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
@@ -135,7 +146,7 @@ class Recorder:
         with ExitStack() as stack:
             for close in reversed(self._closers):
                 stack.callback(close)
-        models = list(filter(None, self._models))
+        models = list(filter(None, self.models))
         if models:
             self.note(
                 "captured",
@@ -147,18 +158,39 @@ class Recorder:
         }
 
 
+def variables(folder: str) -> dict[str, str]:
+    """The variables that make each Python of a script capture its models into `folder`.
+
+    They name the modules, since reading the table of runtimes there would add to the script's time.
+    """
+    modules = " ".join(f"{library}={module}" for library, module in _capture_modules().items())
+    return {"NBPROFILE_CAPTURE": folder, "NBPROFILE_CAPTURE_MODULES": modules}
+
+
+def _peak_memory_mb() -> float:
+    from .system import hardware
+
+    return hardware.peak_memory_mb()
+
+
 def until_exit(folder: str) -> None:
-    recorder, pid = Recorder(folder, ends_with_process=True), os.getpid()
+    modules = dict(pair.split("=") for pair in os.environ.get("NBPROFILE_CAPTURE_MODULES", "").split())
+    recorder, pid = Recorder(folder, ends_with_process=True, modules=modules), os.getpid()
 
     def write() -> None:
-        if os.getpid() == pid:
-            with recorder.off_the_clock():
-                found = recorder.stop()
-            if found["notes"]:
-                import json
+        if os.getpid() != pid:
+            return
+        with recorder.off_the_clock():
+            before_mb = _peak_memory_mb() if recorder.models else None
+            found = recorder.stop()
+            peaks_mb = None if before_mb is None else (before_mb, _peak_memory_mb())
+        if found["notes"]:
+            import json
 
-                with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
-                    json.dump({**found, "own_ms": recorder.own_ms, "own_cpu_ms": recorder.own_cpu_ms}, file)
+            own_ms, own_cpu_ms = recorder.own_ms, recorder.own_cpu_ms
+            part: CapturedProcess = {**found, "own_ms": own_ms, "own_cpu_ms": own_cpu_ms, "peaks_mb": peaks_mb}
+            with open(os.path.join(folder, f"{pid}.captured"), "w", encoding="utf-8") as file:
+                json.dump(part, file)
 
     recorder.start()
     atexit.register(write)

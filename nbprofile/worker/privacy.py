@@ -9,8 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .protocol import Emit
-from .shared.json_types import Json
+from .shared.messages import Emit, Event, Variant
 
 # The fields that hold a runtime's own words.
 _FREE_TEXT = ("message", "properties")
@@ -27,11 +26,12 @@ def _concealed(value: Any, replacements: Sequence[Sequence[str]], is_free_text: 
     return value
 
 
-def concealing(emit: Emit, variants: Sequence[Json]) -> Emit:
-    """A variant's `replacements` are pairs of a pattern and the mark to put in its place."""
+def concealing(emit: Emit, variants: Sequence[Variant]) -> Emit:
+    """An `emit` that first applies the `replacements` of the variant that an event is about."""
 
-    def conceal_and_emit(event: str, **fields: Any) -> None:
-        replacements = variants[fields["variant"]].get("replacements") if "variant" in fields else None
-        emit(event, **(_concealed(fields, replacements) if replacements else fields))
+    def conceal_and_emit(event: Event) -> None:
+        index = event.get("variant")
+        replacements = variants[index].get("replacements") if isinstance(index, int) else None
+        emit(_concealed(event, replacements) if replacements else event)
 
     return conceal_and_emit

@@ -1,22 +1,21 @@
-"""What the worker's parts exchange."""
+"""How the worker tells the user what went wrong, or what to keep in mind."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from .shared.json_types import Json
-
-# Appends an event: its kind, and its fields.
-Emit = Callable[..., None]
+from .shared.measurements import Note
 
 
 class Failure(Exception):
     """Ends one variant. Its text is for the user, and names cause and remedy."""
 
+    # What a script printed. It is private, so it is no part of the text.
+    output = ""
 
-def note(kind: str, message: str) -> Json:
-    """Something that the user should know about a run. It is shown among the advice."""
+
+def note(kind: str, message: str) -> Note:
     return {"kind": kind, "message": message}
 
 

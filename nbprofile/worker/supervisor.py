@@ -2,65 +2,58 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from .measure.rounds import Job
+from .measure.commands import DoTask
+from .measure.process import run_once
 from .privacy import concealing
-from .protocol import Emit
-from .shared.json_types import Json
-from .survey import errand, survey
-from .system import compute_node, hardware
+from .protocol import Failure
+from .shared.messages import Emit, Event, ModelRequest, ProfileRequest, Request, TaskResult
+from .shared.workloads import WORKLOADS
+from .survey import survey
+from .system import compute_node, files, hardware, processes
 from .system.monitor import Monitor
-from .workloads.script import children_of, kill_tree, run_scripts
-
-# Every user of a host can lock this file, and no other host shares it, as one in a home folder might be.
-_LOCK = "/proc/cpuinfo" if sys.platform == "linux" else "/etc/hosts"
+from .workloads import model, script
 
 
 def _end_with_client(folder: str) -> None:
     """The client holds our standard input open. When it dies, nobody is left to read the results."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
-    # A script's processes may have left our group.
-    for child in children_of(os.getpid()):
-        kill_tree(child)
-    os.killpg(0, signal.SIGKILL)
+    processes.kill_own_tree()
 
 
-def _take_the_host(emit: Emit) -> None:
-    """Wait until nobody else measures on this host. The lock goes when this process does."""
-    with suppress(OSError):
-        lock = os.open(_LOCK, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            emit("progress", text="waiting for another measurement on this machine", fraction=0, waiting=True)
-            fcntl.flock(lock, fcntl.LOCK_EX)
-
-
-def _measure(folder: Path, request: Json, emit: Emit) -> None:
+def _profile(folder: Path, request: ProfileRequest, emit: Emit) -> None:
     emit = concealing(emit, request["variants"])
-    if request.get("batch"):
+    if "batch" in request:
         compute_node.check(request)
+    # A script that is being timed has locked the machine already.
     if "NBPROFILE_CAPTURE" not in os.environ:
-        # A script that is being timed has the host already.
-        _take_the_host(emit)
+        text = "waiting for another measurement on this machine"
+        files.lock_machine(lambda: emit({"event": "progress", "text": text, "fraction": 0, "waiting": True}))
     waited = {"queue_ms": max(0.0, time.time() - request["queued_at"]) * 1e3}
-    emit("machine", environment={**hardware.describe(), "other_users": len(hardware.other_users()), **waited})
-    scripts = [(index, spec) for index, spec in enumerate(request["variants"]) if "runtime" not in spec]
+    environment = {**hardware.describe(), "other_users": len(hardware.other_users()), **waited}
+    emit({"event": "machine", "environment": environment})
+    variants = dict(enumerate(request["variants"]))
+    models = {index: each for index, each in variants.items() if WORKLOADS[each["workload"]].uses_runtime}
     with Monitor(emit) as monitor:
-        Job(folder, request, emit, monitor).run()
-        run_scripts(folder, request["id"], scripts, emit)
+        model.run(folder, request, models, emit, monitor)
+        script.run(folder, request, {index: each for index, each in variants.items() if index not in models}, emit)
+
+
+def _do_task(folder: Path, request: ModelRequest) -> TaskResult:
+    variant = request["variant"]
+    try:
+        return run_once(folder, variant, variant.get("timeout"), DoTask(request["task"], variant))
+    except Failure as failure:
+        return {"failure": str(failure)}
 
 
 def _delete_inputs(folder: Path) -> None:
@@ -77,7 +70,7 @@ def _delete_inputs(folder: Path) -> None:
 
 def main(job_folder: str) -> None:
     folder = Path(job_folder)
-    request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
+    request: Request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
     # Its `env` may hold secrets.
     (folder / "request.json").unlink()
     if request["attached"]:
@@ -87,18 +80,18 @@ def main(job_folder: str) -> None:
     try:
         with open(folder / "events.jsonl", "a", encoding="utf-8") as events:
 
-            def emit(event: str, **fields: Any) -> None:
-                line = json.dumps({"event": event, **fields})
+            def emit(event: Event) -> None:
+                line = json.dumps(event)
                 with writing:
                     print(line, file=events, flush=True)
 
-            if request["task"] == "survey":
-                emit("survey", **survey(folder, request))
-            elif request["task"] == "errand":
-                emit("errand", **errand(folder, request["function"], request["variant"]))
+            if request["task"] == "profile":
+                _profile(folder, request, emit)
+            elif request["task"] == "survey":
+                emit({"event": "survey", **survey(folder, request)})
             else:
-                _measure(folder, request, emit)
-            emit("end")
+                emit({"event": "task", **_do_task(folder, request)})
+            emit({"event": "end"})
     except OSError as error:
         sys.exit(f"Cannot work in {folder}: {error.strerror}.")
     finally:

@@ -1,5 +1,6 @@
 """Ways to run the product."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,11 @@ import psutil
 import pytest
 
 import nbprofile
+from nbprofile.dispatch.assemble import read_event
+from nbprofile.dispatch.plans import plan_all
+from nbprofile.request.request import expand
+from nbprofile.worker.system.monitor import Monitor
+from nbprofile.worker.workloads import model as model_workloads
 
 QUICK = {"rounds": 1, "seconds": 0.05}
 QUICK_FLAGS = ["--rounds", "1", "-t", "0.05"]
@@ -34,6 +40,18 @@ def quick(model, **options):
 
 def quick_sweep(model, **options):
     return nbprofile.sweep(model, **{**QUICK, **options})
+
+
+def events_of(model, folder, **options):
+    """The events of a sweep, with the supervisor's part done in this process, where a test can change it."""
+    planned = plan_all(expand(model, {**QUICK, **options}, None), folder, lambda *_: None)
+    variants, events = {index: {"workload": "infer", **variant} for index, (_, variant) in enumerate(planned)}, []
+
+    def emit(event):
+        events.append(read_event(json.dumps(event).encode()))
+
+    model_workloads.run(folder, {"id": "job", "known_peaks": {}}, variants, emit, Monitor(emit))
+    return events
 
 
 def refusal(model, **options):

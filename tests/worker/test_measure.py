@@ -18,23 +18,23 @@ def _warm_up(latencies_ms, steady_ms=None):
 
 
 def test_warm_up_lasts_while_calls_get_faster():
-    assert _warm_up([9, 8, 7, 6, 5, 5, 5, 5]) == {"calls": 7, "latency_ms": 5, "falling": False}
-    assert _warm_up([5] * 9)["calls"] == 3
+    assert _warm_up([9, 8, 7, 6, 5, 5, 5, 5]) == timing.WarmUp(calls=7, latency_ms=5, falling=False)
+    assert _warm_up([5] * 9).calls == 3
 
 
 def test_one_level_window_does_not_end_the_warm_up():
-    assert _warm_up([9, 9, 5, 5, 5, 5])["latency_ms"] == 5
+    assert _warm_up([9, 9, 5, 5, 5, 5]).latency_ms == 5
 
 
 def test_warm_up_ends_at_the_latency_of_an_earlier_process():
-    assert _warm_up([9, 5, 5, 5], steady_ms=5)["calls"] == 2
+    assert _warm_up([9, 5, 5, 5], steady_ms=5).calls == 2
 
 
-def test_warm_up_that_never_settles_says_so():
-    assert _warm_up(1000 * 0.9**step for step in range(99))["falling"]
+def test_warm_up_that_never_ends_says_so():
+    assert _warm_up(1000 * 0.9**step for step in range(99)).falling
 
 
-def test_a_stalled_lap_is_left_out():
+def test_a_stalled_interval_is_left_out():
     assert timing.undisturbed([[1, 1, 1], [1, 30, 1], [1, 1.1, 1]]) == [0, 2]
     assert timing.undisturbed([[1, 1, 9], [1, 1, 30]]) == [0]
 

@@ -5,11 +5,12 @@ import time
 import pytest
 
 import nbprofile
-from nbprofile.worker.measure import rounds
 from nbprofile.worker.system import drivers, nvidia, sensors
 from nbprofile.worker.system.monitor import Monitor
+from nbprofile.worker.workloads import model
 from tests.support import nvml
 from tests.support.records import record, run
+from tests.support.running import events_of
 
 
 @pytest.fixture
@@ -115,20 +116,10 @@ def test_the_kernels_counters_become_rates(tmp_path, monkeypatch):
 
 
 def test_energy_per_call_is_power_over_the_rate_of_calls(cnn, tmp_path, monkeypatch):
-    from nbprofile.dispatch.plans import plan_all
-    from nbprofile.request.request import make_request
-
     # A CPU that draws 20 W.
     monkeypatch.setattr(sensors.Cpu, "energy_j", lambda self: 20 * time.monotonic())
-    monkeypatch.setattr(rounds, "_ENERGY_S", 0.3)
-    ((_, variant),) = plan_all([make_request(cnn, {"rounds": 1, "seconds": 0.3})], tmp_path, lambda *_: None)
-    events = []
-
-    def emit(event, **fields):
-        events.append(fields)
-
-    rounds.Job(tmp_path, {"id": "x", "variants": [variant], "known_peaks": {}}, emit, Monitor(emit)).run()
-    (measured,) = (fields["measured"] for fields in events if "measured" in fields)
+    monkeypatch.setattr(model, "_ENERGY_S", 0.3)
+    (measured,) = (event["measured"] for event in events_of(cnn, tmp_path, seconds=0.3) if event["event"] == "round")
     rates = [turn["calls_per_s"] for turn in measured["turns"]]
     assert min(rates) / 4 < 20 / measured["energy_j"] < max(rates) * 4
 

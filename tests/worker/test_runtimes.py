@@ -7,11 +7,10 @@ import numpy as np
 import openvino
 import pytest
 
-from nbprofile.worker.measure import rounds
 from nbprofile.worker.runtimes.openvino.counters import Counters
-from nbprofile.worker.system.monitor import Monitor
+from nbprofile.worker.system import hardware
 from tests.support import models
-from tests.support.running import need, quick, refusal
+from tests.support.running import events_of, need, quick, refusal
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +58,6 @@ def test_a_device_without_an_execution_graph_still_gives_layers(cnn):
 
 
 def test_variants_that_do_not_fit_together_are_measured_apart(cnn, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds.hardware, "available_bytes", lambda: 1)
-    variant = {"model": str(cnn), "label": "cnn", "format": "ir", "runtime": "openvino", "device": "CPU", "seed": 0}
-    variant.update(rounds=1, seconds=0.02, timeout=19, with_layers=True)
-    emitted, request = [], {"id": "job", "variants": [variant] * 2, "known_peaks": {}}
-    job = rounds.Job(tmp_path, request, lambda _, **event: emitted.append(event), Monitor(None))
-    job.run()
-    assert len({event["measured"]["company"] for event in emitted if "measured" in event}) == 2
+    monkeypatch.setattr(hardware, "available_bytes", lambda: 1)
+    events = events_of(cnn, tmp_path, batch=[1, 2], timeout=19)
+    assert len({event["measured"]["company"] for event in events if event["event"] == "round"}) == 2

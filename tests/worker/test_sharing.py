@@ -2,13 +2,11 @@
 
 import pytest
 
-from nbprofile.dispatch.plans import plan_all
-from nbprofile.request.request import expand
-from nbprofile.worker.measure import rounds
+from nbprofile.worker.measure.commands import Load
 from nbprofile.worker.measure.process import Child
 from nbprofile.worker.system import hardware, nvidia
-from nbprofile.worker.system.monitor import Monitor
-from tests.support.running import QUICK
+from nbprofile.worker.workloads import model
+from tests.support.running import events_of
 
 
 @pytest.mark.parametrize(
@@ -35,27 +33,22 @@ def test_threads_stay_within_a_cpu_quota(own, limits, quota, threads, tmp_path, 
 
 def test_an_exclusive_gpu_holds_one_process_at_a_time(cnn, tmp_path, monkeypatch):
     """The CPU under OpenVINO's AUTO stands for the GPU."""
-    holders, together, events = set(), [], []
+    holders, together = set(), []
 
     class Watched(Child):
-        def ask(self, command, **arguments):
-            if command == "load":
+        def ask(self, command):
+            if isinstance(command, Load):
                 holders.add(self.pid)
                 together.append(len(holders))
-            return super().ask(command, **arguments)
+            return super().ask(command)
 
         def close(self):
             super().close()
             holders.discard(self.pid)
 
-    def emit(event, **fields):
-        events.append({"event": event, **fields})
-
-    monkeypatch.setattr(rounds, "Child", Watched)
+    monkeypatch.setattr(model, "Child", Watched)
     monkeypatch.setattr(nvidia, "is_exclusive", lambda device, env: True)
-    requests = expand(cnn, {"device": "AUTO", "batch": [1, 2], "timeout": 19, **QUICK}, None)
-    variants = [variant for _, variant in plan_all(requests, tmp_path, lambda *_: None)]
-    rounds.Job(tmp_path, {"id": "job", "variants": variants, "known_peaks": {}}, emit, Monitor(emit)).run()
+    events = events_of(cnn, tmp_path, device="AUTO", batch=[1, 2], timeout=19)
     measured = [event for event in events if event["event"] == "round"]
     assert together == [1, 1, 1, 1]
     assert [

@@ -13,8 +13,10 @@ from ..inputs.arrays import read_whole
 from ..inputs.feed import Array, load_data
 from ..protocol import Failure, note
 from ..runtimes.session import Session
-from ..shared.json_types import Json
+from ..shared.measurements import Answers, Note
+from ..shared.messages import Variant
 from . import timing
+from .commands import Evaluated
 
 # Without labels nobody has asked for this, so it must not take long.
 _UNASKED_S = 4.0
@@ -43,12 +45,12 @@ def _heads(outputs: Mapping[str, Array], rows: int) -> list[_Head]:
     return [head for head in found if head.is_ranked] or found
 
 
-def _labels(variant: Json) -> Array:
+def _labels(variant: Variant) -> Array:
     return read_whole(load_data(variant["labels"]))
 
 
-def head_for_labels(session: Session, variant: Json) -> _Head:
-    """It is also called after the first inference, so that nothing is timed in vain."""
+def head_for_labels(session: Session, variant: Variant) -> _Head:
+    """The output that the labels describe. Asking after the first inference fails before any time is spent."""
     labels, samples = _labels(variant), session.feed.samples
     if len(labels) != samples:
         raise Failure(f"`labels` has {len(labels):,} classes, for {samples:,} samples. Give one class per sample.")
@@ -82,7 +84,7 @@ def _best_classes(values: Array, head: _Head) -> Array:
     )
 
 
-def _doubts(classes: Array, labels: Array, head: _Head) -> list[Json]:
+def _doubts(classes: Array, labels: Array, head: _Head) -> list[Note]:
     accuracy = (classes == labels).mean()
     shifted, shift = max(((classes == labels + shift).mean(), shift) for shift in (1, -1))
     if shifted > 2 * accuracy and shifted > _NEAR_CHANCE / len(set(labels)):
@@ -96,12 +98,12 @@ def _doubts(classes: Array, labels: Array, head: _Head) -> list[Json]:
     return [note("low_accuracy", f"An accuracy of {accuracy:.1%} is near that of guessing. {remedy}")]
 
 
-def evaluate(session: Session, variant: Json) -> Json:
-    """Samples go in one shuffled order, so that any first part of them is fair, and the same in every run."""
+def evaluate(session: Session, variant: Variant) -> Evaluated | None:
+    """The class of each sample, in one shuffled order, so that any first part is fair and the same in every run."""
     feed, labelled = session.feed, bool(variant.get("labels"))
     heads = [head_for_labels(session, variant)] if labelled else _heads(session.outputs(), feed.per_call)
     if not heads or not feed.samples:
-        return {}
+        return None
     head = min(heads, key=lambda head: head.width)
     order, deadline = np.random.RandomState(0).permutation(feed.samples), time.monotonic() + _UNASKED_S
     first = feed.of_samples(np.resize(order[:1], feed.per_call)).values()
@@ -115,14 +117,15 @@ def evaluate(session: Session, variant: Json) -> Json:
         output = session.outputs()[head.name]
         if output.size != head.width * feed.per_call:
             # Its size varies with the input, as a detector's may.
-            return {}
+            return None
         parts.append(_best_classes(output, head)[np.searchsorted(in_order, picked)])
         if not labelled and time.monotonic() > deadline:
             break
     best = np.concatenate(parts)
-    answers: Json = {"data": f"{feed.samples}-{checksum:x}", "classes": best[:, 0].tolist(), "notes": []}
-    if labelled:
-        labels, has_top = _labels(variant)[order], not head.is_ranked or head.width >= _TOP
-        answers.update(accuracy=float((best[:, 0] == labels).mean()), notes=_doubts(best[:, 0], labels, head))
-        answers.update(accuracy_top5=float((best == labels[:, None]).any(axis=1).mean()) if has_top else None)
-    return answers
+    answers = Answers(data=f"{feed.samples}-{checksum:x}", classes=best[:, 0].tolist())
+    if not labelled:
+        return {"answers": answers, "notes": []}
+    labels, has_top = _labels(variant)[order], not head.is_ranked or head.width >= _TOP
+    answers["accuracy"] = float((best[:, 0] == labels).mean())
+    answers["accuracy_top5"] = float((best == labels[:, None]).any(axis=1).mean()) if has_top else None
+    return {"answers": answers, "notes": _doubts(best[:, 0], labels, head)}

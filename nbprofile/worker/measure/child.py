@@ -1,186 +1,198 @@
-"""A process that holds one compiled model, and does what the supervisor asks of it."""
+"""A process that holds one compiled model, and does the supervisor's commands."""
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
-import signal
 import statistics
-import sys
 import time
 import traceback
-from contextlib import suppress
-from pathlib import Path
+from functools import singledispatchmethod
 
 from .. import runtimes
 from ..inputs.feed import Feed
 from ..protocol import Failure, note
 from ..runtimes import alternatives
-from ..runtimes.session import Counting, Session
-from ..shared.json_types import Json
-from ..system import hardware
-from . import accuracy, outputs, peaks, timing
+from ..runtimes.session import Counting
+from ..shared.measurements import Peaks, Turn, longest_spans
+from ..shared.messages import RuntimeDevices, TaskResult, Variant
+from ..shared.workloads import WORKLOADS
+from ..system import hardware, processes
+from . import accuracy, commands, outputs, peaks, timing
 
-_PR_SET_PDEATHSIG = 1
-# The errands that call the model on the way.
-_RUN_THE_MODEL = ("convert", "quantize")
+_STILL_WARMING = "The model was still getting faster after 3 s of warm-up. With more `seconds`, that matters less."
+_VARYING = "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
+bind_to_supervisor = processes.end_with_parent  # TRANSITION
 
 
-class _Commands:
-    """A method per command."""
+class _Handler:
+    @singledispatchmethod
+    def handle(self, command: object) -> object:
+        """Do a command, and return its reply. The method below that takes its type does that."""
+        raise NotImplementedError(command)
 
-    _session: Session
+    @handle.register(commands.Start)
+    def _start(self, command: commands.Start) -> None:
+        self._backend = runtimes.load_backend(command.runtime)
+        if command.variant:
+            with alternatives.named_on_failure(command.variant):
+                self._backend.read_ahead(command.variant)
 
-    def start(self, runtime: str, variant: Json | None = None) -> Json:
-        """Do what is not measured, and so may go on beside other processes."""
-        self._runtime = runtimes.load(runtime)
-        if variant and hasattr(self._runtime, "read_ahead"):
-            with alternatives.named_on_failure(variant):
-                self._runtime.read_ahead(variant)
+    @handle.register(commands.ListDevices)
+    def _list_devices(self, command: commands.ListDevices) -> RuntimeDevices:
+        backend = self._backend
+        return {"no_cuda": backend.why_no_cuda(), "devices": list(backend.devices()), "version": backend.version}
+
+    @handle.register(commands.TryLoading)
+    def _try_loading(self, command: commands.TryLoading) -> None:
+        alternatives.load_plainly(command.runtime, command.variant)
+
+    @handle.register(commands.DoTask)
+    def _do_task(self, command: commands.DoTask) -> TaskResult:
+        if command.task == "ports":
+            ports = self._backend.ports(command.variant)
+            return {"ports": [{"name": port.name, "dims": port.dims, "dtype": port.dtype.name} for port in ports]}
+        {"convert": self._backend.convert, "quantize": self._backend.quantize}[command.task](command.variant)
         return {}
 
-    def devices(self) -> Json:
-        no_cuda = self._runtime.why_no_cuda() if hasattr(self._runtime, "why_no_cuda") else None
-        return {"devices": self._runtime.devices(), "version": self._runtime.VERSION, "no_cuda": no_cuda}
-
-    def try_loading(self, runtime: str, variant: Json) -> Json:
-        alternatives.load_plainly(runtime, variant)
-        return {}
-
-    def ports(self, variant: Json) -> Json:
-        found = self._runtime.ports(variant)
-        return {"ports": [{"name": port.name, "dims": port.dims, "dtype": port.dtype.name} for port in found]}
-
-    def convert(self, variant: Json) -> Json:
-        return dict(self._runtime.convert(variant))
-
-    def quantize(self, variant: Json) -> Json:
-        self._runtime.quantize(variant)
-        return {}
-
-    def load(self, variant: Json, like: Json | None, steady_ms: float | None) -> Json:
-        """Compile, check and warm up. `like` holds the timed process's settings, and is given to the counted one."""
-        self._counted = like is not None
+    @handle.register(commands.Load)
+    def _load(self, command: commands.Load) -> commands.Loaded:
+        variant, counting = command.variant, None if command.timed is None else Counting(command.timed)
         with alternatives.named_on_failure(variant):
-            session = self._session = self._runtime.open_session(variant, None if like is None else Counting(like))
+            session = self._session = self._backend.open_session(variant, counting)
         first_inference_ms = timing.time_calls(session, 0)[0]
-        reply = {**session.describe(), "compile_ms": session.compile_ms, "first_inference_ms": first_inference_ms}
-        reply["settings"]["batch"] = session.feed.batch * session.replicas
-        reply["environment"].update(inputs=session.feed.describe(), dynamic_batch=session.feed.dynamic_batch)
-        if session.feed.from_data:
-            reply["environment"]["inputs_from_data"] = session.feed.from_data
+        feed, described = session.feed, session.describe()
+        environment = {**described["environment"], "inputs": feed.describe(), "dynamic_batch": feed.dynamic_batch}
+        if feed.from_data:
+            environment["inputs_from_data"] = feed.from_data
 
         # Only a fresh request can be checked: after a fault, a used one may return its previous outputs.
         results = session.outputs()
         if variant.get("labels") and variant["first"]:
             accuracy.head_for_labels(session, variant)
         self._output_shapes = [values.shape for values in results.values()]
-        self._notes = session.feed.notes() + outputs.problems(results)
-        if self._counted:
+        self._notes = feed.notes() + outputs.problems(results)
+        if counting:
             session.read_counters(1)
-        # It takes memory, so the timed process does it only where there is no other.
-        if variant["first"] and (self._counted or not variant["with_layers"]):
-            reply["input_shapes"] = session.feed.shapes
-            # A training step has dropout and batch statistics, which make its outputs incomparable.
-            alike = "mode" not in variant
-            reply["fingerprints"] = outputs.fingerprints(session.feed.values(0), results, session.feed.batch) * alike
+        fingerprints = []
+        # They take memory, so the timed process makes them only where there is no other.
+        if variant["first"] and (counting or not variant["with_layers"]) and WORKLOADS[variant["workload"]].has_answers:
+            fingerprints = outputs.fingerprints(feed.values(0), results, feed.batch)
 
-        warm = timing.warm_up(self._window, steady_ms)
-        if self._counted:
-            session.read_counters(warm["calls"])
-        elif warm["falling"]:
-            self._notes.append(
-                note(
-                    "warm_up",
-                    "The model was still getting faster after 3 s of warm-up. With more `seconds`, that matters less.",
-                )
-            )
-        self._latency_ms = warm["latency_ms"]
-        # The first inference and the warm-up were laps too.
-        self._earlier_laps = 2
-        self._laps: list[list[float]] = []
-        self._lap_cost_s, self._open_lap = 0.0, False
-        reply.update(warmup_iterations=warm["calls"], steady_ms=warm["latency_ms"], counts_again=session.counts_again)
-        reply.update(helpers=list(session.helpers), has_room=session.has_room())
-        return {**reply, "peak_memory_mb": hardware.peak_memory_mb()}
+        warm = timing.warm_up(self._window, command.steady_ms)
+        if counting:
+            session.read_counters(warm.calls)
+        elif warm.falling:
+            self._notes.append(note("warm_up", _STILL_WARMING))
+        self._latency_ms = warm.latency_ms
+        # The first inference and the warm-up were intervals too.
+        self._earlier_intervals = 2
+        # The latencies of the calls in each of this round's intervals.
+        self._intervals: list[list[float]] = []
+        self._reading_s, self._interval_is_open = 0.0, False
+        return {
+            "settings": {**described["settings"], "batch": feed.batch * session.replicas},
+            "environment": environment,
+            "notes": described["notes"],
+            "input_shapes": feed.shapes,
+            "fingerprints": fingerprints,
+            "compile_ms": session.compile_ms,
+            "first_inference_ms": first_inference_ms,
+            "warmup_iterations": warm.calls,
+            "steady_ms": warm.latency_ms,
+            "counts_again": session.counts_again,
+            "helpers": list(session.helpers),
+            "has_room": session.has_room(),
+            "peak_memory_mb": hardware.peak_memory_mb(),
+        }
 
     def _window(self, seconds: float) -> list[float]:
         if self._session.requests > 1:
-            return list(timing.overlapped_turn(self._session, seconds)["latency_ms"])
+            return timing.overlapped_turn(self._session, seconds)["latency_ms"]
         return timing.time_calls(self._session, seconds)
 
-    def turn(self, seconds: float, offset: int, most_calls: int | None) -> Json:
-        session = self._session
-        if session.feed.varies:
-            session.bind(session.feed.values(offset))
-        if self._counted:
-            self._count(seconds)
-            return {}
+    def _bind(self, offset: int) -> None:
+        if self._session.feed.varies:
+            self._session.bind(self._session.feed.values(offset))
+
+    @handle.register(commands.TimeTurn)
+    def _time_turn(self, command: commands.TimeTurn) -> Turn:
+        session, seconds = self._session, command.seconds
+        self._bind(command.offset)
         if session.requests > 1:
             turn = timing.overlapped_turn(session, seconds)
         else:
             turn = timing.serial_turn(session, seconds, self._latency_ms)
-        del turn["latency_ms"][most_calls or len(turn["latency_ms"]) :]
+        turn["latency_ms"] = turn["latency_ms"][: command.most_calls or None]
         if session.call_alone:
             turn["alone_ms"] = statistics.median(timing.time_calls(session, seconds, 2, session.call_alone))
         return turn
 
-    def evaluate(self, variant: Json) -> Json:
-        return accuracy.evaluate(self._session, variant)
+    @handle.register(commands.KeepBusy)
+    def _keep_busy(self, command: commands.KeepBusy) -> float:
+        return self._session.requests * 1e3 / statistics.fmean(self._window(command.seconds))
 
-    def keep_busy(self, seconds: float) -> Json:
-        latencies = self._window(seconds)
-        return {"calls_per_s": self._session.requests * 1e3 / statistics.fmean(latencies)}
+    @handle.register(commands.Evaluate)
+    def _evaluate(self, command: commands.Evaluate) -> commands.Evaluated | None:
+        return accuracy.evaluate(self._session, command.variant)
 
-    def _count(self, seconds: float) -> None:
-        if not self._open_lap:
-            self._laps.append([])
+    @handle.register(commands.EndTiming)
+    def _end_timing(self, command: commands.EndTiming) -> commands.Timed:
+        return {"notes": self._notes, "peak_memory_mb": hardware.peak_memory_mb()}
+
+    @handle.register(commands.CountTurn)
+    def _count_turn(self, command: commands.CountTurn) -> None:
+        self._bind(command.offset)
+        if not self._interval_is_open:
+            self._intervals.append([])
         least = 3 if self._latency_ms < timing.COLD_MATTERS_MS else 1
-        self._laps[-1] += timing.time_calls(self._session, seconds, least)
-        # Where reading the counters takes longer than the calls did, a lap spans several turns.
-        self._open_lap = sum(self._laps[-1]) / 1e3 < self._lap_cost_s
-        if not self._open_lap:
+        self._intervals[-1] += timing.time_calls(self._session, command.seconds, least)
+        # Where reading the counters takes longer than the calls did, an interval spans several turns.
+        self._interval_is_open = sum(self._intervals[-1]) / 1e3 < self._reading_s
+        if not self._interval_is_open:
             started = time.perf_counter()
-            self._session.read_counters(len(self._laps[-1]))
-            self._lap_cost_s = time.perf_counter() - started
+            self._session.read_counters(len(self._intervals[-1]))
+            self._reading_s = time.perf_counter() - started
 
         results = self._session.outputs()
         if [values.shape for values in results.values()] != self._output_shapes:
-            message = (
-                "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
-            )
-            self._notes.append(note("varying_output", message))
+            self._notes.append(note("varying_output", _VARYING))
         if self._session.feed.varies:
             self._notes += outputs.problems(results)
 
-    def finish(self, first: bool) -> Json:
-        reply: Json = {"notes": self._notes, "peak_memory_mb": hardware.peak_memory_mb()}
-        if self._counted:
-            if self._open_lap:
-                self._session.read_counters(len(self._laps[-1]))
-            kept = [self._earlier_laps + number for number in timing.undisturbed(self._laps)]
-            reply["kernels"] = self._session.kernels(kept)
-            reply["figures"] = dict(self._session.figures())
-            calls = [ms for number in timing.undisturbed(self._laps) for ms in self._laps[number]]
-            inside_ms = sum(kernel["time_ms"] or 0 for kernel in reply["kernels"])
-            reply["figures"]["counted_outside_ms"] = max(0.0, statistics.median(calls) - inside_ms)
-            reply["notes"] = self._notes + reply["figures"].pop("notes", [])
-            reply["graph"] = self._session.graph() if first else None
-            self._earlier_laps += len(self._laps)
-            self._laps, self._open_lap = [], False
-        return reply
+    @handle.register(commands.EndCounting)
+    def _end_counting(self, command: commands.EndCounting) -> commands.Counted:
+        session, intervals, is_first = self._session, self._intervals, command.is_first_round
+        if self._interval_is_open:
+            session.read_counters(len(intervals[-1]))
+        kept = timing.undisturbed(intervals)
+        kernels = session.kernels([self._earlier_intervals + number for number in kept])
+        latency_ms = statistics.median(ms for number in kept for ms in intervals[number])
+        self._earlier_intervals += len(intervals)
+        self._intervals, self._interval_is_open = [], False
+        return {
+            "kernels": kernels,
+            "outside_ms": max(0.0, latency_ms - sum(kernel["time_ms"] or 0 for kernel in kernels)),
+            "figures": session.figures(),
+            "notes": self._notes,
+            "graph": session.graph() if is_first else None,
+            "modules": session.modules() if is_first else [],
+            "timeline": longest_spans(session.timeline()) if is_first else [],
+        }
 
-    def peaks(self, variant: Json, like: Json) -> Json:
-        return peaks.measure_peaks(self._runtime, variant, like)
+    @handle.register(commands.MeasurePeaks)
+    def _measure_peaks(self, command: commands.MeasurePeaks) -> Peaks | None:
+        return peaks.measure_peaks(self._backend, command.variant, Counting(command.timed))
 
 
-def _explain(error: Exception, command: str, variant: Json) -> str:
-    """Where the model failed on inputs that were made up, those are the first thing to replace."""
+def _explain(error: Exception, command: object, variant: Variant) -> str:
+    """The message for the user. Where the model failed on inputs that were made up, it says to replace those first."""
     made_up = Feed.latest.remedy() if Feed.latest else None
     # Values are seldom to blame in a model's only input.
     is_likely = bool(made_up and Feed.latest and len(Feed.latest.shapes) > 1)
-    if isinstance(error, runtimes.Refusal) and is_likely and command in _RUN_THE_MODEL:
+    # Converting and quantizing call the model on the way.
+    runs_model = isinstance(command, commands.DoTask) and command.task != "ports"
+    if isinstance(error, runtimes.Refusal) and is_likely and runs_model:
         return f"{error} {made_up}."
     if isinstance(error, Failure):
         return str(error)
@@ -194,25 +206,17 @@ def _explain(error: Exception, command: str, variant: Json) -> str:
     return runtimes.explain(error, "run the model", ". ".join(remedies))
 
 
-def bind_to_supervisor() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        # When memory runs out, this process should go, and not the user's notebook.
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
-
-
 def main(commands_fd: str, replies_fd: str) -> None:
-    bind_to_supervisor()
-    commands, variant = _Commands(), Json()
-    with open(int(commands_fd), encoding="utf-8") as requests, open(int(replies_fd), "w", encoding="utf-8") as replies:
-        for line in requests:
-            name, arguments = json.loads(line)
-            variant = arguments.get("variant") or variant
+    processes.end_with_parent()
+    handler, variant = _Handler(), Variant()
+    kinds = {kind.__name__: kind for kind in commands.Command.__subclasses__()}
+    with open(int(commands_fd), encoding="utf-8") as lines, open(int(replies_fd), "w", encoding="utf-8") as replies:
+        for name, fields in map(json.loads, lines):
+            command, variant = kinds[name](**fields), fields.get("variant") or variant
             try:
-                reply = getattr(commands, name)(**arguments)
+                message = {"reply": handler.handle(command)}
             except Exception as error:
                 traceback.print_exc()
-                reply = {"failure": _explain(error, name, variant)}
-            print(json.dumps(reply), file=replies, flush=True)
+                message = {"failure": _explain(error, command, variant)}
+            print(json.dumps(message), file=replies, flush=True)
     os._exit(0)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..inputs.feed import Array
 from ..protocol import note
-from ..shared.json_types import Json
+from ..shared.measurements import Fingerprint, Note, Output
 
 _BUCKETS = 512
 
 
-def problems(outputs: Mapping[str, Array]) -> list[Json]:
+def problems(outputs: Mapping[str, Array]) -> list[Note]:
     remedy = "so the timings may not be those of real work. Pass real inputs as `data`"
     empty = [name for name, values in outputs.items() if values.size == 0]
     broken = [name for name, values in outputs.items() if values.dtype.kind == "f" and not np.isfinite(values).all()]
@@ -43,15 +43,15 @@ def _sketch(values: Array) -> list[float] | None:
     return [float(f"{value:.8g}") for value in sums] if np.isfinite(sums).all() else None
 
 
-def _condense(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Json:
+def _condense(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Fingerprint:
     digest = 0
     for values in inputs.values():
         digest = zlib.crc32(values.tobytes(), digest)
-    condensed = [{"name": name, "size": values.size, "sketch": _sketch(values)} for name, values in outputs.items()]
+    condensed = [Output(name=name, size=values.size, sketch=_sketch(values)) for name, values in outputs.items()]
     return {"inputs": digest, "outputs": condensed}
 
 
-def fingerprints(inputs: Mapping[str, Array], outputs: Mapping[str, Array], batch: int) -> list[Json]:
+def fingerprints(inputs: Mapping[str, Array], outputs: Mapping[str, Array], batch: int) -> list[Fingerprint]:
     """One for the whole batch, and one for its first sample, which runs of other batch sizes share."""
     found = [_condense(inputs, outputs)]
     if batch > 1 and all(values.shape[:1] == (batch,) for values in outputs.values()):

@@ -7,9 +7,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ..runtimes.session import Session
-from ..shared.json_types import Json
+from ..shared.measurements import Turn
 
 _WINDOW_S = 0.02
 # Two windows in a row that are no faster end the warm-up, or one of this length.
@@ -19,7 +20,7 @@ _WARMUP_CAP_S = 3.0
 _STILL_FALLING = 0.97
 # Up to this latency, caches that another process emptied slow the first call of a turn noticeably.
 COLD_MATTERS_MS = 50.0
-# A counted lap that is this much slower than the usual call was disturbed.
+# A counted interval that is this much slower than the usual call was disturbed.
 _DISTURBED = 1.1
 
 
@@ -45,10 +46,18 @@ def time_calls(
         gc.enable()
 
 
+class WarmUp(NamedTuple):
+    calls: int
+    # Of the last window.
+    latency_ms: float
+    # Whether the calls were still getting faster when the time was up.
+    falling: bool
+
+
 def warm_up(
     window: Callable[[float], list[float]], steady_ms: float | None, clock: Callable[[], float] = time.perf_counter
-) -> Json:
-    """Run windows of calls until they stop getting faster, or reach what an earlier process settled at."""
+) -> WarmUp:
+    """Run windows of calls until they stop getting faster, or reach the latency of an earlier process."""
     medians: list[float] = []
     calls, started = 0, clock()
     last_gain, level = started, 0
@@ -60,16 +69,12 @@ def warm_up(
             last_gain, level = clock(), 0
         else:
             level += 1
-        settled = level >= 2 or clock() - last_gain > _LONG_WINDOW_S or _STILL_FALLING * medians[-1] < (steady_ms or 0)
-        if settled or clock() - started > _WARMUP_CAP_S:
-            return {
-                "calls": calls,
-                "latency_ms": medians[-1],
-                "falling": not settled and not level and len(medians) > 1,
-            }
+        is_warm = level >= 2 or clock() - last_gain > _LONG_WINDOW_S or _STILL_FALLING * medians[-1] < (steady_ms or 0)
+        if is_warm or clock() - started > _WARMUP_CAP_S:
+            return WarmUp(calls, medians[-1], not is_warm and not level and len(medians) > 1)
 
 
-def serial_turn(session: Session, seconds: float, latency_ms: float) -> Json:
+def serial_turn(session: Session, seconds: float, latency_ms: float) -> Turn:
     quick = latency_ms < COLD_MATTERS_MS
     if quick:
         time_calls(session, 0)
@@ -81,7 +86,7 @@ def serial_turn(session: Session, seconds: float, latency_ms: float) -> Json:
     }
 
 
-def overlapped_turn(session: Session, seconds: float) -> Json:
+def overlapped_turn(session: Session, seconds: float) -> Turn:
     """A turn with all requests in flight. Filling and draining the device are left out."""
     end = time.perf_counter() + seconds
 
@@ -97,9 +102,9 @@ def overlapped_turn(session: Session, seconds: float) -> Json:
     }
 
 
-def undisturbed(laps: Sequence[Sequence[float]]) -> list[int]:
-    """Which laps to keep. Counters give means, which one stall would spoil, whereas the latency is a median."""
-    usual_ms = statistics.median(latency for lap in laps for latency in lap)
-    means = [statistics.fmean(lap) for lap in laps]
+def undisturbed(intervals: Sequence[Sequence[float]]) -> list[int]:
+    """The numbers of the intervals to keep. Counters give means, which one stall would spoil."""
+    usual_ms = statistics.median(latency for calls in intervals for latency in calls)
+    means = [statistics.fmean(calls) for calls in intervals]
     limit = max(_DISTURBED * usual_ms, min(means))
     return [number for number, mean in enumerate(means) if mean <= limit]

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 from ..inputs.feed import Array, Feed
 from ..shared.json_types import Json
 from ..shared.measurements import Module, Note, RuntimeGraph, RuntimeKernel, Span
+from ..shared.messages import Figures as Figures
 from ..shared.messages import SessionSettings
 
 
@@ -34,17 +35,6 @@ class Description(TypedDict):
     settings: SessionSettings
     # At least `runtime_version` and `device_name`.
     environment: Json
-    notes: list[Note]
-
-
-class Figures(TypedDict, total=False):
-    """What the counters tell about one call, besides its kernels."""
-
-    # Where kernels have `events`: the cost of one, which overhead.py takes out of their times.
-    event_cost_ms: float
-    communication_ms: float
-    # The precision to measure the device's peaks in, where it is not the one asked for.
-    peak_precision: str
     notes: list[Note]
 
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
+_MOST_SPANS = 10_000
+
 
 class Limits(NamedTuple):
     """The values that the client accepts for a key. The names are those of msgspec.Meta, which the worker lacks."""
@@ -101,6 +103,10 @@ class _OptionalInKernel(TypedDict, total=False):
     timed_alone: bool
     # The device on whose behalf the CPU ran it.
     host_of: str
+    # The tensors that it writes.
+    writes: list[str]
+    # Whether its name is the same in every process.
+    stable_name: bool
 
 
 class BaseKernel(_OptionalInKernel):
@@ -118,14 +124,7 @@ class BaseKernel(_OptionalInKernel):
     inserted: bool
 
 
-class _OptionalInRuntimeKernel(TypedDict, total=False):
-    # The tensors that it writes.
-    writes: list[str]
-    # Whether its name is the same in every process.
-    stable_name: bool
-
-
-class RuntimeKernel(BaseKernel, _OptionalInRuntimeKernel):
+class RuntimeKernel(BaseKernel):
     """A kernel as a runtime reports it, before the client ties it to the model's layers."""
 
     # The names that tie it to those layers.
@@ -197,6 +196,12 @@ class Span(_OptionalInSpan):
     duration_ms: Amount
     # Its thread or stream, such as "CPU" or "cuda:0 stream 7".
     track: str
+
+
+def longest_spans(timeline: list[Span]) -> list[Span]:
+    """The timeline in order of time. Where it has more spans than a record should hold, the shortest are left out."""
+    kept = sorted(timeline, key=lambda span: -span["duration_ms"])[:_MOST_SPANS]
+    return sorted(kept, key=lambda span: span["start_ms"])
 
 
 class Output(TypedDict):

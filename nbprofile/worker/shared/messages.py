@@ -26,13 +26,9 @@ from .measurements import (
 )
 
 
-class Variant(TypedDict, total=False):
-    """One model or script with one set of options. Paths are those of the worker's machine."""
+class Options(TypedDict, total=False):
+    """The options that reach the worker. request/options.py explains and checks them."""
 
-    # A name in workloads.py.
-    workload: str
-
-    # The options, as request/options.py declares them.
     runtime: str
     device: str
     on: str
@@ -57,6 +53,12 @@ class Variant(TypedDict, total=False):
     timeout: float
     seed: int
 
+
+class Variant(Options, total=False):
+    """One model or script with one set of options. Paths are those of the worker's machine."""
+
+    # A name in workloads.py.
+    workload: str
     # The model's file, its name for messages, and the files beside it that it reads.
     model: str
     format: str
@@ -151,6 +153,17 @@ class ModelSettings(SessionSettings):
     batch: Count | None
 
 
+class Figures(TypedDict, total=False):
+    """What the counters tell about one call, besides its kernels."""
+
+    # Where kernels have `events`: the cost of one, which overhead.py takes out of their times.
+    event_cost_ms: float
+    communication_ms: float
+    # The precision to measure the device's peaks in, where it is not the one asked for.
+    peak_precision: str
+    notes: list[Note]
+
+
 class _OptionalInCapturedModel(TypedDict, total=False):
     modules: list[Module]
     timeline: list[Span]
@@ -169,6 +182,16 @@ class CapturedModel(_OptionalInCapturedModel):
 class Captured(TypedDict):
     models: list[CapturedModel]
     notes: list[Note]
+
+
+class CapturedProcess(Captured):
+    """What one Python of a script leaves for the supervisor."""
+
+    # The wall time and CPU time of the capture's own work.
+    own_ms: float
+    own_cpu_ms: float
+    # If it ran a model: its peak of memory before and after the counters were read.
+    peaks_mb: tuple[float, float] | None
 
 
 class ScriptRound(Captured):

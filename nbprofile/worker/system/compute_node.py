@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from ..shared.json_types import Json
+from ..shared.messages import ProfileRequest
 
 _TAG = re.compile(r"manylinux(?:_2_(\d+)|(2014|2010|1))_")
 # The names from before tags held the version of glibc.
@@ -22,9 +22,9 @@ def _glibc_needed(library: str) -> int:
     return max((min(each) for each in minors if each), default=0)
 
 
-def check(request: Json) -> None:
-    """Ends the worker where they do not fit."""
-    libraries = {variant["library"] for variant in request["variants"] if variant.get("library")}
+def check(request: ProfileRequest) -> None:
+    """End the worker, with the reason, if this node cannot run the runtimes of the request."""
+    libraries = {library for variant in request["variants"] if (library := variant.get("library"))}
     python, architecture, built_for = platform.python_version(), platform.machine(), request["batch"]
     same_python = python.split(".")[:2] == built_for["python"].split(".")[:2]
     if libraries and (architecture != built_for["architecture"] or not same_python):

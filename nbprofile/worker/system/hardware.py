@@ -148,12 +148,21 @@ def available_bytes() -> int:
     return min([free, *_cgroup_room()])
 
 
+def resident_mb(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def peak_memory_mb() -> float:
     # On Linux, getrusage would include the peak of the process that started this one.
     peak = _bytes("/proc/self/status", "VmHWM")
-    if peak is None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return peak / 2**20
+    return resident_mb(resource.getrusage(resource.RUSAGE_SELF)) if peak is None else peak / 2**20
+
+
+def cpu_ticks() -> list[list[int]]:
+    """For each of our CPUs, the ticks of user, nice, system, idle, iowait, irq, softirq and steal time."""
+    names = {f"cpu{number}" for number in usable_cpus()}
+    rows = map(str.split, read_text("/proc/stat").splitlines())
+    return [list(map(int, row[1:9])) for row in rows if row and row[0] in names]
 
 
 def yardstick_ms() -> float:
@@ -188,13 +197,12 @@ class LoadMeter:
         self._ticks = self._foreign_ticks()
 
     def _foreign_ticks(self) -> int | None:
-        names = {f"cpu{number}" for number in usable_cpus()}
-        rows = [row for row in map(str.split, read_text("/proc/stat").splitlines()) if row and row[0] in names]
+        rows = cpu_ticks()
         own = [read_text(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in self._pids]
         if not rows or not all(own):
             return None
         # User, nice and system time, and the time that a hypervisor gave to other guests.
-        busy = sum(int(row[column]) for row in rows for column in (1, 2, 3, 8))
+        busy = sum(row[column] for row in rows for column in (0, 1, 2, 7))
         return busy - sum(int(fields[11]) + int(fields[12]) for fields in own)
 
     def cores(self) -> float | None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
-from ..protocol import Emit
+from ..shared.measurements import Reading
+from ..shared.messages import Emit
 from . import sensors
 
 _LEAST_PAUSE_S = 0.25
@@ -35,12 +37,11 @@ class Monitor:
     def sample(self) -> None:
         now = round(time.monotonic() - self._started, 3)
         readings = [{"time_s": now, "device": sensor.device, **sensor.read()} for sensor in self._sensors]
-        self._emit(
-            "sample", readings=[{k: round(v, 3) if isinstance(v, float) else v for k, v in r.items()} for r in readings]
-        )
+        rounded = [{k: round(v, 3) if isinstance(v, float) else v for k, v in each.items()} for each in readings]
+        self._emit({"event": "sample", "readings": cast("list[Reading]", rounded)})
 
     def energy_meter(self, devices: Sequence[str]) -> Callable[[], float] | None:
-        """What reads the joules that these devices have used, if all of them count that."""
+        """A function that gives the joules that these devices have used, or None unless all of them count that."""
         wanted = {f"{name}:0" if name == "cuda" else name for name in devices}
         meters = [sensor for sensor in self._sensors if sensor.device in wanted and sensor.energy_j() is not None]
         return (lambda: sum(meter.energy_j() or 0 for meter in meters)) if len(meters) == len(wanted) else None

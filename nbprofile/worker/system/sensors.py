@@ -19,7 +19,7 @@ class Sensor(Protocol):
     device: str
 
     def energy_j(self) -> float | None:
-        """A counter that only differences of mean something."""
+        """The energy used since some moment in the past."""
 
     def read(self) -> Json:
         """The state now. Rates are those since the last reading."""
@@ -53,7 +53,6 @@ class Cpu:
 
     def __init__(self, root: Path) -> None:
         self._rates, cpus = _Rates(), sorted(hardware.usable_cpus())
-        self._names = {f"cpu{number}" for number in cpus}
         some = [root / f"devices/system/cpu/cpu{number}" for number in cpus[:: max(1, len(cpus) // _CLOCKS_READ)]]
         self._clocks = [cpu / "cpufreq/scaling_cur_freq" for cpu in some]
         self._throttles = [cpu / "thermal_throttle/package_throttle_count" for cpu in some]
@@ -68,12 +67,8 @@ class Cpu:
         return _sum(self._energies, 1e-6)
 
     def read(self) -> Json:
-        rows = [
-            row
-            for row in map(str.split, hardware.read_text("/proc/stat").splitlines())
-            if row and row[0] in self._names
-        ]
-        ticks, idle = (sum(int(word) for row in rows for word in row[part]) for part in (slice(1, 9), slice(4, 6)))
+        rows = hardware.cpu_ticks()
+        ticks, idle = sum(map(sum, rows)), sum(row[3] + row[4] for row in rows)
         ticks_per_s, idle_per_s = self._rates.per_s("ticks", ticks), self._rates.per_s("idle", idle)
         clocks = _numbers(self._clocks, 1e-3)
         return {

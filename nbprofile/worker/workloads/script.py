@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import json
+import math
 import os
-import random
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from ..protocol import Emit, Failure, note
-from ..shared.json_types import Json
-from ..system import hardware
+from .. import capture
+from ..measure import rounds
+from ..protocol import Failure, note
+from ..shared.measurements import Note
+from ..shared.messages import CapturedProcess, Emit, ProfileRequest, ScriptRound, Variant
+from ..system import files, processes
 
 _MOST_OUTPUT = 20_000
 _SHOW_S = 1.0
 
 
 class _ScriptFailure(Failure):
-    """What a script printed is private, so it travels apart from the message."""
-
     def __init__(self, message: str, output: str) -> None:
         super().__init__(message if output.strip() else f"{message} It printed nothing.")
         self.output = output
 
 
-def _command(spec: Json, scratch: Path) -> list[str]:
-    path = spec["model"]
-    if spec["format"] == "python":
+def _command(variant: Variant, scratch: Path) -> list[str]:
+    path = variant["model"]
+    if variant["format"] == "python":
         return [sys.executable, path]
     content = Path(path).read_bytes()
     clean = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
@@ -66,128 +67,110 @@ def _visible(device: str | None, scratch: Path) -> dict[str, str]:
     return {}
 
 
-def _device_notes(device: str | None) -> list[Json]:
+def _device_notes(device: str | None) -> list[Note]:
     if device in (None, "CPU"):
         return []
     message = f"A script picks its own device, and may not have used {device}. Tell it to through `args`."
     return [note("ignored_option", message)]
 
 
-def _environment(spec: Json, scratch: Path) -> dict[str, str]:
-    env = {**os.environ, "PYTHONUNBUFFERED": "1", **_visible(spec.get("device"), scratch), **spec.get("env", {})}
+def _environment(variant: Variant, scratch: Path) -> dict[str, str]:
+    env = {**os.environ, "PYTHONUNBUFFERED": "1", **_visible(variant.get("device"), scratch), **variant.get("env", {})}
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1] / "site"), env.get("PYTHONPATH")]))
     # Job scripts begin by going to the folder that they were submitted from.
-    folders = dict.fromkeys(("PBS_O_WORKDIR", "SLURM_SUBMIT_DIR", "PWD"), spec["cwd"])
+    folders = dict.fromkeys(("PBS_O_WORKDIR", "SLURM_SUBMIT_DIR", "PWD"), variant["cwd"])
     # The Python that was chosen is also the one that a shell script finds.
     programs = os.pathsep.join([os.path.dirname(sys.executable), env.get("PATH", os.defpath)])
-    return {**env, **folders, "PATH": programs, "PYTHONPATH": path, "NBPROFILE_CAPTURE": str(scratch)}
-
-
-def children_of(pid: int) -> list[int]:
-    return [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").glob("*")
-        for child in hardware.read_text(task / "children").split()
-    ]
-
-
-def kill_tree(pid: int) -> None:
-    children = children_of(pid)
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
-    for child in children:
-        kill_tree(child)
+    return {**env, **folders, "PATH": programs, "PYTHONPATH": path, **capture.variables(str(scratch))}
 
 
 def _tail(file: BinaryIO, start: int = 0) -> str:
     size = os.fstat(file.fileno()).st_size
     start = max(start, size - _MOST_OUTPUT)
-    return os.pread(file.fileno(), size - start, start).decode(errors="replace")
+    return files.read_at(file.fileno(), size - start, start).decode(errors="replace")
 
 
-def _wait(pid: int, output: BinaryIO, timeout_s: float | None, show: Any) -> tuple[float, int, Any] | None:
-    """When it ended, its status and its use of resources; or None if it passed its timeout."""
-    ended: list[Any] = []
-    waiter = threading.Thread(target=lambda: ended.extend([os.wait4(pid, 0), time.perf_counter()]), daemon=True)
-    waiter.start()
-    deadline, shown = time.monotonic() + (timeout_s or float("inf")), 0
-    while waiter.is_alive():
-        waiter.join(max(0, min(_SHOW_S, deadline - time.monotonic())))
-        size = os.fstat(output.fileno()).st_size
-        if size > shown:
-            show(_tail(output, max(shown, size - 2000)))
-            shown = size
-        if waiter.is_alive() and time.monotonic() >= deadline:
-            kill_tree(pid)
-            waiter.join()
-            return None
-    return ended[1], os.waitstatus_to_exitcode(ended[0][1]), ended[0][2]
-
-
-def _failure(spec: Json, status: int, output: str) -> Failure:
-    if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
-        # A scheduler that ends the job will end this process too, and knows better why.
-        time.sleep(2)
-    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        killed = f"{spec['label']} was killed (SIGKILL), which is what the system does when memory runs out."
-        return _ScriptFailure(killed, output)
-    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"failed with exit status {status}"
-    return _ScriptFailure(f"{spec['label']} {how}.", output)
-
-
-def _run_once(spec: Json, scratch: Path, show: Any) -> Json:
-    with (scratch / "output").open("w+b") as output:
-        os.makedirs(spec["cwd"], exist_ok=True)
+def _wait(pid: int, output: BinaryIO, timeout_s: float, emit: Emit) -> processes.Exit | None:
+    """How the script ended, or None if it passed its timeout. What it prints meanwhile is passed on."""
+    deadline, shown = time.monotonic() + timeout_s, 0
+    with ThreadPoolExecutor(1) as pool:
+        ending, is_running = pool.submit(processes.wait_for_exit, pid), True
         try:
-            command, env = [*_command(spec, scratch), *spec.get("args", [])], _environment(spec, scratch)
+            while is_running:
+                is_running = bool(wait([ending], max(0, min(_SHOW_S, deadline - time.monotonic()))).not_done)
+                size = os.fstat(output.fileno()).st_size
+                if size > shown:
+                    emit({"event": "output", "text": _tail(output, max(shown, size - 2000))})
+                    shown = size
+                if is_running and time.monotonic() >= deadline:
+                    return None
+        finally:
+            if not ending.done():
+                processes.kill_tree(pid)
+    return ending.result()
+
+
+def _failure(label: str, status: int, output: str) -> Failure:
+    processes.wait_if_terminated(status)
+    if processes.was_killed(status):
+        how = "was killed (SIGKILL), which is what the system does when memory runs out"
+    else:
+        how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"failed with exit status {status}"
+    return _ScriptFailure(f"{label} {how}.", output)
+
+
+def _own_peak_mb(peak_mb: float, captured: Sequence[CapturedProcess]) -> float:
+    """The script's peak of memory. Reading the counters at its exit may have raised that of its processes."""
+    peaks = [part["peaks_mb"] for part in captured if part["peaks_mb"]]
+    is_ours = any(after > before and after >= 0.99 * peak_mb for before, after in peaks)
+    return max(before for before, _ in peaks) if is_ours else peak_mb
+
+
+def _run_once(variant: Variant, scratch: Path, group_id: str, emit: Emit) -> ScriptRound:
+    label, cwd = variant["label"], variant["cwd"]
+    with (scratch / "output").open("w+b") as output:
+        os.makedirs(cwd, exist_ok=True)
+        try:
+            command, env = [*_command(variant, scratch), *variant.get("args", [])], _environment(variant, scratch)
             started = time.perf_counter()
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=spec["cwd"], env=env
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd, env=env
             )
         except (OSError, ValueError) as error:
-            raise Failure(
-                f"{spec['label']} cannot be started: {error}. Check its first line, and that it is there."
-            ) from None
-        ended = _wait(process.pid, output, spec.get("timeout"), show)
+            raise Failure(f"{label} cannot be started: {error}. Check its first line, and that it is there.") from None
+        end = _wait(process.pid, output, variant.get("timeout", math.inf), emit)
         process.returncode, text = 0, _tail(output)
-    if ended is None:
-        stopped = f"{spec['label']} passed its timeout of {spec['timeout']:g} s and was stopped. Raise `timeout`."
+    if end is None:
+        stopped = f"{label} passed its timeout of {variant['timeout']:g} s and was stopped. Raise `timeout`."
         raise _ScriptFailure(stopped, text)
-    finished, status, usage = ended
-    if status:
-        raise _failure(spec, status, text)
-    captured = []
+    if end.status:
+        raise _failure(label, end.status, text)
+    captured: list[CapturedProcess] = []
     for path in sorted(scratch.glob("*.captured"), key=os.path.getmtime):
         with suppress(ValueError):
             captured.append(json.loads(path.read_text(encoding="utf-8")))
     return {
+        "company": group_id,
         # Reading the counters at its exit is our work, not the script's.
-        "wall_ms": (finished - started) * 1e3 - max((part["own_ms"] for part in captured), default=0),
-        "cpu_time_ms": max(0, (usage.ru_utime + usage.ru_stime) * 1e3 - sum(part["own_cpu_ms"] for part in captured)),
-        "peak_memory_mb": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        "wall_ms": (end.ended - started) * 1e3 - max((part["own_ms"] for part in captured), default=0),
+        "cpu_time_ms": max(0, end.cpu_time_ms - sum(part["own_cpu_ms"] for part in captured)),
+        "peak_memory_mb": _own_peak_mb(end.peak_memory_mb, captured),
         "output": text,
         "models": [model for part in captured for model in part["models"]],
-        "notes": [*_device_notes(spec.get("device")), *(found for part in captured for found in part["notes"])],
+        "notes": [*_device_notes(variant.get("device")), *(found for part in captured for found in part["notes"])],
     }
 
 
-def run_scripts(folder: Path, job_id: str, scripts: Sequence[tuple[int, Json]], emit: Emit) -> None:
-    """One run of each in every round, in random order."""
-    active, number = list(scripts), 0
-    most = max((spec.get("rounds", 1) for _, spec in scripts), default=1)
-    while active:
-        random.SystemRandom().shuffle(active)
-        for index, spec in list(active):
-            emit("progress", text=f"round {number + 1}: running {spec['label']}", fraction=number / most)
-            try:
-                with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    found = _run_once(spec, Path(scratch), lambda text: emit("output", text=text))
-            except Failure as failure:
-                emit("failed", variant=index, message=str(failure), output=getattr(failure, "output", ""))
-            else:
-                emit("script", variant=index, company=f"{job_id}/script/{number}", **found)
-                if number + 1 < spec.get("rounds", 1):
-                    continue
-                emit("finished", variant=index, time=time.time())
-            active.remove((index, spec))
-        number += 1
+def run(folder: Path, request: ProfileRequest, variants: Mapping[int, Variant], emit: Emit) -> None:
+    """A round runs each script once."""
+
+    def measure(scripts: list[rounds.Participant], current: rounds.CurrentRound) -> Iterator[rounds.Participant]:
+        for script in scripts:
+            current.progress(f"running {script.variant['label']}", 0)
+            with script.failing_alone(), tempfile.TemporaryDirectory(dir=folder) as scratch:
+                found = _run_once(script.variant, Path(scratch), f"{request['id']}/script/{current.number}", emit)
+                emit({"event": "script", "variant": script.index, **found})
+            yield script
+
+    scripts = [rounds.Participant(index, each, each.get("rounds", 1), emit) for index, each in variants.items()]
+    rounds.run(scripts, measure, emit)
