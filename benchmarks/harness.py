@@ -60,7 +60,7 @@ def convolutions(count, side, channels=16, planted=0):
 
 def spread(ratios):
     """The median of some ratios, and the 95% interval of their geometric mean."""
-    from nbprofile.analysis.statistics.intervals import half_width
+    from nbprofile.worker.shared.intervals import half_width
 
     logs = [math.log(ratio) for ratio in ratios]
     low, high = (math.exp(statistics.fmean(logs) + sign * half_width(logs)) for sign in (-1, 1))

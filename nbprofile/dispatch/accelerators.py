@@ -10,21 +10,25 @@ from ..hosts.schedulers import node_types
 from ..hosts.schedulers.base import Placement
 from ..request.request import Request
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
-from .plans import plan_all
+from ..worker.shared.runtimes import known_runtimes, runtime_named
+from .plans import Planned, plan_all
 
-_FOR_INTEL = 'device="GPU" with runtime="openvino"'
-_FOR_NVIDIA = 'device="cuda" with runtime="onnxruntime", "torch" or "tensorflow"'
+# The value of `device` for each maker's GPU.
+_DEVICES = {"Intel": "GPU", "NVIDIA": "cuda"}
 
 
 def _ask(on: str, what: str, makers: set[str]) -> Error:
-    ways = {"Intel": _FOR_INTEL, "NVIDIA": _FOR_NVIDIA}
-    offers = [f"{way} for an {maker} GPU" for maker, way in ways.items() if maker in makers or not makers]
+    """The error that asks for a device, and offers the runtimes that drive these makers' GPUs."""
+    offers = []
+    for maker in (maker for maker in _DEVICES if maker in makers or not makers):
+        *others, last = (f'"{name}"' for name, row in known_runtimes().items() if row.gpu_maker == maker)
+        names = f"{', '.join(others)} or {last}" if others else last
+        offers.append(f'device="{_DEVICES[maker]}" with runtime={names} for an {maker} GPU')
     return Error(f'The nodes of {on} have {what}. Pass {"; ".join(offers)}; or device="CPU" for their CPU.')
 
 
 def _device(on: str, placement: Placement, runtime: str) -> str:
-    """Where it is in doubt, an error says what to pass."""
+    """The device that the nodes stand for. Where it is in doubt, an error says what to pass."""
     machine, node_type = registry.locate(on)
     name = node_type or machine.queue or ""
     makers = set.intersection(*map(node_types.gpu_makers, placement.nodes))
@@ -36,47 +40,44 @@ def _device(on: str, placement: Placement, runtime: str) -> str:
             if node_type and all(map(node_types.has_gpu, placement.nodes)):
                 raise _ask(on, "a GPU, and no `device` says whether to use it", makers)
             return "CPU"
-    if runtime != "openvino":
-        if makers == {"Intel"}:
-            raise _ask(on, f"an Intel GPU, which {runtime} does not use", makers)
-        return "cuda"
+    drives = runtime_named(runtime).gpu_maker
+    if drives is None:
+        raise _ask(on, f"a GPU, which {runtime} does not use", makers)
+    if drives != "Intel" and makers == {"Intel"}:
+        raise _ask(on, f"an Intel GPU, which {runtime} does not use", makers)
     # The GPUs that a scheduler counts are mostly NVIDIA's, and the mistake would show only after the queue.
-    if "Intel" not in makers and (makers or placement.gpus):
+    if drives == "Intel" and "Intel" not in makers and (makers or placement.gpus):
         what = "an NVIDIA GPU" if makers else "a GPU whose maker the scheduler does not name"
-        raise _ask(on, f"{what}, and openvino drives only Intel's", makers)
-    return "GPU"
+        raise _ask(on, f"{what}, and {runtime} drives only Intel's", makers)
+    return _DEVICES[drives]
 
 
 def _placement(on: str, progress: Progress) -> Placement | Error | None:
-    """None where nothing can have asked for a GPU."""
+    """The nodes that a job would get, or why they cannot be listed. None where nothing can have asked for a GPU."""
     machine, node_type = registry.locate(on)
-    if machine.scheduler in (None, "none") or not (node_type or machine.queue) or machine.gpus == 0:
+    if not machine.has_scheduler or not (node_type or machine.queue) or machine.gpus == 0:
         return None
-    from ..hosts.cluster import Cluster
-
-    host = host_of(machine)
-    assert isinstance(host.launcher, Cluster)
     progress(f"{on}: listing nodes", 0)
     try:
-        return host.placement(node_type)
+        return host_of(machine).placement(node_type)
     except Error as error:
         return error
 
 
 def default_device(on: str, runtime: str, progress: Progress) -> str:
-    """For work that must know its device before it can make its requests."""
+    """The device that a model gets there, for work that must know it before it can make its requests."""
     if isinstance(placement := _placement(on, progress), Error):
         raise placement
     return _device(on, placement, runtime) if placement else "CPU"
 
 
-def plan_on_devices(requests: Sequence[Request], scratch: Path, progress: Progress) -> list[tuple[Json, Json | None]]:
+def plan_on_devices(requests: Sequence[Request], scratch: Path, progress: Progress) -> list[Planned]:
     """As `plan_all`, with each model on the device that its node type stands for."""
     placements: dict[str, Placement | Error | None] = {}
-    settled, errors = list(requests), {}
+    placed, errors = list(requests), {}
     for index, request in enumerate(requests):
         on = request.options["on"]
-        if request.device_named or "runtime" not in request.options:
+        if request.device_named or not request.workload.uses_runtime:
             continue
         if on not in placements:
             placements[on] = _placement(on, progress)
@@ -85,8 +86,8 @@ def plan_on_devices(requests: Sequence[Request], scratch: Path, progress: Progre
             errors[index] = f"On {on}: {placement}"
         elif placement:
             device = _device(on, placement, request.options["runtime"])
-            settled[index] = replace(request, options={**request.options, "device": device})
+            placed[index] = replace(request, options={**request.options, "device": device})
     return [
         ({**plan, "error": errors[index]}, None) if index in errors else (plan, variant)
-        for index, (plan, variant) in enumerate(plan_all(settled, scratch, progress))
+        for index, (plan, variant) in enumerate(plan_all(placed, scratch, progress))
     ]

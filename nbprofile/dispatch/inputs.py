@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from ..models.data import array_files, labels, preprocessing
 from ..models.prepare import Prepared
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import Note
+from ..worker.shared.messages import InputPort, Variant
+from ..worker.shared.runtimes import readers_of
+from ..worker.shared.workloads import INFER
 from . import tasks
 
 _ASK = (
@@ -22,17 +26,25 @@ _ASK = (
 )
 
 
-def ports_of(model: Prepared, options: Mapping[str, Any]) -> list[Json]:
-    """Each input's `name`, `dims` and `dtype`."""
+class Inputs(NamedTuple):
+    """What the data adds to a variant, and to the environment and the notes of its run."""
+
+    fields: Variant
+    facts: Json
+    notes: list[Note]
+
+
+def ports_of(model: Prepared, options: Mapping[str, Any]) -> list[InputPort]:
+    """The model's inputs. Unless it is ONNX, the default runtime of its format is asked for them."""
     if model.fields.get("graph"):
         return list(json.loads(Path(model.fields["graph"]).read_bytes())["ports"])
-    runtime = "torch" if model.fields["format"] in ("module", "pt2", "twin") else "openvino"
-    given = {key: options[key] for key in ("extensions", "env", "shapes") if key in options}
-    variant = {**given, **model.fields, "label": model.label, "runtime": runtime}
+    runtime = readers_of(model.fields["format"])[0].name
+    given = cast(Variant, {key: options[key] for key in ("extensions", "env", "shapes") if key in options})
+    variant: Variant = {**given, **model.fields, "label": model.label, "runtime": runtime, "workload": INFER.name}
     return list(tasks.run_here("ports", variant, lambda: None)["ports"])
 
 
-def _image_port(model: Prepared, options: Mapping[str, Any]) -> Json:
+def _image_port(model: Prepared, options: Mapping[str, Any]) -> InputPort:
     shapes, ports = options.get("shapes"), ports_of(model, options)
     for port in ports:
         port["dims"] = (shapes.get(port["name"]) if isinstance(shapes, Mapping) else shapes) or port["dims"]
@@ -44,7 +56,7 @@ def _image_port(model: Prepared, options: Mapping[str, Any]) -> Json:
     return images[0]
 
 
-def _preprocessing(model: Prepared, port: Json, given: Json) -> tuple[str, preprocessing.Stated]:
+def _preprocessing(model: Prepared, port: InputPort, given: Json) -> tuple[str, preprocessing.Stated]:
     """What to do to the images, and who says so. What the user gives goes before what the model states."""
     if given.keys() & {"mean", "scale"}:
         return "`preprocess`", preprocessing.Stated(given)
@@ -66,8 +78,8 @@ def _preprocessing(model: Prepared, port: Json, given: Json) -> tuple[str, prepr
     return source, stated._replace(preprocess={**own, **given}, lacks_channels=lacks_channels)
 
 
-def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) -> tuple[Json, list[str], list[str]]:
-    """The fields, all images' names, and the unreadable ones."""
+def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) -> tuple[Inputs, list[str], list[str]]:
+    """The inputs for images, the names of all of them, and the names of the unreadable ones."""
     from ..models.data import images
 
     port, given, folder = _image_port(model, options), options.get("preprocess", {}), Path(options["data"])
@@ -88,30 +100,25 @@ def _of_images(model: Prepared, options: Mapping[str, Any], progress: Progress) 
         )
     packed = images.pack(folder, frame, preprocess, progress)
     first = str(folder / packed.names[0] if folder.is_dir() else folder)
-    fields: Json = {
-        "data": packed.path,
-        "data_for": port["name"],
-        "normalisation": normalisation,
-        "notes": [],
-        "facts": {"preprocess": preprocess, "preprocess_source": source, "first_image": first},
-    }
+    fields: Variant = {"data": packed.path, "data_for": port["name"], "normalisation": normalisation}
+    inputs = Inputs(fields, {"preprocess": preprocess, "preprocess_source": source, "first_image": first}, [])
     if not given.keys() & {"mean", "scale"}:
         steps = ", ".join(f"{key} {value}" for key, value in preprocess.items())
         message = f"The images were prepared according to {source}: {steps}. Pass `preprocess` to use your own."
-        fields["notes"].append({"kind": "assumed_inputs", "message": message})
+        inputs.notes.append({"kind": "assumed_inputs", "message": message})
     if packed.unreadable:
         total = count(len(packed.names) + len(packed.unreadable), "image")
         message = (
             f"Left out as unreadable: {len(packed.unreadable):,} of {total} ({listing(packed.unreadable, 5)}). "
             '`environment["unreadable_images"]` names them all.'
         )
-        fields["notes"].append({"kind": "unreadable_images", "message": message})
-        fields["facts"]["unreadable_images"] = packed.unreadable
-    return fields, sorted([*packed.names, *packed.unreadable]), packed.unreadable
+        inputs.notes.append({"kind": "unreadable_images", "message": message})
+        inputs.facts["unreadable_images"] = packed.unreadable
+    return inputs, sorted([*packed.names, *packed.unreadable]), packed.unreadable
 
 
 def _labels(given: str, source: Path, names: list[str] | None, unreadable: list[str]) -> labels.Labels:
-    """Only the worker can tell which arrays hold samples. It checks that the labels are as many."""
+    """The labels, if they are as many as any array is long. Only the worker can tell which arrays hold samples."""
     errors = []
     for samples in [len(names)] if names else array_files.lengths(source):
         try:
@@ -121,20 +128,17 @@ def _labels(given: str, source: Path, names: list[str] | None, unreadable: list[
     raise errors[0]
 
 
-def input_fields(model: Prepared, options: Mapping[str, Any], progress: Progress) -> Json:
-    """The worker's fields, with `notes` and `facts` for the run's record."""
-    fields: Json = {"notes": [], "facts": {}}
+def inputs_of(model: Prepared, options: Mapping[str, Any], progress: Progress) -> Inputs:
+    """Write the data and the labels in the form that a worker reads."""
+    inputs = Inputs({}, {}, [])
     source, names, unreadable = Path(options["data"]), None, list[str]()
     if array_files.is_images(source):
-        fields, names, unreadable = _of_images(model, options, progress)
+        inputs, names, unreadable = _of_images(model, options, progress)
     elif "preprocess" in options:
         raise Error("`preprocess` is for images, and `data` holds arrays. Prepare those yourself, and leave it out.")
     if "labels" in options:
         found = _labels(options["labels"], source, names, unreadable)
-        fields.update(
-            labels=array_files.as_file(np.array(found.numbers, np.int64)),
-            class_count=found.classes and len(found.classes),
-        )
+        inputs.fields["labels"] = array_files.as_file(np.array(found.numbers, np.int64))
         if found.classes:
-            fields["facts"]["classes"] = found.classes
-    return fields
+            inputs.fields["class_count"], inputs.facts["classes"] = len(found.classes), found.classes
+    return inputs

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..api.run import Run
+from ..record.schema import Record
 from ..storage.digests import digests
 from ..user.errors import Error
 
@@ -16,8 +16,8 @@ def digests_of(paths: Iterable[Path]) -> dict[str, str]:
     return {str(path): digest for path, (digest, _) in zip(listed, digests(listed), strict=True)}
 
 
-def _changed(run: Run) -> str | None:
-    record = run._record
+def _changed(record: Record) -> str | None:
+    """The path of a file that is no longer as it was measured, if there is one."""
     recorded = record.get("file_digests", {})
     for path, digest in recorded.items():
         if not os.path.isfile(path) or digests_of([Path(path)]) != {path: digest}:
@@ -34,8 +34,10 @@ def _changed(run: Run) -> str | None:
     return None
 
 
-def check_unchanged(run: Run) -> None:
+def check_unchanged(record: Record) -> None:
     """It is an error if the run's model or data is no longer what was measured."""
-    if path := _changed(run):
+    if path := _changed(record):
         what = "has changed" if os.path.exists(path) else "has been moved or deleted"
-        raise Error(f"{path} {what} since run {run.id} was measured, so its advice may not hold. Run the model again.")
+        raise Error(
+            f"{path} {what} since run {record['id']} was measured, so its advice may not hold. Run the model again."
+        )

@@ -1,6 +1,5 @@
 """From requests to what a worker and a later collector need to know of each."""
 
-import copy
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,23 +9,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from ..hosts.agent import version_of
 from ..hosts.host import Progress
 from ..models.data import array_files
 from ..models.prepare import Prepared, label_of, prepare
-from ..models.sources.probes import PROBED, probes
-from ..request.request import Request, is_torch_model
+from ..models.sources.probes import probes
+from ..request.options import OPTIONS
+from ..request.request import Request
 from ..storage import leftovers, privacy
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
+from ..worker.shared.json_types import Json, JsonView
+from ..worker.shared.messages import Variant
+from ..worker.shared.runtimes import readers_of, runtime_named, version_here
 from . import quantizing, tasks
-from .inputs import input_fields
+from .inputs import Inputs, inputs_of
 from .model_files import digests_of
 
 _Made = TypeVar("_Made")
+# A request's plan, and its variant. Where the model cannot be used, the plan has an `error` and there is no variant.
+Planned = tuple[Json, Variant | None]
 
-_PATHS = ("model", "graph", "adapted", "data", "labels")
-_PATH_LISTS = ("extensions", "files")
+# The fields of a variant that hold a path, or a list of them.
+_PATHS = ("model", "graph", "adapted", *(name for name, option in OPTIONS.items() if option.names_files))
 
 
 def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str, str]:
@@ -55,9 +58,7 @@ def _plan(request: Request, model: Prepared | None) -> Json:
     return {
         "heading": heading,
         "created": datetime.now(UTC).isoformat(),
-        "version_here": None
-        if options["on"] == "local" or "runtime" not in options
-        else version_of(options["runtime"]),
+        "version_here": None if options["on"] == "local" else version_here(options.get("runtime")),
         "outline": model and model.outline,
     }
 
@@ -93,68 +94,78 @@ class _Planner:
             found["config"] = _resolve_files(found["config"], found.get("files", []))
         return found
 
-    def _converted(self, model: Prepared, variant: Json) -> Prepared:
-        """A model of PyTorch as OpenVINO's IR. Tracing builds the shapes in."""
+    def _converted(self, model: Prepared, variant: Variant) -> Prepared:
+        """The model as OpenVINO's IR, written by the runtime that reads it. Tracing builds the shapes in."""
         target = self._scratch / f"{secrets.token_hex(4)}.xml"
-        spec: Json = {**variant, "runtime": "torch", "target": str(target), "cut_at": None, "extensions": []}
-        tasks.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for OpenVINO", 0))
-        fields = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
+        reader, wanted = readers_of(variant["format"])[0], runtime_named(variant["runtime"])
+        spec: Variant = {**variant, "runtime": reader.name, "target": str(target), "cut_at": None, "extensions": []}
+        tasks.run_here("convert", spec, lambda: self._progress(f"converting {model.label} for {wanted.title}", 0))
+        fields: Variant = {"model": str(target), "format": "converted", "side_files": [target.with_suffix(".bin").name]}
         return replace(model, fields={**fields, "shapes": None, "batch": None})
 
     def _digests(self, model: Prepared, options: Json) -> dict[str, str]:
-        """Of the user's model and data, which may be overwritten later. A folder of images would take too long."""
+        """The digests of the user's model and data, which may be overwritten later. Images would take too long."""
         paths = [Path(options[name]) for name in ("data", "labels") if os.path.isfile(options.get(name, ""))]
         if os.path.isabs(model.reference or ""):
-            paths += files_of({key: model.fields.get(key, ()) for key in ("model", "side_files")})
+            paths += files_of({"model": model.fields["model"], "side_files": model.fields.get("side_files", [])})
         return self._once(("digests", paths), lambda: digests_of(paths))
 
-    def variant(self, request: Request, options: Json) -> tuple[Prepared, Json]:
-        """The variant has the `notes` and `facts` that are known before it is measured."""
+    def plan(self, request: Request) -> Planned:
+        """Make the files that a request needs. Its options hold no arrays."""
+        options, uses_runtime = dict(request.options), request.workload.uses_runtime
+        runtime = runtime_named(options.get("runtime"))
         key: list[object] = [id(request.model), options["on"] == "local", bool({"batch", "shapes"} & set(options))]
         key += map(options.get, ("runtime", "cut_at"))
         model = self._once(key, lambda: prepare(request.model, options, self._scratch))
-        own: Json = {"label": model.label, "notes": [], "facts": {}}
-        own["file_digests"] = self._digests(model, options) if request.with_layers and "runtime" in options else {}
+        digests = self._digests(model, options) if request.with_layers and uses_runtime else {}
+        inputs = Inputs({}, {}, [])
         if "data" in options:
             fed = [id(request.model), *map(options.get, ("data", "labels", "preprocess", "shapes"))]
-            own.update(copy.deepcopy(self._once(fed, lambda: input_fields(model, options, self._progress))))
-        if options.get("runtime") == "openvino" and is_torch_model(request.model):
+            inputs = self._once(fed, lambda: inputs_of(model, options, self._progress))
+        facts, notes = dict(inputs.facts), list(inputs.notes)
+
+        def variant_of(model: Prepared) -> Variant:
+            given = cast(Variant, options)
+            return {**given, **model.fields, **inputs.fields, "label": model.label, "workload": request.workload.name}
+
+        if model.fields["format"] in runtime.converts:
             shaped = [key, *map(options.get, ("batch", "shapes", "data"))]
-            model = self._once(shaped, lambda: self._converted(model, {**options, **model.fields, **own}))
+            model = self._once(shaped, lambda: self._converted(model, variant_of(model)))
         if options.get("precision") == "int8":
-            spec: Json = {**options, **model.fields, **own}
-            sources = list(files_of({**spec, "graph": None, "adapted": None, "labels": None}))
+            spec = variant_of(model)
+            sources = list(files_of({**spec, "graph": "", "adapted": "", "labels": ""}))
             made = partial(quantizing.quantized, model, spec, sources, self._scratch, self._progress)
             model, path = self._once([key, sources, *map(spec.get, ("shapes", "normalisation"))], made)
-            facts, note = quantizing.outcome(path)
-            own["facts"].update(facts)
-            own["notes"].append(note)
-        elif "runtime" in options and not Path(model.fields["model"]).is_relative_to(self._scratch):
-            own["facts"]["model_file"] = model.fields["model"]
-        own.update(with_layers=request.with_layers, with_answers=request.with_answers)
-        return model, {**options, **model.fields, **own, "probes": probes() if options.get("runtime") in PROBED else {}}
+            found, note = quantizing.outcome(path)
+            facts.update(found)
+            notes.append(note)
+        elif uses_runtime and not Path(model.fields["model"]).is_relative_to(self._scratch):
+            facts["model_file"] = model.fields["model"]
+
+        plan = {**_plan(request, model), "notes": notes, "facts": facts, "file_digests": digests}
+        variant: Variant = {
+            **variant_of(model),
+            "with_layers": request.with_layers,
+            "with_answers": request.with_answers,
+            "probes": probes() if runtime.runs_probes else {},
+            "replacements": privacy.replacements(options),
+            "public_env": plan["heading"]["options"].get("env"),
+        }
+        return {**plan, "stored_files": leftovers.in_store(files_of(variant))}, variant
 
 
-def _planned(planner: _Planner, request: Request) -> tuple[Json, Json | None]:
+def _planned(planner: _Planner, request: Request) -> Planned:
     options = {name: value for name, value in request.options.items() if name not in ("data", "labels")}
     try:
         options = planner.stored(dict(request.options))
-        model, variant = planner.variant(request, options)
+        return planner.plan(replace(request, options=options))
     except Error as error:
         message = privacy.concealed(str(error), privacy.replacements(options))
         return {**_plan(replace(request, options=options), None), "error": message}, None
-    plan = _plan(replace(request, options=options), model)
-    plan.update({key: variant.pop(key) for key in ("notes", "facts", "file_digests")})
-    plan["stored_files"] = leftovers.in_store(files_of(variant))
-    return plan, {
-        **variant,
-        "replacements": privacy.replacements(options),
-        "public_env": plan["heading"]["options"].get("env"),
-    }
 
 
-def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> list[tuple[Json, Json | None]]:
-    """Each request's plan, and its variant for the worker. Where the model cannot be used, the plan has an `error`."""
+def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> list[Planned]:
+    """Each request's plan, and its variant for the worker."""
     planner = _Planner(scratch, progress)
     with leftovers.preparing():
         planned = [_planned(planner, request) for request in requests]
@@ -162,39 +173,37 @@ def plan_all(requests: Sequence[Request], scratch: Path, progress: Progress) -> 
     return planned
 
 
-def files_of(variant: Json) -> Iterator[Path]:
+def _paths(variant: JsonView) -> Json:
+    return {key: variant[key] for key in _PATHS if variant.get(key)}
+
+
+def files_of(variant: Variant) -> Iterator[Path]:
     """Every file that a variant reads."""
-    named = [variant[key] for key in _PATHS if variant.get(key)]
-    named += [path for key in _PATH_LISTS for path in variant.get(key, ())]
+    named = [path for value in _paths(variant).values() for path in ([value] if isinstance(value, str) else value)]
     named += [os.path.normpath(Path(variant["model"]).parent / name) for name in variant.get("side_files", ())]
     for path in map(Path, named):
         if path.is_dir():
-            yield from (
-                Path(folder, name)
-                for folder, _, names in os.walk(path, followlinks=True)
-                for name in names
-                if Path(folder, name).is_file()
-            )
+            inside = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+            yield from filter(Path.is_file, inside)
         else:
             yield path
     for probe in variant.get("probes", {}).values():
         yield from files_of(probe)
 
 
-def relocated(variant: Json, there: Callable[[str], str]) -> Json:
+def relocated(variant: Variant, there: Callable[[str], str]) -> Variant:
     """The variant with the paths that its files have on another machine."""
-    moved = {key: there(variant[key]) for key in _PATHS if variant.get(key)}
-    lists = {key: list(map(there, variant[key])) for key in _PATH_LISTS if key in variant}
-    config = {
-        key: there(value) if value in variant.get("files", ()) else value
-        for key, value in variant.get("config", {}).items()
-    }
-    probed = {kind: relocated(probe, there) for kind, probe in variant.get("probes", {}).items()}
-    moved.update({"cwd": there(variant["cwd"])} if "cwd" in variant else {})
-    # An argument that names one of the files by its full path follows it.
-    lists.update(
-        {"args": [there(word) if word in variant.get("files", ()) else word for word in variant["args"]]}
-        if "args" in variant
-        else {}
-    )
-    return {**variant, **moved, **lists, "config": config, "probes": probed}
+
+    def followed(word: str) -> str:
+        return there(word) if word in variant.get("files", ()) else word
+
+    paths = _paths(variant).items()
+    moved = cast(Variant, {key: there(at) if isinstance(at, str) else list(map(there, at)) for key, at in paths})
+    moved["probes"] = {kind: relocated(probe, there) for kind, probe in variant.get("probes", {}).items()}
+    # A setting or an argument that names one of the files by its full path follows it.
+    moved["config"] = {key: followed(value) for key, value in variant.get("config", {}).items()}
+    if "args" in variant:
+        moved["args"] = list(map(followed, variant["args"]))
+    if "cwd" in variant:
+        moved["cwd"] = there(variant["cwd"])
+    return {**variant, **moved}

@@ -4,24 +4,33 @@ import os
 import sys
 from typing import Any
 
-from ..request.request import is_module, is_torch_model
+from ..request.request import is_module, pytorch_format
+from ..worker.shared.runtime_table import DEFAULT
+from ..worker.shared.runtimes import known_runtimes, readers_of
+from .formats.checks import FORMATS
 
 DEMO_NAMES = ("resnet18", "resnet50", "mobilenet", "transformer", "detector")
-RUNTIMES = {"openvino": "OpenVINO", "onnxruntime": "ONNX Runtime", "torch": "PyTorch", "tensorflow": "TensorFlow"}
-_ALSO = {".onnx": ["onnxruntime"], ".pb": ["tensorflow"], ".pbtxt": ["tensorflow"]}
+RUNTIMES = {name: row.title for name, row in known_runtimes().items()}
+
+
+def is_openvino_model(value: Any) -> bool:
+    # Whoever holds one has imported OpenVINO.
+    return isinstance(value, getattr(sys.modules.get("openvino"), "Model", ()))
 
 
 def is_model_object(value: Any) -> bool:
-    # Whoever holds such a model has imported its runtime.
-    return is_module(value) or isinstance(value, getattr(sys.modules.get("openvino"), "Model", ()))
+    return is_module(value) or is_openvino_model(value)
 
 
 def runtimes_for(model: Any) -> list[str]:
-    """The default comes first."""
-    if is_torch_model(model):
-        return ["torch", "openvino"]
-    if not isinstance(model, str | os.PathLike) or model == "demo:detector":
-        return ["openvino"]
-    if str(model).startswith("demo:"):
-        return ["openvino", "onnxruntime", "torch"]
-    return ["openvino", *_ALSO.get(".pb" if os.path.isdir(model) else os.path.splitext(model)[1].lower(), [])]
+    """The names of the runtimes that can run a model, judged by its name or type. The default comes first."""
+    if found := pytorch_format(model):
+        rows = [*readers_of(found), *(row for row in known_runtimes().values() if found in row.converts)]
+    elif not isinstance(model, str | os.PathLike):
+        rows = readers_of("ir")
+    elif str(model).startswith("demo:"):
+        rows = [*readers_of("onnx", str(model)), *readers_of("twin", str(model))]
+    else:
+        suffix = ".pb" if os.path.isdir(model) else os.path.splitext(model)[1].lower()
+        rows = readers_of(FORMATS.get(suffix, ""), suffix)
+    return list(dict.fromkeys(row.name for row in rows or [DEFAULT]))

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..request.request import is_module, is_script, is_torch_model
+from ..request.request import is_module, is_script, pytorch_format
 from ..storage import files
 from ..user.errors import Error, did_you_mean
+from ..worker.shared.messages import Variant
+from ..worker.shared.runtimes import readers_of, runtime_named
+from .catalogue import is_openvino_model, runtimes_for
 from .formats import checks
 from .formats.scripts import script_fields
 from .sources import hub
@@ -25,7 +28,7 @@ class Prepared:
     label: str
     reference: str | None
     # The worker's `model`, `format`, `graph` and `cut_at`.
-    fields: Mapping[str, Any]
+    fields: Variant
     # The name of the file in the job's folder that holds its outline.
     outline: str | None = None
 
@@ -36,11 +39,15 @@ def _demo(name: str, runtime: str | None) -> Path:
     build = DEMOS.get(name) or RATED.get(name)
     if not build:
         raise Error(f'There is no demo "{name}".{did_you_mean(name, DEMOS)} The demos: {", ".join(DEMOS)}.')
-    if runtime == "torch" and name == "detector":
-        raise Error('demo:detector has an operation that only OpenVINO has. Pass runtime="openvino", or another demo.')
-    path = files.folder("models") / f"{name}-{REVISION}.{'npz' if runtime == 'torch' else 'onnx'}"
+    as_module = runtime_named(runtime) in readers_of("twin")
+    if as_module and runtime not in runtimes_for(f"demo:{name}"):
+        sole = readers_of("onnx", f"demo:{name}")[0]
+        raise Error(
+            f'demo:{name} has an operation that only {sole.title} has. Pass runtime="{sole.name}", or another demo.'
+        )
+    path = files.folder("models") / f"{name}-{REVISION}.{'npz' if as_module else 'onnx'}"
     if not path.exists():
-        files.write(path, build().as_twin() if runtime == "torch" else build().as_onnx().SerializeToString())
+        files.write(path, build().as_twin() if as_module else build().as_onnx().SerializeToString())
     return path
 
 
@@ -64,8 +71,7 @@ def label_of(model: Any) -> str:
 
 def _locate(model: Any, runtime: str | None, scratch: Path) -> tuple[Path, str, str | None]:
     """The model's file, label and reference."""
-    # Whoever holds such a model has imported its runtime.
-    if "openvino" in sys.modules and isinstance(model, sys.modules["openvino"].Model):
+    if is_openvino_model(model):
         return _save_openvino(model, scratch), model.get_friendly_name(), None
     if not isinstance(model, str | os.PathLike) or not str(model) or "\0" in str(model):
         hint = " Pass the model before it is compiled." if "Compiled" in type(model).__name__ else ""
@@ -81,51 +87,21 @@ def _locate(model: Any, runtime: str | None, scratch: Path) -> tuple[Path, str, 
     return path, path.parent.name if path.name == "saved_model.pb" else path.name, str(path)
 
 
-def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
-    """Check the model. Files that only this job needs go to `scratch`."""
-    runtime = options.get("runtime")
-    if is_torch_model(model) and runtime not in ("torch", "openvino"):
-        raise Error(
-            f"{label_of(model)} runs on torch or openvino. For {runtime}, export it, as torch.onnx.export does."
-        )
-    if is_module(model):
-        from .formats.torch_files import save_module
-
-        travels = runtime == "torch" and options["on"] != "local"
-        saved = save_module(model, scratch / f"{secrets.token_hex(4)}.module", travels)
-        return Prepared(label_of(model), None, saved)
-    path, label, reference = _locate(model, runtime, scratch)
-    if runtime == "torch" and label.startswith("demo:"):
-        return Prepared(label, reference, {"model": str(path), "format": "twin"})
-    if is_script(model) and path.exists():
-        return Prepared(label, reference, script_fields(path, options))
-    path, found = checks.recognise(path)
-    checks.check_runtime(label, found, runtime)
-    fields: dict[str, Any] = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
-    if found == "pt2":
-        from .formats.torch_files import check_exported
-
-        check_exported(path)
-    if found != "onnx":
-        weights = path.with_suffix(checks.WEIGHTS_SUFFIXES.get(path.suffix, path.suffix))
-        return Prepared(
-            label, reference, {**fields, "side_files": [weights.name] if weights != path and weights.exists() else []}
-        )
-
+def _onnx_fields(path: Path, options: Mapping[str, Any], graph: Path) -> Variant:
+    """Write the model's layers to `graph`, with its outline beside it, and return the variant's fields."""
     from .formats import onnx_file
     from .formats.onnx_outline import Outline
 
     content = onnx_file.read(path)
     renamed = onnx_file.name_nodes(content)
-    fields["side_files"] = onnx_file.check_external_files(content, path)
+    fields: Variant = {"graph": str(graph), "side_files": onnx_file.check_external_files(content, path)}
     if options.get("cut_at"):
         fields["cut_at"] = onnx_file.cut(content, options["cut_at"])
     outline = Outline(content)
-    graph = scratch / f"{secrets.token_hex(4)}.json"
     described = outline.for_worker()
-    if options["runtime"] == "onnxruntime":
+    if not runtime_named(options["runtime"]).edits_onnx:
         onnx_file.check_input_types(content)
-        # ONNX Runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
+        # Such a runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
         freed = onnx_file.free_inputs(content, fixed_too=bool({"batch", "shapes"} & set(options)))
         described["free_dims"] = onnx_file.input_symbols(content)
         if renamed or freed or options.get("cut_at"):
@@ -133,4 +109,37 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
             files.write(graph.with_suffix(".onnx"), content.SerializeToString())
     files.write(graph, json.dumps(described).encode())
     outline.save(graph.with_suffix(".outline"))
-    return Prepared(label, reference, {**fields, "graph": str(graph)}, graph.with_suffix(".outline").name)
+    return fields
+
+
+def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
+    """Check the model, and return what a worker needs to load it. Files that only this job needs go to `scratch`."""
+    runtime, stem = options.get("runtime"), scratch / secrets.token_hex(4)
+    if pytorch_format(model) and runtime not in (able := runtimes_for(model)):
+        raise Error(
+            f"{label_of(model)} runs on {' or '.join(able)}. For {runtime}, export it, as torch.onnx.export does."
+        )
+    if is_module(model):
+        from .formats.torch_files import save_module
+
+        # One that is converted stays here.
+        travels = "module" in runtime_named(runtime).formats and options["on"] != "local"
+        return Prepared(label_of(model), None, save_module(model, stem.with_suffix(".module"), travels))
+    path, label, reference = _locate(model, runtime, scratch)
+    if label.startswith("demo:") and path.suffix == ".npz":
+        return Prepared(label, reference, {"model": str(path), "format": "twin"})
+    if is_script(model) and path.exists():
+        return Prepared(label, reference, script_fields(path, options))
+    path, found = checks.recognise(path)
+    checks.check_runtime(label, found, runtime)
+    fields: Variant = {"model": str(path), "format": found, "cut_at": options.get("cut_at")}
+    if found == "onnx":
+        fields.update(_onnx_fields(path, options, stem.with_suffix(".json")))
+        return Prepared(label, reference, fields, f"{stem.name}.outline")
+    if found == "pt2":
+        from .formats.torch_files import check_exported
+
+        check_exported(path)
+    weights = path.with_suffix(checks.WEIGHTS_SUFFIXES.get(path.suffix, path.suffix))
+    fields["side_files"] = [weights.name] if weights != path and weights.exists() else []
+    return Prepared(label, reference, fields)

@@ -8,11 +8,14 @@ import numbers
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from ..user.errors import did_you_mean
+from ..worker.shared.runtime_table import DEFAULT
+from ..worker.shared.runtimes import known_runtimes
+from ..worker.shared.workloads import MODES, WORKLOADS
 
 SUBFOLDERS = "subfolders"
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -61,6 +64,11 @@ def _one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
         return aliases.get(word, word)
 
     return check
+
+
+def _runtime(value: Any) -> str:
+    rows = known_runtimes()
+    return _one_of(*rows, **{alias: name for name, row in rows.items() for alias in row.aliases})(value)
 
 
 def _device(value: Any) -> str:
@@ -203,47 +211,86 @@ class Option:
     name: str
     check: Callable[[Any], Any]
     metavar: str
-    help: str
+    # The help text. {choices} stands for all of them, with the first marked as the default.
+    description: str
+    _: KW_ONLY
     short: str | None = None
+    # The value that a request gets where none is given.
+    default: Any = None
+    # The words that completion and menus offer.
+    choices: Callable[[], Sequence[str]] = tuple
     # In a sweep, any list makes an axis, or only a list of dicts does, or nothing does.
     axis: Literal["list", "dicts"] | None = None
     # On the command line, repeated flags add up.
     adds_up: bool = False
     # Its value may hold secrets, and is left out of messages.
     private: bool = False
+    # It names files or folders, which travel to the machine that runs the worker.
+    names_files: bool = False
+    for_models: bool = True
+    for_scripts: bool = False
 
     @property
     def flags(self) -> list[str]:
         return [*([self.short] if self.short else []), f"--{self.name.replace('_', '-')}"]
 
+    @property
+    def help(self) -> str:
+        words = [word + " (default)" * (position == 0) for position, word in enumerate(self.choices())]
+        return self.description.replace("{choices}", " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])))
 
-_PRECISION = _one_of("fp32", "tf32", "fp16", "bf16", "int8", f32="fp32", f16="fp16", i8="int8")
-_RUNTIME = _one_of("openvino", "onnxruntime", "torch", "tensorflow", pytorch="torch")
+    @property
+    def holds_pairs(self) -> bool:
+        """Whether its value is a dict of private values by their names."""
+        return self.private and self.axis == "dicts"
+
+
+_PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
+_HINTS = ("latency", "throughput")
 _DECLARED = (
     Option(
         "device",
         _device,
         "DEVICE",
         "CPU (default), GPU, GPU.1, NPU, AUTO, HETERO:GPU,CPU, cuda or cuda:0,1",
-        "-d",
-        "list",
+        short="-d",
+        default="CPU",
+        choices=lambda: ("CPU", "GPU", "NPU", "AUTO", "cuda"),
+        axis="list",
+        for_scripts=True,
     ),
-    Option("runtime", _RUNTIME, "RUNTIME", "openvino (default), onnxruntime, torch or tensorflow", "-r", "list"),
+    Option(
+        "runtime",
+        _runtime,
+        "RUNTIME",
+        "{choices}",
+        short="-r",
+        default=DEFAULT.name,
+        choices=lambda: list(known_runtimes()),
+        axis="list",
+    ),
     Option(
         "on",
         _machine,
         "MACHINE",
         "local (default), a machine, machine:node_type, an ssh alias or user@host[:port]",
-        None,
-        "list",
+        default="local",
+        axis="list",
         private=True,
+        for_scripts=True,
     ),
-    Option("batch", _whole(1), "N", "samples per call", "-b", "list"),
-    Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", None, "dicts"),
+    Option("batch", _whole(1), "N", "samples per call", short="-b", axis="list"),
+    Option("shapes", _shapes, "SHAPES", "the inputs' shapes, as in name[1,128],other[1,128]", axis="dicts"),
     Option(
-        "data", _data, "PATH", "real inputs: a folder of images, or a .npy or .npz file with some or all of the inputs"
+        "data",
+        _data,
+        "PATH",
+        "real inputs: a folder of images, or a .npy or .npz file with some or all of the inputs",
+        names_files=True,
     ),
-    Option("labels", _labels, "FILE", f"the data's classes, in a text, CSV or .npy file; or {SUBFOLDERS}"),
+    Option(
+        "labels", _labels, "FILE", f"the data's classes, in a text, CSV or .npy file; or {SUBFOLDERS}", names_files=True
+    ),
     Option(
         "preprocess",
         _preprocess,
@@ -253,22 +300,63 @@ _DECLARED = (
         adds_up=True,
     ),
     Option("cut_at", _each(_text), "LAYER", "end the model at this layer", adds_up=True),
-    Option("precision", _PRECISION, "TYPE", "fp32, tf32, fp16, bf16 or int8; default: the device's own", "-p", "list"),
-    Option("hint", _one_of("latency", "throughput"), "HINT", "latency (default) or throughput", None, "list"),
-    Option("streams", _whole(1, 4096), "N", "parallel requests", None, "list"),
-    Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", None, "list"),
-    Option("threads", _whole(1, 4096), "N", "CPU threads", None, "list"),
-    Option("mode", _one_of("infer", "train"), "MODE", "infer (default), or train for a training step", None, "list"),
-    Option("config", _config, "KEY=VALUE", "a setting for the runtime", None, "dicts", adds_up=True, private=True),
-    Option("env", _pairs, "KEY=VALUE", "a variable for the worker", None, "dicts", adds_up=True, private=True),
-    Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True),
-    Option("files", _each(_path), "FILE", "another file that the run needs, such as one named in config", adds_up=True),
-    Option("args", _arguments, "WORDS", "a script's arguments; or put them last, after --", private=True),
-    Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", "-t"),
+    Option(
+        "precision",
+        _one_of(*_PRECISIONS, f32="fp32", f16="fp16", i8="int8"),
+        "TYPE",
+        "fp32, tf32, fp16, bf16 or int8; default: the device's own",
+        short="-p",
+        choices=lambda: _PRECISIONS,
+        axis="list",
+    ),
+    Option("hint", _one_of(*_HINTS), "HINT", "{choices}", choices=lambda: _HINTS, axis="list"),
+    Option("streams", _whole(1, 4096), "N", "parallel requests", axis="list"),
+    Option("requests", _whole(1, 4096), "N", "calls in flight; default: what the streams need", axis="list"),
+    Option("threads", _whole(1, 4096), "N", "CPU threads", axis="list"),
+    Option(
+        "mode",
+        _one_of(*MODES),
+        "MODE",
+        ", or ".join([f"{MODES[0]} (default)", *(f"{mode} for {WORKLOADS[mode].call}" for mode in MODES[1:])]),
+        choices=lambda: MODES,
+        axis="list",
+    ),
+    Option("config", _config, "KEY=VALUE", "a setting for the runtime", axis="dicts", adds_up=True, private=True),
+    Option(
+        "env",
+        _pairs,
+        "KEY=VALUE",
+        "a variable for the worker",
+        axis="dicts",
+        adds_up=True,
+        private=True,
+        for_scripts=True,
+    ),
+    Option("extensions", _each(_path), "LIBRARY", "a library of custom operations", adds_up=True, names_files=True),
+    Option(
+        "files",
+        _each(_path),
+        "FILE",
+        "another file that the run needs, such as one named in config",
+        adds_up=True,
+        names_files=True,
+        for_scripts=True,
+    ),
+    Option(
+        "args",
+        _arguments,
+        "WORDS",
+        "a script's arguments; or put them last, after --",
+        private=True,
+        for_models=False,
+        for_scripts=True,
+    ),
+    Option("seconds", _seconds, "SECONDS", "measuring time; default: until precise enough", short="-t"),
     Option("iterations", _whole(1), "N", "timed calls, instead of a measuring time"),
-    Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough"),
-    Option("timeout", _seconds, "SECONDS", "give up after this long"),
-    Option("seed", _whole(0, 2**32 - 1), "N", "seed of the generated inputs; default: 0"),
-    Option("name", _text, "NAME", "a name to find the run by"),
+    Option("rounds", _whole(1, 1000), "N", "fresh processes; default: until precise enough", for_scripts=True),
+    Option("timeout", _seconds, "SECONDS", "give up after this long", for_scripts=True),
+    Option("seed", _whole(0, 2**32 - 1), "N", "seed of the generated inputs; default: 0", default=0),
+    Option("name", _text, "NAME", "a name to find the run by", for_scripts=True),
 )
 OPTIONS = {option.name: option for option in _DECLARED}
+DEFAULTS = {option.name: option.default for option in _DECLARED if option.default is not None}

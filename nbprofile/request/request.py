@@ -11,18 +11,19 @@ from typing import Any
 
 from ..storage import privacy
 from ..user.errors import Error, did_you_mean
-from .options import OPTIONS, is_list
+from ..worker.shared.runtimes import known_runtimes, readers_of
+from ..worker.shared.workloads import INFER, SCRIPT, WORKLOADS, Workload
+from .options import DEFAULTS, OPTIONS, is_list
 
 DEFAULT_MODEL = "demo:resnet18"
 _MOST_VARIANTS = 1000
-_FOR_SCRIPTS = {"device", "on", "env", "args", "files", "rounds", "timeout", "name"}
-_DEFAULTS = {"device": "CPU", "runtime": "openvino", "on": "local", "seed": 0}
 
 
 @dataclass(frozen=True)
 class Request:
     model: Any
     options: Mapping[str, Any]
+    workload: Workload
     device_named: bool = True
     # Rating and tuning need latencies only, which take half the time.
     with_layers: bool = True
@@ -43,8 +44,11 @@ def is_module(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
-def is_torch_model(model: Any) -> bool:
-    return is_module(model) or (isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2"))
+def pytorch_format(model: Any) -> str | None:
+    """The format of a model of PyTorch, "module" or "pt2". None for any other model."""
+    if is_module(model):
+        return "module"
+    return "pt2" if isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2") else None
 
 
 def _check(name: str, value: Any) -> Any:
@@ -56,38 +60,53 @@ def _check(name: str, value: Any) -> Any:
         raise Error(f"{shown} cannot be used. {error}") from None
 
 
-def make_request(model: Any, given: Mapping[str, Any]) -> Request:
-    for name in given:
-        if name not in OPTIONS:
-            raise Error(f'There is no option "{name}".{did_you_mean(name, OPTIONS)} The options: {", ".join(OPTIONS)}.')
-    options = privacy.restored({name: _check(name, value) for name, value in given.items() if value is not None})
-    device_named, script = "device" in options, is_script(model)
-    for name in (name for name, value in options.items() if not (isinstance(value, list | dict) and not value)):
-        if script and name not in _FOR_SCRIPTS:
-            raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
-        if not script and name == "args":
-            raise Error("`args` is for scripts, and this is a model. Leave it out.")
-    if isinstance(given.get("labels"), list) and not given["labels"]:
-        raise Error("`labels` is empty. Give one class per sample.")
-    if options.get("mode") == "infer":
-        del options["mode"]
-    if is_torch_model(model) or "mode" in options:
-        options.setdefault("runtime", "torch")
-    if "mode" in options and options["runtime"] != "torch":
-        raise Error(f'{options["runtime"]} cannot time a training step. Pass runtime="torch", or a script that trains.')
-    options = {**({"on": "local"} if script else _DEFAULTS), **options}
-    options = {name: value for name, value in options.items() if not (isinstance(value, list | dict) and not value)}
+def _runtime_for(model: Any, workload: Workload, named: str | None) -> str:
+    """The runtime that was named, or else the first that does the workload and reads the model."""
+    able = [name for name, row in known_runtimes().items() if workload.name in row.workloads]
+    if named and named not in able:
+        remedy = f'Pass runtime="{able[0]}", or a script that {workload.name}s.'
+        raise Error(f"{named} cannot time {workload.call}. {remedy}")
+    readers = [row.name for row in readers_of(pytorch_format(model) or "") if row.name in able]
+    return named or (readers or able)[0]
+
+
+def _check_together(options: Mapping[str, Any], workload: Workload) -> None:
     for name in {"labels", "preprocess"}.intersection(options) if "data" not in options else ():
         raise Error(f"`{name}` describes `data`, and there is none. Pass that too.")
     if options.get("iterations", math.inf) < options.get("rounds", 1):
         raise Error("Each of the `rounds` needs one of the `iterations`. Pass more iterations, or fewer rounds.")
-    if "labels" in options and "mode" in options:
-        raise Error('Accuracy is measured in inference. Leave out `labels`, or mode="train".')
-    if options.get("timeout", float("inf")) <= options.get("seconds", 0):
+    if "labels" in options and not workload.has_answers:
+        raise Error(f'Accuracy is measured in inference. Leave out `labels`, or mode="{workload.name}".')
+    if options.get("timeout", math.inf) <= options.get("seconds", 0):
         raise Error(
             f"seconds={options['seconds']:g} cannot end within timeout={options['timeout']:g}. Raise `timeout`."
         )
-    return Request(DEFAULT_MODEL if model is None else model, options, device_named)
+
+
+def make_request(model: Any, given: Mapping[str, Any]) -> Request:
+    """The request for a model, with its options checked and their defaults filled in."""
+    for name in given:
+        if name not in OPTIONS:
+            raise Error(f'There is no option "{name}".{did_you_mean(name, OPTIONS)} The options: {", ".join(OPTIONS)}.')
+    checked = privacy.restored({name: _check(name, value) for name, value in given.items() if value is not None})
+    options = {name: value for name, value in checked.items() if not (isinstance(value, list | dict) and not value)}
+    workload = SCRIPT if is_script(model) else WORKLOADS[options.get("mode", INFER.name)]
+    for name in options:
+        if not workload.uses_runtime and not OPTIONS[name].for_scripts:
+            raise Error(f"`{name}` is for models, and {model} is a script. Pass what it needs as `args` or `env`.")
+        if workload.uses_runtime and not OPTIONS[name].for_models:
+            raise Error(f"`{name}` is for scripts, and this is a model. Leave it out.")
+    if isinstance(given.get("labels"), list) and not given["labels"]:
+        raise Error("`labels` is empty. Give one class per sample.")
+    if workload is INFER:
+        options.pop("mode", None)
+    if workload.uses_runtime:
+        options = {**DEFAULTS, **options, "runtime": _runtime_for(model, workload, options.get("runtime"))}
+    else:
+        # A script chooses its own device.
+        options = {"on": DEFAULTS["on"], **options}
+    _check_together(options, workload)
+    return Request(DEFAULT_MODEL if model is None else model, options, workload, "device" in checked)
 
 
 def _axis(name: str, value: Any) -> list[Any] | None:

@@ -13,12 +13,12 @@ from . import runtimes
 from .measure.process import Budget, Child
 from .protocol import Failure
 from .shared.json_types import Json
+from .shared.runtime_table import DEFAULT
+from .shared.runtimes import runtime_named
 from .system import drivers, hardware, nvidia
 
 _TIMEOUT_S = 60
 _LOAD_S = 0.3
-# They take many seconds to import, and without an NVIDIA GPU would tell only of the CPU.
-_SLOW = ("torch", "tensorflow")
 
 
 def _ask(folder: Path, spec: Json, timeout_s: float | None, command: str, **arguments: Any) -> Json:
@@ -35,7 +35,7 @@ def errand(folder: Path, function: str, variant: Json) -> Json:
 
 
 def _devices(folder: Path, runtime: str, library: str | None) -> Json:
-    if runtime in _SLOW and not nvidia.driver():
+    if runtime_named(runtime).slow_to_import and not nvidia.driver():
         return {"devices": [hardware.cpu_device()]}
     found = _ask(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, "devices")
     return {"devices": [], **found}
@@ -50,9 +50,11 @@ def _cards(found: Mapping[str, Json]) -> list[Json]:
         able = [name for name in users if card["device"] in users[name]]
         if not card["device"].startswith("cuda"):
             card["remedy"] = None if able else drivers.why_no_intel_gpu()
-        elif "torch" not in able:
-            usual = None if able else "No runtime there drives NVIDIA GPUs: install torch, or onnxruntime-gpu."
-            card["remedy"] = drivers.why_no_cuda() or found.get("torch", {}).get("no_cuda") or usual
+            continue
+        reasons = [answer["no_cuda"] for name, answer in found.items() if name not in able and answer.get("no_cuda")]
+        if reasons or not able:
+            usual = "No runtime there drives NVIDIA GPUs: install torch, or onnxruntime-gpu."
+            card["remedy"] = drivers.why_no_cuda() or [*reasons, usual][0]
     return cards
 
 
@@ -63,7 +65,7 @@ def survey(folder: Path, request: Json) -> Json:
     meter = hardware.LoadMeter([])
     time.sleep(_LOAD_S if request["with_load"] else 0)
     return {
-        "runtimes": dict(sorted(found.items(), key=lambda item: item[0] != "openvino")),
+        "runtimes": dict(sorted(found.items(), key=lambda item: item[0] != DEFAULT.name)),
         "load_cores": meter.cores(),
         "cards": _cards(found),
         "other_users": hardware.other_users(),

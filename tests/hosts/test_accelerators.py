@@ -5,10 +5,12 @@ import pytest
 from nbprofile import Error
 from nbprofile.dispatch.accelerators import default_device, plan_on_devices
 from nbprofile.hosts import registry
-from nbprofile.hosts.cluster import Cluster
 from nbprofile.hosts.host import host_of
+from nbprofile.hosts.remote import Remote
 from nbprofile.hosts.schedulers.base import Answer
 from nbprofile.request.request import make_request
+
+pytestmark = pytest.mark.quick
 
 SINFO = """\
 c1|main*|idle|8|8000|(null)|xeon
@@ -27,7 +29,7 @@ def site(monkeypatch, empty_store):
         def execute(self, command):
             return Answer(status, SINFO if "sinfo" in command else PARTITIONS * ("partition" in command), "")
 
-        monkeypatch.setattr(Cluster, "execute", execute)
+        monkeypatch.setattr(Remote, "execute", execute)
         machine = registry.make("hpc", "local", {"scheduler": "slurm", **settings})
         registry.save(registry.Entry(machine, "available"))
         return host_of(machine)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from nbprofile import Error
-from nbprofile.dispatch.inputs import input_fields
+from nbprofile.dispatch.inputs import inputs_of
 from nbprofile.models.prepare import Prepared, prepare
 from nbprofile.models.sources.network import Network
 from nbprofile.request.request import make_request
@@ -40,11 +40,13 @@ def _model(folder, dims=(1, 3, 8, 8), dtype="float32", at="m.onnx", **metadata):
 
 def _fed(model, folder, **given):
     """The first batch as a worker gets it, and the facts for the run's environment."""
-    fields = input_fields(model, make_request("m", {"data": folder / "images", **given}).options, lambda *_: None)
+    fields, facts, _ = inputs_of(
+        model, make_request("m", {"data": folder / "images", **given}).options, lambda *_: None
+    )
     with open(model.fields["graph"]) as file:
         (port,) = json.load(file)["ports"]
     feed = Feed([Port("x", port["dims"], np.dtype(port["dtype"]))], {**fields, "seed": 0}, None)
-    return feed.values(0)["x"], {**fields["facts"], "inputs": feed.describe(), "inputs_from_data": feed.from_data}
+    return feed.values(0)["x"], {**facts, "inputs": feed.describe(), "inputs_from_data": feed.from_data}
 
 
 @pytest.mark.parametrize("given", [None, {"crop": 0.9}, {"channels": "bgr"}])

@@ -5,8 +5,9 @@ from pathlib import Path
 from xml.parsers import expat
 
 from ...user.errors import Error, did_you_mean
+from ...worker.shared.runtimes import readers_of, runtime_named
 
-_FORMATS = {
+FORMATS = {
     ".xml": "ir",
     ".onnx": "onnx",
     ".pb": "tensorflow",
@@ -17,7 +18,7 @@ _FORMATS = {
     ".pdmodel": "paddle",
     ".pt2": "pt2",
 }
-SUFFIXES = tuple(_FORMATS)
+SUFFIXES = tuple(FORMATS)
 WEIGHTS_SUFFIXES = {".xml": ".bin", ".pdmodel": ".pdiparams"}
 _LOAD_IT = "Load it yourself and pass the module, or save that with torch.export.save."
 # Why other files that hold models cannot be profiled, and what can.
@@ -102,30 +103,24 @@ def check_weights(model: Path, weights: Path, needed: int, called: str) -> None:
 def _model_in(folder: Path) -> Path:
     if (folder / "saved_model.pb").exists():
         return folder
-    inside = sorted(path.name for path in folder.iterdir() if path.suffix.lower() in _FORMATS)
+    inside = sorted(path.name for path in folder.iterdir() if path.suffix.lower() in FORMATS)
     advice = f"Pass one of its files: {', '.join(inside[:10])}." if inside else f"Pass a model: {_SUPPORTED}."
     raise Error(f"{folder} is a folder, and not a TensorFlow SavedModel. {advice}")
 
 
 def format_by_name(name: str) -> str:
     suffix = os.path.splitext(name)[1].lower()
-    if suffix not in _FORMATS:
+    if suffix not in FORMATS:
         remedy = next((text for suffixes, text in _REFUSED.items() if suffix in suffixes), f"Pass {_SUPPORTED}.")
         raise Error(f"{name} is in no format that can be profiled. {remedy}")
-    return _FORMATS[suffix]
+    return FORMATS[suffix]
 
 
 def check_runtime(label: str, found: str, runtime: str | None) -> None:
     """Refuse a runtime that does not read the format that was `found`."""
-    if runtime == "torch" and found != "pt2":
-        raise Error(f'PyTorch runs modules, .pt2 files and demos, and {label} is none. Pass runtime="openvino".')
-    if runtime == "tensorflow" and (found != "tensorflow" or label.lower().endswith(".meta")):
-        raise Error(
-            f"TensorFlow runs only frozen graphs (.pb, .pbtxt) and SavedModels, and {label} is neither. "
-            'Pass one of those, or runtime="openvino".'
-        )
-    if runtime == "onnxruntime" and found != "onnx":
-        raise Error(f'ONNX Runtime runs only ONNX files, and {label} is none. Export it, or pass runtime="openvino".')
+    row = runtime_named(runtime)
+    if runtime and found not in row.converts and row not in readers_of(found, os.path.splitext(label)[1]):
+        raise Error(row.wrong_format.format(label=label, title=row.title, formats=", ".join(row.formats)))
 
 
 def recognise(path: Path) -> tuple[Path, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...user.errors import Error
+from ...worker.shared.messages import Variant
 from .checks import check_content
 
 
@@ -32,7 +33,7 @@ def _own_modules(script: Path) -> list[str]:
     return sorted(str(path.relative_to(script.parent)) for path in found - {script})
 
 
-def script_fields(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+def script_fields(path: Path, options: Mapping[str, Any]) -> Variant:
     if check_content(path, "script").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Error(f"{path} is saved as UTF-16, which neither Python nor a shell reads. Save it as UTF-8.")
     is_python = path.suffix.lower() == ".py"

@@ -16,10 +16,11 @@ import cloudpickle
 
 from ...storage import files
 from ...user.errors import Error
+from ...worker.shared.messages import Variant
 
 
 def rebuild_code(*arguments: Any) -> None:
-    """It stands in the pickle by name, for the function of that name in worker/unpickling.py."""
+    """It stands in the pickle by name, for the function of that name in worker/runtimes/torch/unpickling.py."""
 
 
 def _statement_of(code: types.CodeType) -> str | None:
@@ -56,8 +57,8 @@ def _own_packages(module: Any) -> list[types.ModuleType]:
     ]
 
 
-def save_module(module: Any, path: Path, travels: bool) -> dict[str, Any]:
-    """Returns the worker's fields."""
+def save_module(module: Any, path: Path, travels: bool) -> Variant:
+    """Write the module to `path`, and return the variant's fields for it."""
     torch = sys.modules["torch"]
     scripted = isinstance(module, torch.jit.ScriptModule)
     registered = cloudpickle.list_registry_pickle_by_value()

@@ -1,12 +1,10 @@
 """The two one-layer models with which the worker measures a device's peaks."""
 
 import json
-from typing import Any
 
 from ...storage import files
+from ...worker.shared.messages import Variant
 
-# The runtimes that read ONNX.
-PROBED = ("openvino", "onnxruntime")
 _WIDTH = 512
 
 
@@ -22,7 +20,7 @@ def _build(kind: str) -> bytes:
     return bytes(net.finish("y", ["rows", _WIDTH]).SerializeToString())
 
 
-def probes() -> dict[str, dict[str, Any]]:
+def probes() -> dict[str, Variant]:
     """Each probe's fields for the worker. Its input is called a mask, and so is quickly filled with ones."""
     folder = files.folder("models")
     graph = folder / "probe-1.json"
@@ -34,5 +32,5 @@ def probes() -> dict[str, dict[str, Any]]:
         port = {"name": "mask", "dims": ["rows", _WIDTH], "dtype": "float32"}
         outline = {"ports": [port], "free_dims": {"mask": ["rows", ""]}, "nodes": [], "tensors": {}, "node_count": 1}
         files.write(graph, json.dumps(outline).encode())
-    common = {"format": "onnx", "graph": str(graph), "width": _WIDTH}
+    common: Variant = {"format": "onnx", "graph": str(graph), "width": _WIDTH}
     return {kind: {**common, "model": str(path), "label": kind} for kind, path in paths.items()}

@@ -13,12 +13,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..protocol import Failure
+from ..shared.runtime_table import BUILT_IN
+from ..shared.runtimes import known_runtimes, runtime_named
 
 if TYPE_CHECKING:
     from .session import Session
 
-# A runtime's name is also that of its module here and of the package that it imports.
-_NAMES = ("openvino", "onnxruntime", "torch", "tensorflow")
+# The name under which a runtime from another package imports ../plugin.py.
+_PLUGIN = "nbprofile.worker.plugin"
 
 # A SavedModel's layers go without this in their names, in TensorFlow and in OpenVINO alike.
 TENSORFLOW_CALL = re.compile(r"(?:^|(?<=/))(?:Stateful)?PartitionedCall(?:_\d+)?/")
@@ -60,14 +62,27 @@ class Backend:
 
 
 def installed() -> list[str]:
-    return [name for name in _NAMES if importlib.util.find_spec(name)]
+    """The names of the runtimes that this Python has. One from another package is only known where it is installed."""
+    missing = [row for row in BUILT_IN if row.package and not importlib.util.find_spec(row.package)]
+    return [name for name, row in known_runtimes().items() if row not in missing]
 
 
 def load(name: str) -> ModuleType:
+    """Import a runtime's module."""
+    if name not in (row.name for row in BUILT_IN):
+        # The worker runs as the package nbprofile_worker, and another machine has no nbprofile. Under its public name
+        # too, the module must be this process's own, or there would be a second Session, Feed and Failure.
+        sys.modules[_PLUGIN] = importlib.import_module("..plugin", __name__)
+    row = runtime_named(name)
+    if not row.module:
+        raise Failure(
+            f"No package of {sys.executable} provides the runtime {name}. Install the one that does for that Python."
+        )
     try:
-        return importlib.import_module(f".{name}", __name__)
+        return importlib.import_module(row.module, __name__)
     except ImportError as error:
-        raise Failure(f"{name} cannot be imported ({error}). Run `{sys.executable} -m pip install {name}`.") from None
+        remedy = f"Run `{sys.executable} -m pip install {row.package}`" if row.package else "Install what it lacks"
+        raise Failure(f"{name} cannot be imported ({error}). {remedy}.") from None
 
 
 def load_backend(name: str) -> Backend:
@@ -99,6 +114,14 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         if wire_type == 2:
             yield number, message[position : position + size]
         position += size
+
+
+def fields_at(message: memoryview, *numbers: int) -> list[memoryview]:
+    """The strings or messages that a path of field numbers leads to."""
+    found = [message]
+    for wanted in numbers:
+        found = [value for each in found for number, value in message_fields(each) if number == wanted]
+    return found
 
 
 def _cause(error: Exception, action: str) -> str:

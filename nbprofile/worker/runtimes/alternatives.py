@@ -12,9 +12,9 @@ from .. import runtimes
 from ..measure.process import Budget, Child
 from ..protocol import Failure
 from ..shared.json_types import Json
+from ..shared.runtime_table import BUILT_IN
+from ..shared.runtimes import readers_of
 
-# The runtimes that read a format, where there are several.
-_READERS = {"onnx": ("openvino", "onnxruntime"), "tensorflow": ("openvino", "tensorflow")}
 # An error does not wait longer than this for each trial.
 _TRIAL_S = 30.0
 
@@ -46,14 +46,15 @@ def _loads(runtime: str, variant: Json) -> bool | None:
 
 
 def _with_alternative(refusal: runtimes.Refusal, variant: Json) -> str:
-    own, readers = variant["runtime"], _READERS.get(variant["format"], ())
-    # Extensions are built for one runtime, and only OpenVINO reads a checkpoint's graph.
-    if not readers or variant.get("extensions") or variant["model"].lower().endswith(".meta"):
+    own, readers = variant["runtime"], readers_of(variant["format"], Path(variant["model"]).suffix)
+    # Only ours are sure to have a `load_plainly`.
+    other = next((row.name for row in readers if row.name != own and row in BUILT_IN), None)
+    # Extensions are built for one runtime.
+    if not other or variant.get("extensions"):
         return str(refusal)
     if _loads(own, variant) is not False:
         # The fault lies with the options or the device.
         return str(refusal)
-    other = next(name for name in readers if name != own)
     if other not in runtimes.installed():
         # On another machine, a runtime is installed when it is asked for.
         first = "install it and " if variant.get("on", "local") == "local" else ""

@@ -28,7 +28,7 @@ class Runtime(NamedTuple):
     # The model formats that it reads, and those that their own runtime first converts to OpenVINO's IR for it.
     formats: tuple[str, ...] = ()
     converts: tuple[str, ...] = ()
-    # What it reads of other runtimes' formats although they do not: a suffix, or a demo's name.
+    # The suffixes and demos that it alone reads, although other runtimes have their format.
     also_reads: tuple[str, ...] = ()
     # The error for a model in any other format, with {label} in it.
     wrong_format: str = '{title} runs only the formats {formats}, and {label} has another. Pass runtime="openvino".'
@@ -58,6 +58,11 @@ class Runtime(NamedTuple):
     keeps_shapes: bool = False
     # Whether its converter gives layers numbered names of its own, such as Multiply_123.
     generates_names: bool = False
+
+    @property
+    def builds(self) -> tuple[str, ...]:
+        """The names of all distributions that hold it."""
+        return (self.package, *self.accelerated_builds, *self.other_builds) if self.package else ()
 
 
 # The default for a model is the first that reads its format.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.metadata
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from .runtime_table import BUILT_IN, Runtime
@@ -41,3 +42,23 @@ def runtime_named(name: str | None) -> Runtime:
     """A runtime's row. One that is not known here, such as an imported profile's, gets that of a usual compiler."""
     name = name or ""
     return _BUILT_IN.get(name) or known_runtimes().get(name) or Runtime(name, name, ignores=(), fuses_layers=True)
+
+
+def readers_of(model_format: str, suffix_or_demo: str = "") -> list[Runtime]:
+    """The runtimes that read a format themselves, with its default first."""
+    rows = known_runtimes().values()
+    sole = [row for row in rows if suffix_or_demo.lower() in row.also_reads]
+    return sole or [row for row in rows if model_format in row.formats]
+
+
+def installed_version(*distributions: str) -> str | None:
+    """The version of the first of them that this Python has."""
+    for name in distributions:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name)
+    return None
+
+
+def version_here(name: str | None) -> str | None:
+    """The version of a runtime in this Python, read without importing it."""
+    return installed_version(*runtime_named(name).builds)
