@@ -8,7 +8,7 @@ from typing import Any
 
 from ..storage.ratings import Rating, Workload
 from ..user import console
-from .statistics.intervals import t_975
+from ..worker.shared.intervals import t_975
 
 SUITE = 1
 # The arithmetic of each network's convolutions and products, for the prediction of one sample.
@@ -17,21 +17,17 @@ _PASSES = {"predict": 1, "train": 3}
 # A device that does this much of that arithmetic in a second scores 1,000.
 _REFERENCE_GFLOP = 100
 # Other work only ever takes speed away, so a workload is judged by its fastest turns.
-_CALM_TURNS = 3
+_FASTEST_TURNS = 3
 _STRETCHES = 8
 # What a machine itself changes from one hour to the next, as a log ratio.
 _DRIFT = 0.08
 
 
 def batches_for(device: str, cpus: int) -> list[int]:
-    """Per device, enough to keep it busy; and smaller ones for where that does not fit."""
-    return (
-        [512, 128, 32]
-        if device.startswith("cuda")
-        else [min(256, max(4, 2 * cpus))]
-        if device.startswith("CPU")
-        else [16, 4]
-    )
+    """The batches to try: one that keeps the device busy, and then smaller ones for where that does not fit."""
+    if device.startswith("CPU"):
+        return [min(256, max(4, 2 * cpus))]
+    return [512, 128, 32] if device.startswith("cuda") else [16, 4]
 
 
 def _turns(workload: Workload) -> list[float]:
@@ -41,7 +37,7 @@ def _turns(workload: Workload) -> list[float]:
 def _rate(workload: Workload, without_stretch: int | None = None, stretches: int = _STRETCHES) -> float:
     turns = _turns(workload)
     rates = [rate for number, rate in enumerate(turns) if number * stretches // len(turns) != without_stretch]
-    return statistics.geometric_mean(sorted(rates)[-_CALM_TURNS:])
+    return statistics.geometric_mean(sorted(rates)[-_FASTEST_TURNS:])
 
 
 def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
@@ -60,7 +56,7 @@ def _scored(workloads: Sequence[Workload]) -> dict[str, float]:
 
 
 def _total(workloads: Sequence[Workload]) -> dict[str, float]:
-    """Where half precision is missing or slower, a user would run that work in FP32. So all do the same work."""
+    """The score of all workloads. FP32 counts where half precision is slower, as a user would choose it there."""
     full = {(each.network, each.mode): each for each in workloads if each.precision == "fp32"}
     return _scored([max(each, full[each.network, each.mode], key=_rate) for each in workloads])
 

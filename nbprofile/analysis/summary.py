@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..record.schema import Kernel, Record, Round, Settings
+from ..record.schema import Kernel, Record, Settings
+from ..worker.shared.intervals import half_width
 from ..worker.shared.json_types import Json, JsonView
+from ..worker.shared.measurements import Round
 from .phrases import is_known, ms, quantity
-from .statistics.intervals import half_width
 
 SETTINGS = tuple(Settings.__annotations__)
 
@@ -50,7 +51,7 @@ def trains(record: Record) -> bool:
 
 def lacks_layers(record: Record) -> bool:
     """Whether it is an imported run whose file has only a latency. Its layers are unknown, and not absent."""
-    return "imported" in record and not record["kernels"]
+    return record["kind"] == "imported" and not record["kernels"]
 
 
 class _Measured:
@@ -144,7 +145,7 @@ def _exit_status(run: _Measured) -> int | None:
 
 
 def _mode(run: _Measured) -> str | None:
-    if not run.record.get("script") and "imported" not in run.record:
+    if run.record["kind"] == "model":
         return run.record["options"].get("mode", "infer")
     return "train" if any(kernel.get("phase") == "backward" for kernel in run.record["kernels"]) else None
 

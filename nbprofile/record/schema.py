@@ -1,12 +1,31 @@
-"""What a run's record holds. Readers check it with these types, and ignore keys that they do not know."""
+"""What a run's record holds. Readers check it with these types, and ignore keys that they do not know.
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+The parts that come from the worker unchanged, such as a round or a reading, are in worker/shared/measurements.py.
+"""
+
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
-_Positive = Annotated[float, Meta(gt=0, lt=1e18)]
-_Amount = Annotated[float, Meta(ge=0, lt=1e30)]
-_Count = Annotated[int, Meta(ge=0)]
+from ..worker.shared import messages
+from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import (
+    Amount,
+    Answers,
+    BaseKernel,
+    Count,
+    Fingerprint,
+    Graph,
+    Module,
+    Note,
+    Peaks,
+    Positive,
+    Reading,
+    Round,
+    Span,
+)
+
+# A model that we called, a script or cell that was timed as a whole, or another tool's profile.
 Kind = Literal["model", "script", "imported"]
 
 
@@ -17,49 +36,63 @@ class Settings(TypedDict):
     runtime: str | None
     device: str | None
     machine: str | None
-    batch: _Count | None
-    streams: _Count | None
-    threads: _Count | None
+    batch: Count | None
+    streams: Count | None
+    threads: Count | None
     precision: str | None
 
 
-class Options(TypedDict, total=False):
-    """In `args`, `config` and `env`, a mark stands for each private value: see privacy.py."""
+class Options(messages.Options, total=False):
+    """What was asked for. In `args`, `config` and `env`, a mark stands for each private value: see privacy.py."""
 
-    args: list[str]
-    files: list[str]
-    config: dict[str, str]
-    env: dict[str, str]
-    shapes: dict[str, list[int]] | list[int]
-
-
-class Peaks(TypedDict):
-    gflops_per_s: _Positive
-    gb_per_s: _Positive
-    precision: str | None
+    mode: str
+    preprocess: Json
+    name: str
 
 
 class Environment(TypedDict, total=False):
+    nbprofile_version: str
+    # The machine.
+    hostname: str
+    os: str
+    python: str
+    cpu: str | None
+    cpu_count: Count | None
+    # How many cores' time its container may use, and the half precision that its CPU computes in.
+    cpu_quota: Amount | None
+    cpu_half: str | None
+    memory_gb: Amount | None
+    # How many other people had processes there.
+    other_users: Count
+    queue_ms: Amount
+
+    # The runtime.
+    runtime: str
     runtime_version: str | None
+    properties: Json
     device_name: str | None
     execution_devices: list[str]
-    cpu_count: _Count | None
-    requests: _Count
+    requests: Count
+    peaks: Peaks
+    # On a GPU: whether the latency covers copying inputs and outputs. PyTorch's runs without this key did not.
+    includes_transfers: bool
+
+    # The file that ran, where it outlasts the run, and the INT8 file that was made for it.
+    model_file: str
+    quantized_model: str
+    # Whether the model declares its batch as dynamic.
+    dynamic_batch: bool
     inputs: dict[str, str]
     # The inputs that `data` gave, each with its name there. The others were made up.
     inputs_from_data: dict[str, str]
     # What was done to images, where that came from, and the first image's path.
-    preprocess: dict[str, Any]
+    preprocess: Json
     preprocess_source: str
     first_image: str
-    # Whether the model declares its batch as dynamic.
-    dynamic_batch: bool
-    peaks: Peaks
-    queue_ms: _Amount
-    # On a GPU: whether the latency covers copying inputs and outputs. PyTorch's runs without this key did not.
-    includes_transfers: bool
-    properties: dict[str, Any]
-    quantized_model: str
+    unreadable_images: list[str]
+    # The names of the labels' classes.
+    classes: list[str]
+
     # In runs of earlier releases: the variables that they left out of `env`.
     env_not_stored: list[str]
     # The end of what a script printed. Only earlier releases wrote it into the file.
@@ -68,153 +101,22 @@ class Environment(TypedDict, total=False):
     output_folder: str
 
 
-class Note(TypedDict):
-    kind: str
-    message: str
+class Kernel(BaseKernel):
+    """A kernel, tied to the model's layers."""
 
-
-class Turn(TypedDict):
-    latency_ms: Annotated[list[_Positive], Meta(min_length=1)]
-    calls_per_s: _Positive
-    # Turns of one round with the same number were taken side by side. By default, its position.
-    number: NotRequired[int]
-    # The time of a fixed loop, around this turn.
-    yardstick_ms: NotRequired[_Positive]
-    # With several devices: the latency of one of them by itself.
-    alone_ms: NotRequired[_Positive]
-
-
-class Round(TypedDict):
-    """What one fresh process measured."""
-
-    # Rounds of different runs that have the same company took turns.
-    company: NotRequired[str]
-    other_load_cores: NotRequired[_Amount | None]
-    cpu_time_ms: NotRequired[_Amount]
-    # For one call.
-    energy_j: NotRequired[_Amount]
-    communication_ms: NotRequired[_Amount]
-    # The part of a call that the counted process spent outside its kernels.
-    counted_outside_ms: NotRequired[_Amount]
-    compile_ms: _Amount | None
-    first_inference_ms: _Amount | None
-    peak_memory_mb: _Amount | None
-    turns: Annotated[list[Turn], Meta(min_length=1)]
-
-
-class Kernel(TypedDict):
+    # Its name in tables, which is the same in every process.
     layer: str
-    # The runtime's own name for it.
-    name: str
-    op: str
-    # The kind of layer that it computes or serves, in the same words for every runtime.
-    family: NotRequired[str]
-    kernel: str | None
-    device: str | None
-    precision: str | None
-    time_ms: _Amount | None
-    host_ms: _Amount | None
-    # Its time in each round.
-    rounds_ms: list[_Amount | None]
+    # The layers that it computes or, if it was inserted, the one that it serves.
     sources: list[str]
-    inserted: bool
-    # The path of the module that ran it.
-    module: NotRequired[str]
+    # The kind of that layer, in the words of worker/shared/operations.py.
+    family: NotRequired[str]
+    # The runtime's names from which `sources` were found.
+    origins: NotRequired[list[str]]
+    # Its time in each round.
+    rounds_ms: list[Amount | None]
     # In a script: the model that it belongs to, and how often that was called.
     model: NotRequired[str]
-    calls: NotRequired[_Count]
-    # In the body of a loop or branch: its executions per call of the model, and the runtime's name of that kernel.
-    repeats: NotRequired[_Amount]
-    inside: NotRequired[str]
-    # In an If: which of its bodies.
-    branch: NotRequired[Literal["then", "else"] | None]
-    # The profiler's events per call whose cost its measured time held.
-    events: NotRequired[_Amount]
-    # In a training step.
-    phase: NotRequired[Literal["forward", "backward", "optimizer"]]
-    flops: NotRequired[_Amount | None]
-    bytes: NotRequired[_Amount | None]
-    # The positions of the kernels that it reads from.
-    reads: NotRequired[list[_Count]]
-
-
-class Node(TypedDict):
-    """One of the model's own layers that depends on an input."""
-
-    name: str
-    op: str
-    inputs: list[str]
-    outputs: list[str]
-    # Other names of its outputs.
-    aliases: NotRequired[list[str]]
-    # Where a converter split a layer, that layer's name.
-    part_of: NotRequired[str]
-    # The name of the Loop, Scan, If or SequenceMap whose body holds it.
-    inside: NotRequired[str]
-    # In an If: which of its bodies.
-    branch: NotRequired[Literal["then", "else"] | None]
-    attributes: NotRequired[dict[str, Any]]
-
-
-class Graph(TypedDict):
-    inputs: list[str]
-    # Producers come first.
-    nodes: list[Node]
-    # Bytes per element and shape.
-    tensors: dict[str, tuple[float | None, list[int] | None]]
-
-
-class Module(TypedDict):
-    # Dotted, as in `named_modules()`. The model's own is empty.
-    path: str
-    type: str
-    # In a script: the model that it belongs to.
-    model: NotRequired[str]
-
-
-class Span(TypedDict):
-    name: str
-    # From the start of the step.
-    start_ms: _Amount
-    duration_ms: _Amount
-    # The thread or stream.
-    track: str
-    # The `name` of its kernel.
-    kernel: NotRequired[str]
-
-
-class Output(TypedDict):
-    name: str
-    size: _Count
-    sketch: list[float] | None
-
-
-class Fingerprint(TypedDict):
-    # A checksum.
-    inputs: int
-    outputs: list[Output]
-
-
-class Reading(TypedDict):
-    time_s: _Amount
-    device: str
-    utilization: _Amount | None
-    memory_mb: _Amount | None
-    clock_mhz: _Amount | None
-    power_w: _Amount | None
-    temperature_c: _Amount | None
-    throttled_by: str | None
-
-
-class Answers(TypedDict):
-    """What a classifier made of the data."""
-
-    # Alike for runs on the same data.
-    data: str
-    # For the first samples in one shuffled order; -1 where the scores were not numbers.
-    classes: Annotated[list[int], Meta(min_length=1)]
-    accuracy: NotRequired[_Amount]
-    accuracy_top5: NotRequired[_Amount | None]
+    calls: NotRequired[Count]
 
 
 class Imported(TypedDict):
@@ -224,13 +126,13 @@ class Imported(TypedDict):
     path: str
     # Whether its kernels stand in the order in which they ran.
     ordered: bool
-    latency_ms: NotRequired[_Positive]
+    latency_ms: NotRequired[Positive]
     # Whether that latency is a mean, and not a median.
     is_mean: NotRequired[bool]
-    throughput: NotRequired[_Positive]
-    iterations: NotRequired[_Count]
-    compile_ms: NotRequired[_Amount]
-    first_inference_ms: NotRequired[_Amount]
+    throughput: NotRequired[Positive]
+    iterations: NotRequired[Count]
+    compile_ms: NotRequired[Amount]
+    first_inference_ms: NotRequired[Amount]
 
 
 class Heading(TypedDict):
@@ -247,7 +149,6 @@ class Heading(TypedDict):
 
 
 class Record(Heading):
-    # A model that we called, a script or cell that was timed as a whole, or another tool's profile.
     kind: NotRequired[Kind]
     created: str
     # Earlier releases know a script by this key.
@@ -271,6 +172,16 @@ class Record(Heading):
     fingerprints: NotRequired[list[Fingerprint]]
 
 
+class Failed(Heading):
+    """A variant that gave no run."""
+
+    error: str
+
+
+# One row of a comparison.
+Entry = Record | Failed
+
+
 class Variant(Heading):
     # Why it failed. A variant without this is the run of its id.
     error: NotRequired[str]
@@ -282,14 +193,14 @@ class Trial(TypedDict):
     """A set-up that tuning measured briefly."""
 
     run: str
-    latency_ms: _Amount | None
-    throughput: _Amount | None
-    accuracy: _Amount | None
-    agreement: _Amount | None
+    latency_ms: Amount | None
+    throughput: Amount | None
+    accuracy: Amount | None
+    agreement: Amount | None
 
 
 class Tuning(TypedDict):
-    max_latency_ms: _Amount | None
+    max_latency_ms: Amount | None
     min_accuracy: Annotated[float, Meta(ge=0, le=1)] | None
     trials: list[Trial]
 

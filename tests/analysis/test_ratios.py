@@ -4,7 +4,7 @@ import random
 import pytest
 import scipy.stats
 
-from nbprofile.analysis.statistics.intervals import t_975
+from nbprofile.worker.shared.intervals import t_975
 from tests.support.records import compared, record, run
 
 

@@ -5,10 +5,11 @@ import pytest
 
 import nbprofile
 from nbprofile.analysis import scores
-from nbprofile.analysis.layers import operations, work
+from nbprofile.analysis.layers import work
 from nbprofile.models.formats.onnx_outline import Outline
 from nbprofile.models.sources import demos
 from nbprofile.storage import ratings
+from nbprofile.worker.shared import operations
 from tests.support.jupyter import watched_page
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...record.schema import Record
-from ...worker.shared.json_types import JsonView
+from ...worker.shared.measurements import Reading
 from ..phrases import listing, percent
 
 _MOST_SHOWN = 3
@@ -15,25 +15,25 @@ _LEAST_READINGS = 4
 _UNTOUCHED_MB = 50
 
 
-def vitals(readings: Sequence[JsonView]) -> str:
-    """For a progress bar: " · CPU 93% · cuda:0 80%, 250 W"."""
-    known = sorted(
-        (each for each in readings if each["utilization"] is not None), key=lambda each: -each["utilization"]
-    )
+def vitals(readings: Sequence[Reading]) -> str:
+    """The busiest devices, as a progress bar shows them: " · CPU 93% · cuda:0 80%, 250 W"."""
+    known = [each for each in readings if each["utilization"] is not None]
+    known.sort(key=lambda each: -(each["utilization"] or 0))
     return "".join(
         f" · {each['device']:.20} {each['utilization']:.0%}" + (f", {each['power_w']:.0f} W" if each["power_w"] else "")
         for each in known[:_MOST_SHOWN]
     )
 
 
-def by_device(record: Record) -> dict[str, list[JsonView]]:
-    found: dict[str, list[JsonView]] = {}
+def by_device(record: Record) -> dict[str, list[Reading]]:
+    """The run's readings, by the device that they are of."""
+    found: dict[str, list[Reading]] = {}
     for reading in record.get("monitor", ()):
         found.setdefault(reading["device"], []).append(reading)
     return found
 
 
-def _is_unused(readings: Sequence[JsonView]) -> bool:
+def _is_unused(readings: Sequence[Reading]) -> bool:
     busy = [each["utilization"] for each in readings if each["utilization"] is not None]
     memory = [each["memory_mb"] for each in readings if each["memory_mb"] is not None] or [0]
     return len(busy) >= _LEAST_READINGS and max(busy) < 0.01 and max(memory) - min(memory) < _UNTOUCHED_MB
@@ -64,12 +64,13 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
                 ),
             )
     gpus = {name: readings for name, readings in devices.items() if name != "CPU"}
-    if (record["settings"]["device"] or "").startswith("cuda:"):
-        named = record["settings"]["device"].removeprefix("cuda:").split(",")
+    asked = record["settings"]["device"] or ""
+    if asked.startswith("cuda:"):
+        named = asked.removeprefix("cuda:").split(",")
         gpus = {name: readings for name, readings in gpus.items() if name.removeprefix("cuda:") in named}
     # A laptop's built-in GPU is not given to a script unless it is named.
-    given = record["settings"]["device"] or any(name.startswith("cuda") for name in gpus)
-    if record.get("script") and given and given != "CPU" and gpus and all(map(_is_unused, gpus.values())):
+    given = asked or any(name.startswith("cuda") for name in gpus)
+    if record["kind"] == "script" and given and given != "CPU" and gpus and all(map(_is_unused, gpus.values())):
         yield (
             "gpu_unused",
             (

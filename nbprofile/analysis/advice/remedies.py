@@ -7,32 +7,33 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ...record.schema import Record
+from ...record.schema import Kernel, Record
 from ...request.options import with_batch
 from ...worker.shared.json_types import JsonView
-from ..layers.imported_names import GENERATED
-from ..layers.operations import family, layer_name
+from ...worker.shared.measurements import Node
+from ...worker.shared.operations import family, layer_name
+from ...worker.shared.runtime_table import BUILT_IN, DEFAULT
+from ...worker.shared.runtimes import runtime_named
+from ..compare.ratios import MARGIN, verdict
+from ..layers.names import GENERATED
+from ..layers.work import Tensors
 from ..phrases import count, listing, ms
-from ..statistics.ratios import MARGIN, verdict
 
 Options = dict[str, Any]
 
 _LARGER_BATCH = 8
-
-
-def _is_repeatable(record: Record) -> bool:
-    return not record.get("script") and "imported" not in record
+_OTHER_FOR_ONNX = next(row.name for row in BUILT_IN if row is not DEFAULT and "onnx" in row.formats)
 
 
 def _changed(record: Record, **change: Any) -> Options | None:
     options = {name: value for name, value in {**record["options"], **change}.items() if value is not None}
-    return options if _is_repeatable(record) and options != record["options"] else None
+    return options if record["kind"] == "model" and options != record["options"] else None
 
 
 def cut_before(record: Record, layers: Sequence[str]) -> Options | None:
-    """Only where those layers end the model, as a detector's box filtering does."""
+    """Ends the model before these layers, but only where they end it, as a detector's box filtering does."""
     # PyTorch is cut at modules, and a model is cut before it is quantized. The graph has neither's names.
-    if record["settings"]["runtime"] == "torch" or record["options"].get("precision") == "int8":
+    if runtime_named(record["settings"]["runtime"]).eager or record["options"].get("precision") == "int8":
         return None
     nodes = [node for node in record["graph"]["nodes"] if "inside" not in node]
     stray = {name for kernel in record["kernels"] if kernel["layer"] in layers for name in kernel["sources"]}
@@ -50,22 +51,24 @@ def cut_before(record: Record, layers: Sequence[str]) -> Options | None:
     return _changed(record, cut_at=[node["name"] for node in ends], labels=None)
 
 
-def other_kernels(record: Record, slowest: JsonView) -> Options | None:
+def other_kernels(record: Record, slowest: Kernel) -> Options | None:
     """FP32 for a kernel that lacks an optimised form in half precision, or else ONNX Runtime."""
     options, reference = record["options"], record.get("reference") or ""
-    if record["settings"]["runtime"] != "openvino" or not _is_repeatable(record):
+    if record["settings"]["runtime"] != DEFAULT.name or record["kind"] != "model":
         return None
     is_free = options.get("precision") != "int8" and "INFERENCE_PRECISION_HINT" not in options.get("config", {})
     # An NPU computes in half precision whatever it is asked.
     if slowest["precision"] in ("fp16", "bf16") and is_free and not (slowest["device"] or "").startswith("NPU"):
         return _changed(record, precision="fp32")
-    is_onnx = reference.lower().endswith(".onnx") or (reference.startswith("demo:") and reference != "demo:detector")
+    is_onnx = reference.lower().endswith(".onnx") or (
+        reference.startswith("demo:") and reference not in DEFAULT.also_reads
+    )
     plain = options["device"] == "CPU" and not {"config", "extensions"} & set(options)
     is_portable = options.get("precision") not in ("fp16", "bf16")
-    return _changed(record, runtime="onnxruntime") if is_onnx and plain and is_portable else None
+    return _changed(record, runtime=_OTHER_FOR_ONNX) if is_onnx and plain and is_portable else None
 
 
-def _builds_batch_in(node: JsonView, computed: set[str], tensors: JsonView, batch: int) -> bool:
+def _builds_batch_in(node: Node, computed: set[str], tensors: Tensors, batch: int | None) -> bool:
     """Whether a layer has a constant that fits only the present batch."""
     constants = [name for name in node["inputs"] if name and name not in computed]
     attributes = node.get("attributes", {})
@@ -81,15 +84,15 @@ def _builds_batch_in(node: JsonView, computed: set[str], tensors: JsonView, batc
 
 
 def _takes_another_batch(record: Record) -> bool:
-    graph, runtime = record["graph"], record["settings"]["runtime"]
+    graph, runtime = record["graph"], runtime_named(record["settings"]["runtime"])
     shapes = [graph["tensors"].get(name, (None, None))[1] for name in graph["inputs"]]
     dynamic = bool(record["environment"].get("dynamic_batch"))
     if shapes and not dynamic and all(shape is not None and len(shape) < 2 for shape in shapes):
         return False
     # These check the inputs against what was exported. Otherwise all shapes are worked out again.
-    if runtime == "tensorflow" or (record.get("reference") or "").lower().endswith(".pt2"):
+    if runtime.keeps_shapes or (record.get("reference") or "").lower().endswith(".pt2"):
         return dynamic
-    if runtime == "torch":
+    if runtime.eager:
         return True
     nodes = [node for node in graph["nodes"] if "inside" not in node]
     computed = {*graph["inputs"], *(name for node in nodes for name in node["outputs"])}
@@ -97,10 +100,11 @@ def _takes_another_batch(record: Record) -> bool:
 
 
 def larger_batch(record: Record) -> Options | None:
-    options = record["options"]
+    """Eight times the batch, where the model and its data can take that."""
+    options: JsonView = record["options"]
     # Arrays may hold whole inputs, with the batch built in.
     has_arrays = options.get("data", "").endswith((".npy", ".npz"))
-    if not _is_repeatable(record) or has_arrays or not _takes_another_batch(record):
+    if record["kind"] != "model" or has_arrays or not _takes_another_batch(record):
         return None
     old = options.get("batch", record["settings"]["batch"])
     shapes = options.get("shapes") and with_batch(options["shapes"], _LARGER_BATCH * old, old)
@@ -108,9 +112,10 @@ def larger_batch(record: Record) -> Options | None:
 
 
 def can_overlap_calls(record: Record) -> bool:
-    """Whether hint="throughput" would put several calls in flight. PyTorch runs one at a time."""
+    """Whether hint="throughput" would put several calls in flight."""
+    has_effect = "hint" not in runtime_named(record["settings"]["runtime"]).ignores
     decided = {"streams", "requests"} & set(record["options"]) or record["options"].get("hint") == "throughput"
-    return _is_repeatable(record) and record["settings"]["runtime"] != "torch" and not decided
+    return record["kind"] == "model" and has_effect and not decided
 
 
 def outcome(rows: Sequence[JsonView], options: JsonView, tried: JsonView) -> str:

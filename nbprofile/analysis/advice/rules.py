@@ -6,9 +6,10 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...record.schema import Record
+from ...record.schema import Kernel, Record
 from ...worker.shared.json_types import JsonView
-from ..layers.operations import MOVE_ONLY, TRANSFERS, family, is_heavy
+from ...worker.shared.operations import MOVE_ONLY, TRANSFERS, family, is_heavy
+from ..layers.rounds import main_precision
 from ..phrases import count, listing, ms, percent
 from ..summary import counted_ms, latencies, uncounted
 from . import readings, remedies
@@ -32,7 +33,7 @@ class Advice(NamedTuple):
     options: dict[str, Any] | None = None
 
 
-def _slowest_first(kernels: Sequence[JsonView]) -> tuple[list[str], float]:
+def _slowest_first(kernels: Sequence[Kernel]) -> tuple[list[str], float]:
     """The kernels' layers, and their time."""
     ordered = sorted(kernels, key=lambda kernel: -(kernel["time_ms"] or 0))
     times = [kernel["time_ms"] for kernel in kernels if kernel["time_ms"] is not None]
@@ -43,7 +44,7 @@ def _cost(time_ms: float, record: Record, summary: JsonView) -> str:
     if math.isnan(time_ms):
         return "a time that could not be measured"
     layers_ms = counted_ms(record)
-    if layers_ms > 0 and (not layers_ms <= summary["latency_ms"] or record.get("script")):
+    if layers_ms > 0 and (not layers_ms <= summary["latency_ms"] or record["kind"] == "script"):
         return f"{ms(time_ms)} ({percent(time_ms / layers_ms)} of the layers' time)"
     return f"{ms(time_ms)} ({percent(time_ms / summary['latency_ms'])} of the latency)"
 
@@ -51,25 +52,25 @@ def _cost(time_ms: float, record: Record, summary: JsonView) -> str:
 def _accelerator(record: Record) -> str | None:
     """The device other than the CPU that the run was meant for."""
     asked = record["settings"]["device"] or "CPU"
-    if record.get("script"):
+    if record["kind"] == "script":
         return next((kernel["host_of"] for kernel in record["kernels"] if kernel.get("host_of")), None)
     used = [device for device in record["environment"].get("execution_devices", ()) if device != "CPU"]
     first = re.split("[,(]", re.sub("^(HETERO|BATCH):", "", asked))[0]
-    if asked.startswith(("AUTO", "MULTI")) and "imported" in record:
+    if asked.startswith(("AUTO", "MULTI")) and record["kind"] == "imported":
         return next((kernel["device"] for kernel in record["kernels"] if kernel["device"] not in ("CPU", None)), None)
     if asked.startswith("AUTO"):
         return used[0] if used else None
     return None if first.startswith("CPU") else first
 
 
-def on_wrong_device(record: Record) -> list[JsonView]:
+def on_wrong_device(record: Record) -> list[Kernel]:
     """The kernels that ran on the CPU in a run for another device, slowest first."""
     kernels = record["kernels"] if _accelerator(record) else []
     stray = [kernel for kernel in kernels if kernel["device"] == "CPU" and kernel["op"] not in TRANSFERS]
     return sorted(stray, key=lambda kernel: -(kernel["time_ms"] or 0))
 
 
-def _by_round(kernels: Sequence[JsonView], rounds: int) -> list[float]:
+def _by_round(kernels: Sequence[Kernel], rounds: int) -> list[float]:
     """Their time in each round. A profile that was imported has one figure for all of its rounds."""
     own = (
         kernel["rounds_ms"] if len(kernel["rounds_ms"]) == rounds else [kernel["time_ms"]] * rounds
@@ -78,11 +79,11 @@ def _by_round(kernels: Sequence[JsonView], rounds: int) -> list[float]:
     return [math.fsum(time or 0 for time in times) for times in zip(*own, strict=True)] or [0.0] * rounds
 
 
-def _matters(kernels: Sequence[JsonView], record: Record, summary: JsonView) -> bool:
+def _matters(kernels: Sequence[Kernel], record: Record, summary: JsonView) -> bool:
     """Whether they take a notable share in every round, and so not by the chance of one process."""
     rounds = max(1, len(record["rounds"]))
     wholes = _by_round(record["kernels"], rounds)
-    if uncounted(record) and not record.get("script"):
+    if uncounted(record) and record["kind"] != "script":
         # What was not counted may be most of the time.
         wholes = [max(whole, summary["latency_ms"]) for whole in wholes]
     shares = [part / whole for part, whole in zip(_by_round(kernels, rounds), wholes, strict=True) if whole]
@@ -106,7 +107,7 @@ def _cpu_fallback(record: Record, summary: JsonView) -> Iterator[Advice]:
         yield Advice("cpu_fallback", message, time_ms, layers, options)
 
 
-def is_reference(kernel: JsonView) -> bool:
+def is_reference(kernel: Kernel) -> bool:
     """Whether OpenVINO's name for the kernel marks it as plain, unoptimised code."""
     return bool(_REFERENCE.search(kernel["kernel"] or "")) and not kernel["inserted"]
 
@@ -138,6 +139,14 @@ def _reorder_overhead(record: Record, summary: JsonView) -> Iterator[Advice]:
         yield Advice("reorder_overhead", message, time_ms, layers)
 
 
+def _bits(kernel: Kernel) -> int:
+    return _BITS[str(kernel["precision"])]
+
+
+def _precisions(kernels: Sequence[Kernel]) -> str:
+    return listing([str(kernel["precision"]) for kernel in kernels])
+
+
 def _wide_precision(record: Record, summary: JsonView) -> Iterator[Advice]:
     heavy = [
         kernel for kernel in record["kernels"] if is_heavy(kernel.get("family", "")) and kernel["precision"] in _BITS
@@ -145,18 +154,18 @@ def _wide_precision(record: Record, summary: JsonView) -> Iterator[Advice]:
     # A script's models need not share a precision.
     for model in dict.fromkeys(kernel.get("model") for kernel in heavy):
         own = [kernel for kernel in heavy if kernel.get("model") == model and not kernel["inserted"]]
-        least = min((_BITS[kernel["precision"]] for kernel in own), default=0)
-        wide = [kernel for kernel in own if _BITS[kernel["precision"]] > least]
+        least = min((_bits(kernel) for kernel in own), default=0)
+        wide = [kernel for kernel in own if _bits(kernel) > least]
         if _matters(wide, record, summary):
             layers, time_ms = _slowest_first(wide)
-            saving_ms = math.fsum(
-                (kernel["time_ms"] or 0) * (1 - least / _BITS[kernel["precision"]]) for kernel in wide
-            )
-            narrow = [kernel["precision"] for kernel in own if _BITS[kernel["precision"]] == least]
+            saving_ms = math.fsum((kernel["time_ms"] or 0) * (1 - least / _bits(kernel)) for kernel in wide)
+            narrow = [kernel for kernel in own if _bits(kernel) == least]
+            # "The rest" would sound like most of the model, against the precision that the run states.
+            is_most = _BITS.get(main_precision(own) or "") == least
+            rest = "the rest" if is_most else f"only {narrow[0]['layer'] if len(narrow) == 1 else 'a part'}"
             message = (
-                f"{listing(layers)} stayed in {listing([kernel['precision'] for kernel in wide])} while the rest runs "
-                f"in {listing(narrow)}, at a cost of {_cost(time_ms, record, summary)}. Convert or quantize these "
-                "too, if accuracy allows."
+                f"{listing(layers)} stayed in {_precisions(wide)} while {rest} runs in {_precisions(narrow)}, at a "
+                f"cost of {_cost(time_ms, record, summary)}. Convert or quantize these too, if accuracy allows."
             )
             yield Advice("wide_precision", message, saving_ms, layers)
 
@@ -170,7 +179,7 @@ def _is_mostly_outside(record: Record, summary: JsonView) -> bool:
     """
     if not summary["outside_layers_ms"] > _MOSTLY_OUTSIDE * summary["latency_ms"]:
         return False
-    rounds = [] if "imported" in record else record["rounds"]
+    rounds = [] if record["kind"] == "imported" else record["rounds"]
     for measured, layers_ms in zip(rounds, _by_round(record["kernels"], len(rounds)), strict=True):
         calls_ms = [min(latencies(measured))]
         if "counted_outside_ms" in measured:
@@ -184,8 +193,8 @@ def _is_mostly_outside(record: Record, summary: JsonView) -> bool:
 
 def _small_model(record: Record, summary: JsonView) -> Iterator[Advice]:
     # Requests in flight together wait for each other, which is not overhead.
-    alone = record["environment"].get("requests", None if "imported" in record else 1) == 1
-    if alone and not record.get("script") and _is_mostly_outside(record, summary):
+    alone = record["environment"].get("requests", None if record["kind"] == "imported" else 1) == 1
+    if alone and record["kind"] != "script" and _is_mostly_outside(record, summary):
         outside_ms, options = summary["outside_layers_ms"], remedies.larger_batch(record)
         steps = ["Pass a larger `batch`" if options else "Give the model and its inputs a larger batch"]
         steps += ['pass hint="throughput"'] if remedies.can_overlap_calls(record) else []
@@ -215,6 +224,7 @@ def other_load(record: Record) -> float | None:
 
 
 def busy_from(cpus: int) -> float:
+    """The load, in cores, from which a machine with this many counts as busy."""
     return max(_BUSY_CORES, _BUSY_SHARE * cpus)
 
 
@@ -268,9 +278,10 @@ RULES: tuple[Callable[[Record, JsonView], Iterator[Advice]], ...] = (
 
 
 def by_saving(advice: Advice) -> float:
+    """The key that sorts the largest saving first."""
     return math.inf if math.isnan(advice.saving_ms) else -advice.saving_ms
 
 
 def advise(record: Record, summary: JsonView) -> list[Advice]:
-    """Largest saving first, and then what is not about speed."""
+    """All advice for a run: the largest saving first, and then what is not about speed."""
     return sorted((found for rule in RULES for found in rule(record, summary)), key=by_saving)

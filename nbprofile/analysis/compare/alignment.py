@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...record.schema import Record
-from ...worker.shared.json_types import JsonView
-from ..layers.operations import family, layer_name, prominence
-from . import model_matching
+from ...record.schema import Kernel, Record
+from ...worker.shared.measurements import Graph
+from ...worker.shared.operations import family, family_of, layer_name, prominence
+from . import graph_diff
 
 OVERHEAD = "(overhead)"
 # Layers that only one model has get keys that no layer of the baseline can have.
@@ -22,7 +22,7 @@ class Alignment(NamedTuple):
     by_op: bool
 
 
-def _helpers(graph: JsonView, paired: Mapping[str, Any] | None) -> dict[str, str | None]:
+def _helpers(graph: Graph, paired: Mapping[str, Any] | None) -> dict[str, str | None]:
     """The layers that only prepare data for another, each with the layer that it serves.
 
     One runtime fuses a quantize step into the layer before it and another into the layer after it. If such steps tied
@@ -71,8 +71,8 @@ def _keys(
             yield [key for name in names for key in stands_for.get(name) or [_OWN + name]]
 
 
-def _family(kernel: JsonView) -> str:
-    return family(kernel["op"]) if kernel["inserted"] else kernel.get("family") or family(kernel["op"])
+def _family(kernel: Kernel) -> str:
+    return family(kernel["op"]) if kernel["inserted"] else family_of(kernel)
 
 
 def _by_op(records: Sequence[Record]) -> Alignment:
@@ -126,8 +126,8 @@ def align(records: Sequence[Record]) -> Alignment:
     first_keys = []
     for record in records:
         stands_for = None
-        if record["graph"] is not base and not model_matching.same_layers(base, record["graph"]):
-            paired = model_matching.pair_layers(base, record["graph"])
+        if record["graph"] is not base and not graph_diff.same_layers(base, record["graph"]):
+            paired = graph_diff.pair_layers(base, record["graph"])
             if paired is None:
                 return _by_op(records)
             stands_for, replaced = paired

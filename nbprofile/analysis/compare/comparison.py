@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.fileformat import Record, collection_paused
+from ...record.schema import Entry
+from ...storage.fileformat import collection_paused
 from ..advice.rules import Advice, advise, by_saving
-from ..layers.imported_attribution import place
+from ..layers.imported_attribution import attribute_imported
 from ..phrases import number, percent
-from ..statistics.ratios import Ratio, ratio
 from ..summary import counted_ms, lacks_layers, summarize
 from ..tuning import quality
-from . import differences
 from .alignment import align
+from .environments import unintended_differences
 from .explanation import Side, explain
 from .group_times import measure_groups
+from .labels import labels
+from .outputs import output_error
+from .ratios import Ratio, ratio
 
 # Outputs further than this from the baseline's are flagged. Half precision stays well below it.
 OUTPUT_TOLERANCE = 0.01
@@ -27,10 +30,10 @@ class Compared:
     """The analysis of some records, of which those with an `error` failed. The first that did not is the baseline."""
 
     @collection_paused()
-    def __init__(self, entries: Sequence[Record], fallback_labels: Sequence[str | None]) -> None:
-        self._entries, self.labels = entries, differences.labels(entries, fallback_labels)
+    def __init__(self, entries: Sequence[Entry], fallback_labels: Sequence[str | None]) -> None:
+        self._entries, self.labels = entries, labels(entries, fallback_labels)
         labelled = [(label, entry) for label, entry in zip(self.labels, entries, strict=True) if "error" not in entry]
-        records = place([record for _, record in labelled])
+        records = attribute_imported([record for _, record in labelled])
         self.alignment = align(records)
         self.sides = [
             Side(label, record, summarize(record), assigned, groups)
@@ -46,11 +49,7 @@ class Compared:
 
     def _row(self, side: Side) -> dict[str, Any]:
         base, found = self.sides[0], self.ratios[side.label]
-        error = (
-            math.nan
-            if self.alignment.by_op and side is not base
-            else differences.output_error(base.record, side.record)
-        )
+        error = math.nan if self.alignment.by_op and side is not base else output_error(base.record, side.record)
         explanation = None
         if side is not base:
             explanation = explain(base, side, found, self.alignment)
@@ -74,8 +73,9 @@ class Compared:
         """The summary, a row per entry."""
         measured = {side.label: self._row(side) for side in self.sides}
         return [
-            measured.get(label)
-            or {"run": label, **entry["settings"], "verdict": "failed", "error": entry["error"], "explanation": None}
+            {"run": label, **entry["settings"], "verdict": "failed", "error": entry.get("error"), "explanation": None}
+            if "error" in entry
+            else measured[label]
             for label, entry in zip(self.labels, self._entries, strict=True)
         ]
 
@@ -88,7 +88,7 @@ class Compared:
                 "Check its accuracy on real `data` before you use it."
             )
             yield Advice("different_outputs", message, math.nan, [])
-        found = differences.environment(base.record, side.record)
+        found = unintended_differences(base.record, side.record)
         if found:
             message = f"Its environment differs from that of {base.label}. {'; '.join(found)}."
             yield Advice("different_environment", message, math.nan, [])
@@ -110,7 +110,7 @@ class Compared:
         found: list[tuple[str | None, Advice]] = []
         if self.alignment.by_op:
             message = "The models are unrelated: they have too few layers in common, so they are compared by op type."
-            if any("imported" in side.record for side in self.sides):
+            if any(side.record["kind"] == "imported" for side in self.sides):
                 message = (
                     "The models are unrelated, or a file has too little of their layers' names to match them, so they "
                     "are compared by op type."

@@ -8,13 +8,13 @@ import pandas as pd
 
 from ...storage.fileformat import collection_paused
 from .. import tables
-from ..summary import KEYS
+from ..summary import COLUMNS
 from .comparison import Compared
 from .explanation import Side, precisions
 
-_COLUMNS = (
+_SUMMARY = (
     "run",
-    *KEYS,
+    *COLUMNS,
     "ratio",
     "ratio_low",
     "ratio_high",
@@ -27,7 +27,7 @@ _COLUMNS = (
 
 
 def summary(compared: Compared) -> pd.DataFrame:
-    table = pd.DataFrame(compared.rows, columns=list(_COLUMNS))
+    table = pd.DataFrame(compared.rows, columns=list(_SUMMARY))
     for column in ("error", "explanation"):
         table[column] = pd.Series([row[column] for row in compared.rows], dtype=object)
     return table

@@ -2,20 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...record.schema import Record
+from ...record.schema import Kernel, Record
 from ...worker.shared.json_types import JsonView
+from ...worker.shared.operations import TRANSFERS
 from ..advice.rules import is_reference, on_wrong_device
-from ..layers.operations import TRANSFERS
 from ..phrases import count, listing, ms, number, percent
-from ..statistics.ratios import MARGIN, Ratio, obstacle, shared_rounds
 from ..summary import uncounted
 from .alignment import Alignment
 from .group_times import Groups
+from .ratios import MARGIN, Ratio, obstacle, shared_rounds
 
 # A single layer is the story when it holds this much of the gap.
 _LEADS = 0.4
@@ -25,9 +25,12 @@ _INFLATED = 1.5
 
 
 class Side(NamedTuple):
+    """One run within a comparison."""
+
     label: str
     record: Record
     summary: JsonView
+    # The group of each kernel.
     assigned: Sequence[int]
     groups: Groups
 
@@ -78,23 +81,27 @@ def _verdict(base: Side, other: Side, found: Ratio) -> str:
     return f"It is unclear whether {other.label} differs from {base.label} ({span}). {_remedy(base, other, found)}"
 
 
-def _total(kernels: Sequence[JsonView], key: str = "time_ms") -> float:
+def _total(kernels: Sequence[Kernel], key: Literal["time_ms", "flops"] = "time_ms") -> float:
     return math.fsum(kernel.get(key) or 0 for kernel in kernels)
 
 
-def _reason(slow: Side, slow_kernels: Sequence[JsonView], fast: Side, fast_kernels: Sequence[JsonView]) -> str:
+def _is_mostly_fallback(side: Side, kernels: Sequence[Kernel]) -> bool:
+    fallen_back = {id(kernel) for kernel in on_wrong_device(side.record)}
+    return _total([kernel for kernel in kernels if id(kernel) in fallen_back]) > _total(kernels) / 2
+
+
+def _reason(slow: Side, slow_kernels: Sequence[Kernel], fast: Side, fast_kernels: Sequence[Kernel]) -> str:
     """What the two runs' kernels show about why a part is slower in one, as a relative clause."""
     gap_ms = _total(slow_kernels) - _total(fast_kernels)
     if not fast_kernels:
         return f", which {fast.label} does not have"
-    fallen_back = {id(kernel) for kernel in on_wrong_device(slow.record)}
-    if _total([kernel for kernel in slow_kernels if id(kernel) in fallen_back]) > _total(slow_kernels) / 2:
+    if _is_mostly_fallback(slow, slow_kernels):
         return f", which {slow.label} runs on the CPU"
     slow_flops, fast_flops = _total(slow_kernels, "flops"), _total(fast_kernels, "flops")
     if fast_flops and slow_flops > 1.2 * fast_flops:
         return f", with {_factor(slow_flops / fast_flops)}× the arithmetic in {slow.label}"
 
-    def excess(test: Any) -> float:
+    def excess(test: Callable[[Kernel], bool]) -> float:
         return _total(list(filter(test, slow_kernels))) - _total(list(filter(test, fast_kernels)))
 
     if excess(lambda kernel: kernel["op"] in TRANSFERS) > gap_ms / 2:
@@ -161,11 +168,11 @@ def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_m
     # Where the layers differ by more than the latencies do, a share of the gap would hide the other layers.
     of_layers = key == "layers_ms" or parts.sum() > _OVERSHOOT * gap_ms
     whole = (float(parts.sum()), "the difference in layers") if of_layers else (gap_ms, "the gap")
-    found = [(layers_ms, f"{_share(layers_ms, *whole)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}.")]
+    in_layers = f"{_share(layers_ms, *whole)} {subject}{_reason(slow, slow_kernels, fast, fast_kernels)}."
 
     outside_ms = gap_ms - float(parts.sum())
-    found.append((outside_ms, f"{_share(outside_ms, gap_ms)} {_elsewhere(slow, fast)}."))
-    found.sort(reverse=True)
+    outside = f"{_share(outside_ms, gap_ms)} {_elsewhere(slow, fast)}."
+    found = sorted([(layers_ms, in_layers), (outside_ms, outside)], reverse=True)
     sentences = [text for rank, (part_ms, text) in enumerate(found) if part_ms > (rank and _WORTH_A_MENTION * gap_ms)]
     # Where other layers gained time, two shares would add up to more than the gap.
     if layers_ms + outside_ms > gap_ms:
@@ -180,7 +187,8 @@ def _causes(base: Side, other: Side, alignment: Alignment, key: str = "latency_m
                 *([f"The largest difference is {subject}."] if layers_ms > 0 else []),
             ]
 
-    return sentences if "runs on the CPU" in " ".join(sentences) else sentences + _on_the_cpu(slow)
+    names_fallback = in_layers in sentences and fast_kernels and _is_mostly_fallback(slow, slow_kernels)
+    return sentences if names_fallback else sentences + _on_the_cpu(slow)
 
 
 def _layers_alone(base: Side, other: Side, alignment: Alignment) -> list[str]:
@@ -218,8 +226,9 @@ def _throughput(base: Side, other: Side) -> list[str]:
 
 
 def explain(base: Side, other: Side, found: Ratio, alignment: Alignment) -> str:
+    """The verdict on a run and its causes, in a few sentences."""
     sentences = [_verdict(base, other, found), *_throughput(base, other)]
-    scripts = [side.summary for side in (other, base) if side.record.get("script")]
+    scripts = [side.summary for side in (other, base) if side.record["kind"] == "script"]
     if len(scripts) == 2:
         sentences.append(
             f"It used {ms(scripts[0]['cpu_time_ms'])} of CPU time against {ms(scripts[1]['cpu_time_ms'])}."

@@ -1,4 +1,4 @@
-"""The regression gate."""
+"""Judges whether runs are slower than their baselines by more than a limit, for `--fail-slower`."""
 
 import math
 import statistics
@@ -10,10 +10,10 @@ from ...storage.privacy import marks_in, without_marks
 from ...user.errors import Error
 from ..advice.rules import is_busy
 from ..phrases import ms
-from ..statistics.ratios import Ratio, obstacle, shared_rounds
 from .comparison import Compared
-from .differences import transfers
+from .environments import transfers
 from .explanation import leading_layers
+from .ratios import Ratio, obstacle, shared_rounds
 
 # From best to worst. Only what the evidence shows passes or fails.
 Verdict = Literal["passed", "unclear", "failed"]
@@ -21,13 +21,12 @@ Verdict = Literal["passed", "unclear", "failed"]
 _CAVEATS = ("unrelated_models", "different_environment")
 # More than this is no advice that anyone would follow.
 _MOST_ROUNDS = 100
-_CALM_TURNS = 3
-# What still differs between the calmest turns of two runs of one model.
-_CALM_DRIFT = 1.2
-_IDENTITY = (
-    ("model", "runtime", "device", "batch"),
-    ("precision", "hint", "streams", "threads", "shapes", "config", "env", "args", "on", "mode"),
-)
+_FASTEST_TURNS = 3
+# What still differs between the fastest turns of two runs of one model.
+_FASTEST_DRIFT = 1.2
+# A run is paired with its baseline by these.
+_SETTINGS = ("model", "runtime", "device", "batch")
+_OPTIONS = ("precision", "hint", "streams", "threads", "shapes", "config", "env", "args", "on", "mode")
 
 
 def _marks(record: Record) -> list[str]:
@@ -41,9 +40,8 @@ def _counterpart(record: Record, baselines: Sequence[Record]) -> Record:
         return without_marks(run["options"].get(key))
 
     def agreement(base: Record) -> tuple[int, bool, bool]:
-        settings, options = _IDENTITY
-        same_settings = sum(base["settings"][key] == record["settings"][key] for key in settings)
-        same_options = sum(own(base, key) == own(record, key) for key in options)
+        same_settings = sum(base["settings"].get(key) == record["settings"].get(key) for key in _SETTINGS)
+        same_options = sum(own(base, key) == own(record, key) for key in _OPTIONS)
         same_name = bool(record.get("named")) and base["name"] == record["name"]
         return same_settings + same_options, same_name, _marks(base) == _marks(record)
 
@@ -56,27 +54,27 @@ def _counterpart(record: Record, baselines: Sequence[Record]) -> Record:
     return best
 
 
-def _calm(record: Record) -> tuple[float, float] | None:
-    """The latency in a run's fastest turns, and the yardstick's time around them."""
+def _fastest_turns(record: Record) -> tuple[float, float] | None:
+    """The latency in a run's fastest turns, and the time of a fixed loop around them."""
     turns = [turn for measured in record["rounds"] for turn in measured["turns"]]
     if not turns or not all("yardstick_ms" in turn for turn in turns):
         return None
-    fastest = sorted((statistics.median(turn["latency_ms"]), turn["yardstick_ms"]) for turn in turns)[:_CALM_TURNS]
+    fastest = sorted((statistics.median(turn["latency_ms"]), turn["yardstick_ms"]) for turn in turns)[:_FASTEST_TURNS]
     return statistics.median(pair[0] for pair in fastest), statistics.median(pair[1] for pair in fastest)
 
 
-def _with_calm_turns(base: Record, new: Record, found: Ratio) -> tuple[Ratio, str]:
-    """The bounds of the ratio of two runs that were measured apart, and words for what their calmest turns add.
+def _with_fastest_turns(base: Record, new: Record, found: Ratio) -> tuple[Ratio, str]:
+    """The bounds of the ratio of two runs that were measured apart, and words for what their fastest turns add.
 
     A shared machine's speed can swing threefold between runs, and their medians with it. Noise only ever adds time,
-    so the fastest turns are much steadier, and the yardstick tells if even those met a slower machine.
+    so the fastest turns are much steadier, and the fixed loop tells if even those met a slower machine.
     """
-    before, after = _calm(base), _calm(new)
+    before, after = _fastest_turns(base), _fastest_turns(new)
     alike = all(base["environment"].get(key) == new["environment"].get(key) for key in ("cpu", "python"))
     if not (before and after and alike) or min(len(base["rounds"]), len(new["rounds"])) < 2:
         return found, ""
     value, machine = after[0] / before[0], after[1] / before[1]
-    low, high = value / max(1.0, machine) / _CALM_DRIFT, value / min(1.0, machine) * _CALM_DRIFT
+    low, high = value / max(1.0, machine) / _FASTEST_DRIFT, value / min(1.0, machine) * _FASTEST_DRIFT
     changed = f", on a machine that took {machine:.2f} times as long for a fixed loop" * (abs(machine - 1) > 0.05)
     words = f", and {value:.2f} times in their calmest turns ({low:.2f} to {high:.2f}){changed}"
     # To pass, both must agree: a baseline that met a slow machine would hide a slowdown from the medians.
@@ -105,8 +103,8 @@ def _judge(label: str, base: Record, new: Record, allowed: float) -> tuple[Verdi
     found = compared.ratios[side.label]
     figures = f"{found.value:.2f} times the baseline's latency ({found.low:.2f} to {found.high:.2f})"
     if not found.took_turns:
-        found, calm = _with_calm_turns(base, new, found)
-        figures += calm
+        found, words = _with_fastest_turns(base, new, found)
+        figures += words
     verdict: Verdict
     if found.low > limit:
         layers = ", ".join(f"{name} (+{ms(lost)})" for name, lost in leading_layers(side, compared.alignment))

@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from ...record.schema import Record
-from ..statistics.intervals import t_975
-from ..statistics.ratios import DRIFT, MARGIN, shared_rounds
+from ...worker.shared.intervals import t_975
 from ..summary import lacks_layers
 from .alignment import Alignment
+from .ratios import DRIFT, MARGIN, shared_rounds
 
 Floats = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]

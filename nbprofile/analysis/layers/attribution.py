@@ -1,31 +1,32 @@
 """Finds which of the model's own layers each kernel computes.
 
 Runtimes name only some of them: a fused convolution often lists its bias and activation, but not the Conv itself.
-So names give the first claims, and the two graphs' edges settle the rest.
+So names give the first claims, and the two graphs' edges decide the rest.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from ...worker.shared.json_types import Json
-from ..layers.operations import TRANSFERS, family, has_body, is_epilogue, is_heavy, layer_name, prominence
+from ...record.schema import Kernel
+from ...worker.shared.measurements import Graph, Node
+from ...worker.shared.operations import TRANSFERS, family, has_body, is_epilogue, is_heavy, layer_name, prominence
 from ..phrases import listing
+from .names import stems_of
 
 _GENERATED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+(_\w+)?")
-_SEPARATOR = re.compile(r"[/_.:]")
 # How many layers a search from a kernel's inputs may pass.
 _REACH = 64
 
 
-def _names_of(node: Json) -> list[str]:
+def _names_of(node: Node) -> list[str]:
     return [*node.get("aliases", ()), *node["outputs"], node["name"]]
 
 
 class _Claims:
-    """Nodes and kernels are known by their positions."""
+    """Which kernel computes which node, as far as the steps so far have found. Both are known by their positions."""
 
-    def __init__(self, kernels: Sequence[Json], graph: Json) -> None:
+    def __init__(self, kernels: Sequence[Kernel], graph: Graph) -> None:
         self.kernels, self.nodes = kernels, graph["nodes"]
         self._tensors, inputs = graph["tensors"], set(graph["inputs"])
         writer = {name: index for index, node in enumerate(self.nodes) for name in node["outputs"] if name}
@@ -69,9 +70,7 @@ class _Claims:
             return self._named[name]
         if name in self._inputs or name in self._tensors or _GENERATED.fullmatch(name):
             return None
-        # Runtimes add to names: "relu.out_nchwc", "logits/sink_port_0".
-        for separator in reversed(list(_SEPARATOR.finditer(name))):
-            stem = name[: separator.start()]
+        for stem in stems_of(name):
             if stem in self._named:
                 return self._named[stem]
             if stem in self._inputs or stem in self._tensors:
@@ -170,7 +169,7 @@ class _Claims:
                     self.give(node, index)
         self._certain = [bool(owners) for owners in self.owners]
 
-    def _is_sealed(self, kernel: int) -> bool:
+    def _writes_model_tensor(self, kernel: int) -> bool:
         """Whether a kernel is known to write one of the model's tensors, so that nothing after it can be fused in."""
         return any(name in self._writer for name in self.kernels[kernel].get("writes", ()))
 
@@ -192,7 +191,7 @@ class _Claims:
                     break
 
     def _can_absorb(self, kernel: int, last: int) -> bool:
-        if self._is_sealed(kernel):
+        if self._writes_model_tensor(kernel):
             return False
         described = self.kernels[kernel]
         unnamed = "writes" in described or any(name not in self._named for name in described["origins"])
@@ -207,7 +206,7 @@ class _Claims:
             for kernel in self.owners[consumer]
         )
 
-    def leftovers(self) -> None:
+    def biases_and_parts(self) -> None:
         """A bias, or the rest of a layer that a converter split, stays with the kernel before it."""
         for index, node in enumerate(self.nodes):
             if not self.owners[index] and len(self.producers[index]) == 1:
@@ -215,7 +214,7 @@ class _Claims:
                 before, kernels = self.nodes[producer], self.owners[producer]
                 is_bias = family(node["op"]) == "Add" and is_heavy(before["op"]) and len(self.consumers[producer]) == 1
                 is_rest = layer_name(node) == layer_name(before) and not is_heavy(node["op"])
-                if kernels and not self._is_sealed(kernels[-1]) and (is_bias or is_rest):
+                if kernels and not self._writes_model_tensor(kernels[-1]) and (is_bias or is_rest):
                     self.give(index, kernels[-1])
 
     def to_consumers(self) -> None:
@@ -228,7 +227,7 @@ class _Claims:
     def merged_convolutions(self) -> None:
         """Of convolutions that compute the same, a runtime runs one. The others go to its kernel."""
         kinds: list[int] = []
-        twins = defaultdict(list)
+        alike = defaultdict(list)
         for index, node in enumerate(self.nodes):
             reads = [
                 kinds[self._writer[n]] if n in self._writer else n if n in self._inputs else str(self._tensors.get(n))
@@ -237,7 +236,7 @@ class _Claims:
             kinds.append(hash((node["op"], *reads, str(self._tensors.get(node["outputs"][0])))))
             # A layer of a branch that was not taken is no duplicate.
             if family(node["op"]) == "Conv" and (self.owners[index] or "inside" not in node):
-                twins[kinds[-1]].append(index)
+                alike[kinds[-1]].append(index)
 
         def is_run(node: int) -> bool:
             """A kernel computes the last of the convolutions that it was given."""
@@ -247,7 +246,7 @@ class _Claims:
                 for kernel in self.owners[node]
             )
 
-        for nodes in (nodes for nodes in twins.values() if len(nodes) > 1):
+        for nodes in (nodes for nodes in alike.values() if len(nodes) > 1):
             running = list(filter(is_run, nodes))
             for node in (node for node in nodes if running and node not in running and not self._certain[node]):
                 if any(self.kernels[kernel].get("compiled") for kernel in self.owners[node]):
@@ -291,7 +290,7 @@ class _Claims:
                         for node in body:
                             self.give(node, kernel)
 
-    def _copied_for(self, kernel: Json) -> int | None:
+    def _copied_for(self, kernel: Kernel) -> int | None:
         """The kernel that first reads the tensor which a transfer brings, or that writes the one which it takes."""
         side, names = "inputs" if kernel["op"] == "CopyToDevice" else "outputs", set(kernel["origins"])
         touching = (owners for node, owners in zip(self.nodes, self.owners, strict=True) if names & {*node[side]})
@@ -327,7 +326,7 @@ class _Claims:
         return served
 
 
-def _is_added(kernel: Json, names: set[str], constants: set[str]) -> bool:
+def _is_added(kernel: Kernel, names: set[str], constants: set[str]) -> bool:
     """ONNX Runtime does not mark the transposes that it adds, nor the kernels that only prepare weights."""
     if not kernel.get("writes") or kernel["name"] in names:
         return False
@@ -336,7 +335,7 @@ def _is_added(kernel: Json, names: set[str], constants: set[str]) -> bool:
     )
 
 
-def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
+def attribute(kernels: Sequence[Kernel], graph: Graph) -> list[Kernel]:
     """The kernels, each with its `sources` and with a `layer` name that is the same in every process."""
     names = {node["name"] for node in graph["nodes"]}
     constants = set(graph["tensors"]).difference(*(node["outputs"] for node in graph["nodes"]))
@@ -346,7 +345,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     claims.by_position()
     claims.renamed_epilogues()
     claims.epilogues()
-    claims.leftovers()
+    claims.biases_and_parts()
     claims.to_consumers()
     claims.merged_convolutions()
     claims.fused_depthwise()
@@ -356,7 +355,7 @@ def attribute(kernels: Sequence[Json], graph: Json) -> list[Json]:
     leaders = {index: claims.leading(index) for index, owned in enumerate(claims.owned) if owned}
 
     tensors = {*graph["inputs"], *graph["tensors"]}
-    result = []
+    result: list[Kernel] = []
     taken: Counter[tuple[str, str | None]] = Counter()
     for index, kernel in enumerate(kernels):
         if index in leaders:

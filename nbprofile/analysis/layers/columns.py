@@ -49,7 +49,7 @@ def _rates(record: Record) -> list[float | None]:
 
 
 def _is_script(record: Record) -> bool:
-    return bool(record.get("script"))
+    return record["kind"] == "script"
 
 
 _COLUMNS = (

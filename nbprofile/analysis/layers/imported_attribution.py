@@ -1,7 +1,7 @@
 """Ties an imported run's kernels to the layers of the run that it is compared with.
 
 Another tool's file has names and an order, but no graph. A measured run lends its graph. Between imported runs, the
-layers of the one that fused least stand in for it.
+layers of the one that fused least serve as one.
 """
 
 import re
@@ -12,10 +12,11 @@ from functools import reduce
 from itertools import pairwise
 from operator import or_
 
-from ...record.schema import Record
-from ...worker.shared.json_types import Json
-from ..layers.operations import family, is_epilogue, is_heavy, layer_name, prominence
-from .imported_names import GENERATED, kind_of, leaders_of, stems_of, with_own_graph
+from ...record.schema import Kernel, Record
+from ...worker.shared.measurements import Node
+from ...worker.shared.operations import family, family_of, is_epilogue, is_heavy, layer_name, prominence
+from ...worker.shared.runtimes import runtime_named
+from .names import GENERATED, leaders_of, stems_of
 
 _TOKEN = re.compile(r"_token_\d+")
 _CUT = re.compile(r"(.*)\.\.\.( #\d+)?")
@@ -24,13 +25,21 @@ _POSITIONAL = re.compile(r".*::.*|Delegate/.*|[A-Z][A-Za-z0-9]*_\d+")
 _REACH = 64
 
 
-class _Placement:
-    """Nodes are known by their positions, and kernels by that of the first one with the same sources."""
+def _stems(name: str) -> list[str]:
+    return [] if GENERATED.fullmatch(name) else stems_of(name)
+
+
+class _Claims:
+    """Which kernel computes which node of the reference, as far as the steps so far have found.
+
+    Nodes are known by their positions. Kernels with the same sources form a unit, known by the position of the first.
+    """
 
     def __init__(self, record: Record, reference: Record) -> None:
         self.record, self.reference = record, reference
         self.kernels, self.nodes = record["kernels"], reference["graph"]["nodes"]
-        self.has_graph = "imported" not in reference
+        self.has_graph = reference["kind"] != "imported"
+        self.runtime = runtime_named(record["settings"]["runtime"])
         self.ordered = record["imported"]["ordered"] and (self.has_graph or reference["imported"]["ordered"])
         writer = {name: index for index, node in enumerate(self.nodes) for name in node["outputs"] if name}
         self.layers: dict[str, list[int]] = defaultdict(list)
@@ -67,19 +76,20 @@ class _Placement:
             # What is left of the name may fit a convolution with its normalisation and activation, but no more.
             is_one = len(found) <= 3 and sum(prominence(self.nodes[node]["op"]) > 1 for node in found) <= 1
             return found if is_one else []
-        return next((self.named[stem] for stem in stems_of(name) if stem in self.named), [])
+        return next((self.named[stem] for stem in _stems(name) if stem in self.named), [])
 
     def by_name(self) -> None:
-        is_openvino = self.record["settings"]["runtime"] == "openvino"
         for unit in self.owned:
             kernel = self.kernels[unit]
             for name in kernel["sources"]:
-                generated = GENERATED.fullmatch(name) if is_openvino and not self.has_graph else None
+                generated = GENERATED.fullmatch(name) if self.runtime.generates_names and not self.has_graph else None
                 # A convolution that took in a multiplication is called after it, with a number that proves nothing.
-                if not (generated and generated[1] == "Multiply" and kind_of(kernel) != "Mul"):
+                if not (generated and generated[1] == "Multiply" and family_of(kernel) != "Mul"):
                     self.give(self._lookup(name), unit)
 
-    def _twins(self, key: Callable[[Json], Hashable], rank: Callable[[Json], int]) -> Iterator[tuple[int, Json]]:
+    def _matching_kernels(
+        self, key: Callable[[Kernel], Hashable], rank: Callable[[Kernel], int]
+    ) -> Iterator[tuple[int, Kernel]]:
         """Pairs the two runs' kernels that have one key, in the order of their rank, if both have as many."""
         own, others = defaultdict(list), defaultdict(list)
         for unit in self.owned:
@@ -92,31 +102,31 @@ class _Placement:
                 units.sort(key=lambda unit: rank(self.kernels[unit]))
                 yield from zip(units, sorted(others[kind], key=rank), strict=True)
 
-    def by_twin(self) -> None:
+    def by_kernel_name(self) -> None:
         """Where both runs are of one runtime, its own names for its kernels tell more than the layers' names."""
         if self.record["settings"]["runtime"] != self.reference["settings"]["runtime"]:
             return
         both = (*self.kernels, *self.reference["kernels"])
         length = min((len(cut[1]) for kernel in both if (cut := _CUT.fullmatch(kernel["name"]))), default=None)
 
-        def key(kernel: Json) -> Hashable:
+        def key(kernel: Kernel) -> Hashable:
             generated = GENERATED.fullmatch(kernel["name"])
             if generated:
                 return generated[1], generated[3][:4], family(kernel["op"])
             return _TOKEN.sub("", kernel["name"])[:length], family(kernel["op"])
 
-        def rank(kernel: Json) -> int:
+        def rank(kernel: Kernel) -> int:
             generated = GENERATED.fullmatch(kernel["name"])
             return int(generated[2]) if generated else 0
 
         repeats = Counter(key(kernel) for kernel in self.kernels if not rank(kernel))
-        for unit, twin in self._twins(key, rank):
-            if self.ordered or repeats[key(twin)] < 2:
-                nodes = [node for name in twin["sources"] for node in self.layers.get(name, ())]
+        for unit, match in self._matching_kernels(key, rank):
+            if self.ordered or repeats[key(match)] < 2:
+                nodes = [node for name in match["sources"] for node in self.layers.get(name, ())]
                 self.give([node for node in nodes if self.owner.get(node, unit) == unit], unit)
 
     def _lacks_layer(self, unit: int) -> bool:
-        kind = kind_of(self.kernels[unit])
+        kind = family_of(self.kernels[unit])
         if is_heavy(kind):
             return not any(is_heavy(self.nodes[node]["op"]) for node in self.owned[unit])
         return not self.owned[unit] and prominence(kind) > 0
@@ -134,7 +144,7 @@ class _Placement:
     def _fitting(self, unit: int, nodes: Sequence[int]) -> list[int]:
         """Those of the kernel's kind. A kernel for 1×1 convolutions says so in its name."""
         kernel, tensors = self.kernels[unit], self.reference["graph"]["tensors"]
-        nodes = [node for node in nodes if family(self.nodes[node]["op"]) == kind_of(kernel)]
+        nodes = [node for node in nodes if family(self.nodes[node]["op"]) == family_of(kernel)]
         if len(nodes) > 1 and "_1x1" in (kernel["kernel"] or ""):
             weights = {n: tensors.get("".join(self.nodes[n]["inputs"][1:2]), (None, None))[1] or () for n in nodes}
             return [node for node in nodes if tuple(weights[node][-2:]) == (1, 1)] or nodes
@@ -149,7 +159,7 @@ class _Placement:
                     self.give(found, unit)
 
     def _stretches(self, units: list[int], nodes: list[int]) -> Iterator[tuple[list[int], list[int]]]:
-        """Where the kernels and the layers differ in number, those between the same two placed kernels may not."""
+        """Where the kernels and the layers differ in number, those between the same two tied kernels may not."""
         if len(units) == len(nodes) or not self.ordered:
             yield units, nodes
             return
@@ -168,21 +178,20 @@ class _Placement:
         units: dict[str, list[int]] = defaultdict(list)
         free = defaultdict(list)
         for unit in filter(self._lacks_layer, self.owned):
-            units[kind_of(self.kernels[unit])] += [unit] * len(leaders_of(self.kernels[unit]))
+            units[family_of(self.kernels[unit])] += [unit] * len(leaders_of(self.kernels[unit]))
         for index, node in enumerate(self.nodes):
             if index not in self.owner:
                 free[family(node["op"])].append(index)
         # PyTorch runs layers in the model's order. Other runtimes choose their own between branches.
-        is_eager = self.record["settings"]["runtime"] == "torch"
         for waiting, nodes in (part for kind in units for part in self._stretches(units[kind], free[kind])):
             if not nodes or len(waiting) != len(nodes) or not (self.ordered or len(nodes) == 1):
                 continue
-            starts = range(len(nodes)) if is_eager else self._first_rivals(nodes)
+            starts = range(len(nodes)) if self.runtime.eager else self._first_unordered(nodes)
             for position, (unit, start) in enumerate(zip(waiting, starts, strict=True)):
-                rivals = nodes[start : position + 1]
-                if len(rivals) == 2 and self._tell_apart(waiting[position - 1], unit, rivals):
+                candidates = nodes[start : position + 1]
+                if len(candidates) == 2 and self._tell_apart(waiting[position - 1], unit, candidates):
                     continue
-                self.give(rivals, unit)
+                self.give(candidates, unit)
 
     def _tell_apart(self, first: int, second: int, nodes: list[int]) -> bool:
         """Whether one of two kernels fits only one of two layers. If so, each gets its own."""
@@ -195,7 +204,7 @@ class _Placement:
                 return True
         return False
 
-    def _first_rivals(self, nodes: Sequence[int]) -> list[int]:
+    def _first_unordered(self, nodes: Sequence[int]) -> list[int]:
         """For each of these nodes, the position of the first of them that need not run before it."""
         bits = {node: 1 << position for position, node in enumerate(nodes)}
         before: dict[int, int] = {}
@@ -216,7 +225,7 @@ class _Placement:
         waiting: list[int] = []
         last = -1
         for unit, own in self.owned.items():
-            kind = kind_of(self.kernels[unit])
+            kind = family_of(self.kernels[unit])
             if not own:
                 waiting.append(unit)
                 continue
@@ -225,14 +234,14 @@ class _Placement:
                 self.give(free, unit)
             elif self.ordered and self.has_graph and len(waiting) <= 2:
                 between = [node for node in free if node > last]
-                ops = [self.nodes[node]["op"] for node in between] + [kind_of(self.kernels[each]) for each in waiting]
+                ops = [self.nodes[node]["op"] for node in between] + [family_of(self.kernels[each]) for each in waiting]
                 for each in waiting if not any(map(is_heavy, ops)) else ():
                     self.give(between, each)
             waiting, last = [], max(own)
 
     def unnamed_light_layers(self) -> None:
         """Where only the other run has a kernel for it, an activation goes backwards and a reshape forwards."""
-        if not self.has_graph or self.record["settings"]["runtime"] in ("torch", "tensorflow"):
+        if not self.has_graph or not self.runtime.fuses_layers:
             return
         reader = {producer: unit for node, unit in self.owner.items() for producer in self.producers[node]}
         for kernel in self.reference["kernels"]:
@@ -240,31 +249,32 @@ class _Placement:
             if kernel["inserted"] or any(node in self.owner for node in nodes):
                 continue
             units = []
-            if is_epilogue(kind_of(kernel)):
+            if is_epilogue(family_of(kernel)):
                 units = [self.owner[p] for node in nodes for p in self.producers[node] if p in self.owner]
-            elif kind_of(kernel) == "Reshape":
+            elif family_of(kernel) == "Reshape":
                 units = [reader[node] for node in nodes if node in reader]
             if units:
                 self.give(nodes, max(units))
 
     def is_same_model(self) -> bool:
-        """Half of the heavy layers of the larger side must have a twin, and nearly all where names prove nothing."""
-        units = [unit for unit in self.owned if is_heavy(kind_of(self.kernels[unit]))]
+        """Half of the heavy layers of the larger side must have a match, and nearly all where names prove nothing."""
+        units = [unit for unit in self.owned if is_heavy(family_of(self.kernels[unit]))]
         heavy = [index for index, node in enumerate(self.nodes) if is_heavy(node["op"])]
         if not units or not heavy:
             return 2 * sum(map(bool, self.owned.values())) >= len(self.owned) > 0
         names = [name for unit in units for name in self.kernels[unit]["sources"]]
         needed = 0.9 if sum(bool(_POSITIONAL.fullmatch(name)) for name in names) > 0.8 * len(names) else 0.5
-        placed = sum(bool(self.owned[unit]) for unit in units)
-        return placed >= needed * len(units) and sum(node in self.owner for node in heavy) >= needed * len(heavy)
+        tied = sum(bool(self.owned[unit]) for unit in units)
+        return tied >= needed * len(units) and sum(node in self.owner for node in heavy) >= needed * len(heavy)
 
     def _leader(self, unit: int) -> str:
         nodes = sorted(self.owned[unit])
         return layer_name(self.nodes[max(nodes, key=lambda node: prominence(self.nodes[node]["op"]))])
 
-    def placed(self) -> Record:
+    def attributed(self) -> Record:
         by_source = {name: unit for unit in self.owned for name in self.kernels[unit]["sources"]}
-        kernels, following = [], None
+        kernels: list[Kernel] = []
+        following = None
         for kernel, unit in zip(reversed(self.kernels), reversed(self.unit), strict=True):
             if self.owned.get(unit):
                 following = unit
@@ -280,32 +290,66 @@ class _Placement:
         return {**self.record, "kernels": kernels[::-1], "graph": self.reference["graph"]}
 
 
-def _place(record: Record, reference: Record) -> Record:
-    placement = _Placement(record, reference)
-    placement.by_name()
-    placement.by_twin()
-    placement.by_edges()
-    placement.by_order()
-    placement.unnamed_fusions()
-    placement.unnamed_light_layers()
-    return placement.placed() if placement.is_same_model() or not record["kernels"] else record
+def _with_own_graph(record: Record) -> Record:
+    """An imported run, with its layers as a chain. Of the layers in a kernel, the leaders have its kind."""
+    ops: dict[str, str] = {}
+    for kernel in (kernel for kernel in record["kernels"] if not kernel["inserted"]):
+        leaders = leaders_of(kernel)
+        for name in (*leaders[:1], *kernel["sources"]):
+            ops.setdefault(name, family_of(kernel) if name in leaders else "Identity")
+    stems = {name: _stems(name)[:3] if name.endswith("_nchwc") else [] for name in ops}
+    uses = Counter(stem for own in stems.values() for stem in own)
+    befores = ["", *ops] if record["imported"]["ordered"] else [""] * len(ops)
+    nodes: list[Node] = [
+        {
+            "name": name,
+            "op": op,
+            "inputs": [before],
+            "outputs": [name],
+            "aliases": [s for s in stems[name] if uses[s] == 1],
+        }
+        for (name, op), before in zip(ops.items(), befores, strict=False)
+    ]
+    return {**_serving(record), "graph": {"inputs": [], "nodes": nodes, "tensors": {}}}
 
 
-def place(records: Sequence[Record]) -> list[Record]:
+def _serving(record: Record) -> Record:
+    """The run, with each inserted kernel that names no layer serving the next one."""
+    kernels: list[Kernel] = []
+    following: list[str] = []
+    for kernel in reversed(record["kernels"]):
+        following = following if kernel["inserted"] else kernel["sources"][:1]
+        lacks_layer = kernel["inserted"] and not kernel["sources"] and record["imported"]["ordered"]
+        kernels.append({**kernel, "sources": following} if lacks_layer else kernel)
+    return {**record, "kernels": kernels[::-1]}
+
+
+def _attribute(record: Record, reference: Record) -> Record:
+    claims = _Claims(record, reference)
+    claims.by_name()
+    claims.by_kernel_name()
+    claims.by_edges()
+    claims.by_order()
+    claims.unnamed_fusions()
+    claims.unnamed_light_layers()
+    return claims.attributed() if claims.is_same_model() or not record["kernels"] else record
+
+
+def attribute_imported(records: Sequence[Record]) -> list[Record]:
     """The records, each imported one with the graph and the layers of another. One of another model stays as it is."""
-    if not any("imported" in record for record in records):
+    if not any(record["kind"] == "imported" for record in records):
         return list(records)
     references = [record for record in records if record["graph"]["nodes"]]
     if not references:
         finest = max(records, key=lambda record: sum(not kernel["inserted"] for kernel in record["kernels"]))
-        references = [with_own_graph(finest)]
+        references = [_with_own_graph(finest)]
         records = [references[0] if record is finest else record for record in records]
     result = []
     for record in records:
-        if "imported" in record and not record["graph"]["nodes"]:
+        if record["kind"] == "imported" and not record["graph"]["nodes"]:
             runtime = record["settings"]["runtime"]
             likeliest = sorted(references, key=lambda other: other["settings"]["runtime"] != runtime)
-            attempts = (_place(record, reference) for reference in likeliest)
-            record = next((placed for placed in attempts if placed["graph"]["nodes"]), record)
+            attempts = (_attribute(record, reference) for reference in likeliest)
+            record = next((each for each in attempts if each["graph"]["nodes"]), record)
         result.append(record)
     return result

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ...record.schema import Record
-from ..layers.operations import layer_name
+from ...worker.shared.operations import layer_name
 
 
 def kernel_shapes(record: Record) -> list[str | None]:

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...worker.shared.json_types import Json
-from . import operations
+from ...record.schema import Kernel
+from ...worker.shared import operations
+from ...worker.shared.measurements import Graph, RuntimeKernel
 
 _NUMBERS = re.compile(r"\d+")
 
 
-def _keys(kernels: Sequence[Json], known: set[str]) -> Iterator[tuple[Any, ...]]:
+def _keys(kernels: Sequence[RuntimeKernel], known: set[str]) -> Iterator[tuple[Any, ...]]:
     """What identifies each kernel in any process. The numbers in generated names do not."""
     seen: Counter[tuple[Any, ...]] = Counter()
     for kernel in kernels:
@@ -35,20 +36,22 @@ def _median(values: Sequence[float | None]) -> float | None:
     return round(statistics.median(present), 6) if present else None
 
 
-def join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
-    """Each kernel once, with its time in every round."""
+def join_rounds(rounds: Sequence[Sequence[RuntimeKernel]], graph: Graph) -> list[Kernel]:
+    """Each kernel once, with its time in every round. `attribute` then finds its `layer` and `sources`."""
     known = {name for node in graph["nodes"] for name in (node["name"], *node["outputs"])}
-    joined: dict[tuple[Any, ...], list[Json | None]] = {}
+    joined: dict[tuple[Any, ...], list[RuntimeKernel | None]] = {}
     for number, kernels in enumerate(rounds):
         for key, kernel in zip(_keys(kernels, known), kernels, strict=True):
             joined.setdefault(key, [None] * len(rounds))[number] = kernel
-    result = []
+    result: list[Kernel] = []
     for copies in joined.values():
         first = next(filter(None, copies))
         times = [copy["time_ms"] if copy else None for copy in copies]
         result.append(
             {
                 **first,
+                "layer": first["name"],
+                "sources": [],
                 # Positions hold within a round only, and the first round's kernels come first.
                 "reads": first["reads"] if copies[0] else [],
                 "time_ms": _median(times),
@@ -59,10 +62,10 @@ def join_rounds(rounds: Sequence[Sequence[Json]], graph: Json) -> list[Json]:
     return result
 
 
-def main_precision(kernels: Sequence[Json]) -> str | None:
+def main_precision(kernels: Sequence[Kernel]) -> str | None:
     """What most of the convolutions and matrix products ran in. A device may replace the precision asked for."""
     own = [kernel for kernel in kernels if not kernel["inserted"]]
     heavy = [kernel for kernel in own if operations.is_heavy(kernel["family"])]
     floating = [kernel for kernel in own if (kernel["precision"] or "").startswith(("fp", "bf", "tf"))]
     counts = Counter(kernel["precision"] for kernel in heavy or floating or own if kernel["precision"])
-    return str(counts.most_common(1)[0][0]) if counts else None
+    return counts.most_common(1)[0][0] if counts else None

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...worker.shared.json_types import JsonView
-from ..layers.operations import MOVE_ONLY, TRANSFERS, family, is_epilogue, is_heavy, layer_name
+from ...record.schema import Kernel
+from ...worker.shared.measurements import Graph, Node
+from ...worker.shared.operations import MOVE_ONLY, TRANSFERS, family, is_epilogue, is_heavy, layer_name
 
 Shapes = Sequence[Sequence[int]]
+# As in a graph: the bytes per element and the shape, by name.
+Tensors = Mapping[str, tuple[Any, Any]]
 
 _ITEM_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # They read only as much of their first input as they write.
@@ -24,41 +27,41 @@ _PER_ELEMENT = {
 _WEIGHTS_AT = {"QLinearConv": 3, "QLinearConvTranspose": 3}
 
 
-def _conv(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _conv(node: Node, reads: Shapes, writes: Shapes) -> float:
     weights = reads[_WEIGHTS_AT.get(node["op"], 2 if node["op"] == "DeformableConvolution" else 1)]
     # Each output sums over one filter. OpenVINO's grouped weights have a leading axis of groups.
     return 2 * math.prod(writes[0]) * math.prod(weights[1 + len(weights) - len(writes[0]) :])
 
 
-def _conv_transpose(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _conv_transpose(node: Node, reads: Shapes, writes: Shapes) -> float:
     weights = reads[_WEIGHTS_AT.get(node["op"], 1)]
     return 2 * math.prod(reads[0]) * math.prod(weights[1 + len(weights) - len(reads[0]) :])
 
 
-def _matmul(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _matmul(node: Node, reads: Shapes, writes: Shapes) -> float:
     if node["op"] == "Einsum":
         return math.nan
     transposed = node.get("attributes", {}).get("transpose_a") and len(reads[0]) > 1
     return 2 * math.prod(writes[0]) * reads[0][-2 if transposed else -1]
 
 
-def _attention(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _attention(node: Node, reads: Shapes, writes: Shapes) -> float:
     if node["op"] != "ScaledDotProductAttention" and not (node["op"] == "Attention" and len(reads[1]) == 4):
         return math.nan
     return 2 * (math.prod(reads[0]) + math.prod(writes[0])) * reads[1][-2]
 
 
-def _recurrent(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _recurrent(node: Node, reads: Shapes, writes: Shapes) -> float:
     first = {"LSTM": 1, "GRU": 1, "RNN": 1, "LSTMSequence": 4, "GRUSequence": 3, "RNNSequence": 3}.get(node["op"])
     return math.nan if first is None else 2 * math.prod(reads[0][:2]) * sum(map(math.prod, reads[first : first + 2]))
 
 
-def _pool(node: JsonView, reads: Shapes, writes: Shapes) -> float:
+def _pool(node: Node, reads: Shapes, writes: Shapes) -> float:
     window = node.get("attributes", {}).get("kernel")
     return math.prod(writes[0]) * math.prod(window) if window else math.prod(reads[0])
 
 
-_FORMULAS: dict[str, Callable[[JsonView, Shapes, Shapes], float]] = {
+_FORMULAS: dict[str, Callable[[Node, Shapes, Shapes], float]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "MatMul": _matmul,
@@ -69,8 +72,8 @@ _FORMULAS: dict[str, Callable[[JsonView, Shapes, Shapes], float]] = {
 }
 
 
-def flops(node: JsonView, tensors: JsonView) -> float:
-    """A multiply-add counts as two. NaN for an operation or a shape that is not known."""
+def flops(node: Node, tensors: Tensors) -> float:
+    """A layer's arithmetic, in which a multiply-add counts as two. NaN if its operation or a shape is not known."""
     kind = family(node["op"])
     if kind in MOVE_ONLY:
         return 0
@@ -83,7 +86,7 @@ def flops(node: JsonView, tensors: JsonView) -> float:
         return math.nan
 
 
-def _traffic(nodes: Sequence[JsonView], precision: str | None, tensors: JsonView, readers: Mapping[str, int]) -> float:
+def _traffic(nodes: Sequence[Node], precision: str | None, tensors: Tensors, readers: Mapping[str, int]) -> float:
     """The bytes of what these layers read from outside and write for others."""
     inner_reads: dict[str, int] = defaultdict(int)
     moved: dict[str, str] = {}
@@ -98,7 +101,7 @@ def _traffic(nodes: Sequence[JsonView], precision: str | None, tensors: JsonView
     return _bytes(moved.values(), precision, tensors)
 
 
-def _bytes(names: Iterable[str], precision: str | None, tensors: JsonView) -> float:
+def _bytes(names: Iterable[str], precision: str | None, tensors: Tensors) -> float:
     total = 0.0
     for name in names:
         size, dims = tensors.get(name, (None, None))
@@ -108,7 +111,7 @@ def _bytes(names: Iterable[str], precision: str | None, tensors: JsonView) -> fl
     return total
 
 
-def _is_depthwise(node: JsonView, tensors: JsonView) -> bool:
+def _is_depthwise(node: Node, tensors: Tensors) -> bool:
     """Whether each filter reads one channel. OpenVINO's grouped weights have a leading axis of groups."""
     weights, output = (
         tensors.get("".join(names), (None, None))[1] for names in (node["inputs"][1:2], node["outputs"][:1])
@@ -119,13 +122,13 @@ def _is_depthwise(node: JsonView, tensors: JsonView) -> bool:
     return bool(node["op"].startswith("Depthwise") or weights[1 + len(weights) - len(output)] == 1)
 
 
-def _without_duplicates(nodes: Sequence[JsonView], tensors: JsonView) -> Sequence[JsonView]:
+def _without_duplicates(nodes: Sequence[Node], tensors: Tensors) -> Sequence[Node]:
     """The layers that a kernel really computes, or none if that is unknown.
 
     A runtime fuses a depthwise convolution into the convolution before it. Any other convolutions in one kernel are
     duplicates that it merged, of which one ran.
     """
-    separate: list[JsonView] = []
+    separate: list[Node] = []
     convolved: set[str] = set()
     for node in nodes:
         follows = not convolved.isdisjoint(node["inputs"])
@@ -139,9 +142,7 @@ def _without_duplicates(nodes: Sequence[JsonView], tensors: JsonView) -> Sequenc
     return [node for node in nodes if not any(node is other for other in separate[1:])]
 
 
-def _work(
-    kernel: JsonView, nodes: Sequence[JsonView], tensors: JsonView, readers: Mapping[str, int]
-) -> tuple[float, float]:
+def _work(kernel: Kernel, nodes: Sequence[Node], tensors: Tensors, readers: Mapping[str, int]) -> tuple[float, float]:
     """The operations and the bytes of one execution of a kernel that computes these layers."""
     if kernel["inserted"]:
         copied = kernel.get("origins") if kernel["op"] in TRANSFERS else None
@@ -156,7 +157,7 @@ def _work(
     return total, _traffic(nodes, kernel["precision"], tensors, readers)
 
 
-def add_work(kernels: Sequence[JsonView], graph: JsonView) -> list[dict[str, Any]]:
+def add_work(kernels: Sequence[Kernel], graph: Graph) -> list[Kernel]:
     """The kernels, each with `flops` and `bytes`. A layer that runs as several kernels counts for one of them."""
     parts, tensors = defaultdict(list), graph["tensors"]
     readers: dict[str, int] = {}
@@ -181,7 +182,7 @@ def add_work(kernels: Sequence[JsonView], graph: JsonView) -> list[dict[str, Any
 
     # The work of these loops and branches is that of the layers in their bodies.
     opened = {node["inside"] for name in computed_by for node in parts[name] if "inside" in node}
-    result = []
+    result: list[Kernel] = []
     for index, kernel in enumerate(kernels):
         nodes = [node for name in kernel["sources"] if computed_by.get(name) == index for node in parts[name]]
         working = [node for node in nodes if node["name"] not in opened]
@@ -190,9 +191,6 @@ def add_work(kernels: Sequence[JsonView], graph: JsonView) -> list[dict[str, Any
             amounts = math.nan, math.nan
         else:
             amounts = (0, math.nan) if nodes and not working else _work(kernel, working, tensors, readers)
-        known = {
-            key: None if math.isnan(amount) else round(amount * kernel.get("repeats", 1))
-            for key, amount in zip(("flops", "bytes"), amounts, strict=True)
-        }
-        result.append({**kernel, **known})
+        arithmetic, traffic = (None if math.isnan(each) else round(each * kernel.get("repeats", 1)) for each in amounts)
+        result.append({**kernel, "flops": arithmetic, "bytes": traffic})
     return result

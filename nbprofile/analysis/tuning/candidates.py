@@ -7,6 +7,7 @@ from typing import Any
 
 from ...record.schema import Record
 from ...worker.shared.json_types import JsonView
+from ...worker.shared.runtimes import runtime_named
 from ..summary import summarize
 from . import quality
 
@@ -35,7 +36,7 @@ def _loads(
 ) -> list[JsonView]:
     streams = sorted({1, max(1, cores // 4), max(1, cores // 2), cores} if on_cpu else {1, 2, 4})
     axes = {
-        "streams": [1] if summary["runtime"] == "torch" else streams,
+        "streams": [1] if "streams" in runtime_named(summary["runtime"]).ignores else streams,
         "batch": [summary["batch"] * factor for factor in _BATCHES["CPU" if on_cpu else "other"]],
         **given,
     }

@@ -18,6 +18,7 @@ class Limits(NamedTuple):
 
 
 def limits(max_latency_ms: Any, min_accuracy: Any) -> Limits:
+    """The user's limits, checked."""
     for name, value, most, wanted in (
         ("max_latency_ms", max_latency_ms, math.inf, "a positive number of milliseconds"),
         ("min_accuracy", min_accuracy, 1, "a fraction, such as 0.95"),
@@ -42,7 +43,8 @@ def agreement(base: Record, other: Record) -> tuple[float, int]:
 
 
 def in_words(base: Record, other: Record) -> str | None:
-    first, second = (record.get("answers", {}).get("accuracy") for record in (base, other))
+    """A sentence on a run's accuracy or agreement beside the baseline's, if either is known."""
+    first, second = (record["answers"].get("accuracy") if "answers" in record else None for record in (base, other))
     share, samples = agreement(base, other)
     if first is not None and second is not None:
         on = f"on {count(samples, 'sample')}" if samples else "but on other data"
@@ -53,7 +55,7 @@ def in_words(base: Record, other: Record) -> str | None:
 
 
 def quality(row: JsonView) -> float:
-    """Without labels, agreement with the baseline stands in for accuracy."""
+    """A run's accuracy or, without labels, its agreement with the baseline."""
     return float(row["accuracy"] if is_known(row["accuracy"]) else row["agreement"])
 
 
@@ -67,7 +69,7 @@ def is_accurate(row: JsonView, within: Limits) -> bool:
 
 
 def is_fit_to_ship(row: JsonView) -> bool:
-    """A model that was quantized on made-up inputs shows only a speed."""
+    """False for a model that was quantized on made-up inputs, which shows only a speed."""
     return bool(row.get("fit_to_ship", True))
 
 

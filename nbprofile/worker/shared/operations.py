@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from .json_types import JsonView
+from .measurements import Node
 
 # A family's name, and what else it is called. Any other operation is a family of its own.
 _FAMILIES = {
@@ -124,6 +125,9 @@ def family(op: str) -> str:
 @cache
 def torch_op(name: str) -> str:
     """The operation that a PyTorch module ("Conv2d") or operator ("aten::add_") is, or the name if it is unknown."""
+    # The nodes of the backward pass, such as SplitBackward0, only begin like an operator.
+    if "Backward" in name:
+        return name
     bare = name.rpartition("::")[2].strip("_").lower()
     return next((op for op, pattern in _TORCH_OPS.items() if re.fullmatch(rf"({pattern})(\dd)?", bare)), name)
 
@@ -133,9 +137,14 @@ def tflite_family(op: str) -> str:
     return next((name for name, pattern in _TFLITE_FAMILIES.items() if re.match(rf"({pattern})\b", op)), family(op))
 
 
-def layer_name(node: JsonView) -> str:
+def layer_name(node: Node) -> str:
     """The model's own name for a node of its graph, which may be one part of a converted layer."""
-    return str(node.get("part_of", node["name"]))
+    return node.get("part_of", node["name"])
+
+
+def family_of(kernel: JsonView) -> str:
+    """The family of the layer that a record's kernel computes or serves."""
+    return str(kernel.get("family") or family(kernel["op"]))
 
 
 def is_heavy(op: str) -> bool:

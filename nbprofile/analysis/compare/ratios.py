@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...record.schema import Record
+from ...worker.shared.intervals import half_width, t_975
+from ...worker.shared.measurements import Round
 from ..summary import latencies
-from .intervals import half_width, t_975
 
 # Differences within this are not worth a verdict.
 MARGIN = 0.05
@@ -25,22 +26,24 @@ class Ratio(NamedTuple):
     took_turns: bool
 
 
+def turn_groups(record: Record) -> list[str | None]:
+    """For each round, the id that it shares with the rounds of other runs that it took turns with."""
+    return [measured.get("company") for measured in record["rounds"]]
+
+
 def shared_rounds(base: Record, other: Record) -> list[tuple[int, int]]:
-    """The rounds in which both runs' processes were alive together. One alone gives no interval, and does not count."""
-    companies = {
-        measured["company"]: number for number, measured in enumerate(base["rounds"]) if measured.get("company")
-    }
-    rounds = enumerate(measured.get("company") for measured in other["rounds"])
-    shared = [(companies[company], number) for number, company in rounds if company in companies]
+    """The pairs of rounds in which the two runs took turns. One pair alone gives no interval, and does not count."""
+    in_base = {group: number for number, group in enumerate(turn_groups(base)) if group}
+    shared = [(in_base[group], number) for number, group in enumerate(turn_groups(other)) if group in in_base]
     return shared if len(shared) > 1 else []
 
 
-def _turn_medians(measured: Mapping[str, Any]) -> dict[int, float]:
+def _turn_medians(measured: Round) -> dict[int, float]:
     return {turn.get("number", at): statistics.median(turn["latency_ms"]) for at, turn in enumerate(measured["turns"])}
 
 
-def _paired_log(base: Mapping[str, Any], other: Mapping[str, Any]) -> float:
-    """Each turn of the one that took fewer is set against the other's nearest."""
+def _paired_log(base: Round, other: Round) -> float:
+    """The log ratio of two rounds. Each turn of the one that took fewer is set against the other's nearest."""
     first, second = _turn_medians(base), _turn_medians(other)
 
     def near(turns: dict[int, float], number: int) -> float:
@@ -61,6 +64,7 @@ def _welch(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def verdict(centre: float, low: float, high: float) -> str:
+    """What a ratio and its interval show: "same", "slower", "faster" or "unclear"."""
     if low >= 1 / (1 + MARGIN) and high <= 1 + MARGIN:
         return "same"
     if low > 1 and centre > 1 + MARGIN:
@@ -72,16 +76,16 @@ def verdict(centre: float, low: float, high: float) -> str:
 
 def obstacle(base: Record, other: Record) -> str | None:
     """Why two runs' latencies can give no interval, where that is so."""
-    imported = [record for record in (base, other) if "imported" in record]
+    imported = [record for record in (base, other) if record["kind"] == "imported"]
     if any(sum(len(latencies(measured)) for measured in record["rounds"]) < _FEWEST_SAMPLES for record in imported):
         return "an imported profile lacks the samples that show its noise"
-    if len({record.get("imported", {}).get("format") for record in (base, other)}) > 1:
+    if len(imported) == 1 or len({record["imported"]["format"] for record in imported}) > 1:
         return "an imported latency includes the cost of its own profiler"
     return None
 
 
 def ratio(base: Record, other: Record, value: float) -> Ratio:
-    """`value` is the ratio of the two latencies."""
+    """The interval and the verdict for `value`, the ratio of the two latencies."""
     if math.isnan(value) or obstacle(base, other):
         return Ratio(value, math.nan, math.nan, "unclear", took_turns=False)
     shared = shared_rounds(base, other)

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...worker.shared.json_types import JsonView
-from ..layers.operations import family, is_heavy, layer_name, prominence
+from ...worker.shared.measurements import Graph, Node
+from ...worker.shared.operations import family, is_heavy, layer_name, prominence
 
 # A layer's family, and the shape of its weights.
 Signature = tuple[Any, ...]
@@ -18,28 +18,28 @@ _MOST_PARTS = 8
 _MOST_TO_DIFF = 3000
 
 
-def _signatures(graph: JsonView) -> list[Signature]:
-    def weights(node: JsonView) -> tuple[int, ...]:
+def _signatures(graph: Graph) -> list[Signature]:
+    def weights(node: Node) -> tuple[int, ...]:
         return tuple(graph["tensors"].get(node["inputs"][1], (None, None))[1] or ()) if len(node["inputs"]) > 1 else ()
 
     return [(family(node["op"]), *(weights(node) if is_heavy(node["op"]) else ())) for node in graph["nodes"]]
 
 
-def _by_name(base: Sequence[JsonView], other: Sequence[JsonView]) -> tuple[dict[int, int], set[int]]:
-    """Positions in `base` by positions in `other`, and those of `other` that end what replaced their twin."""
+def _by_name(base: Sequence[Node], other: Sequence[Node]) -> tuple[dict[int, int], set[int]]:
+    """Positions in `base` by positions in `other`, and those of `other` that end what replaced their match."""
     named = {node["name"]: index for index, node in enumerate(base)}
     pairs = {index: named[node["name"]] for index, node in enumerate(other) if node["name"] in named}
     taken = set(pairs.values())
     writers = {name: index for index, node in enumerate(base) if index not in taken for name in node["outputs"] if name}
     # A converter leaves the name on the last of the layers that it makes of one.
-    replaced = {index for index, twin in pairs.items() if family(other[index]["op"]) != family(base[twin]["op"])}
+    replaced = {index for index, match in pairs.items() if family(other[index]["op"]) != family(base[match]["op"])}
     for index, node in enumerate(other):
         if index not in pairs:
-            twin = next(
+            match = next(
                 (writers[name] for name in (*node["outputs"], *node.get("aliases", ())) if name in writers), None
             )
-            if twin is not None:
-                pairs[index] = twin
+            if match is not None:
+                pairs[index] = match
                 replaced.add(index)
     return pairs, replaced
 
@@ -60,8 +60,8 @@ def _by_order(base: Sequence[Signature], other: Sequence[Signature]) -> dict[int
     return pairs
 
 
-def _absorb(nodes: Sequence[JsonView], keys: dict[int, str], replaced: set[int]) -> None:
-    """A layer with no twin, on its way to a tensor that both models have, is a part of what replaced another."""
+def _absorb(nodes: Sequence[Node], keys: dict[int, str], replaced: set[int]) -> None:
+    """A layer with no match, on its way to a tensor that both models have, is a part of what replaced another."""
     reach: dict[str, tuple[int, str]] = {}
     for index in reversed(range(len(nodes))):
         ahead = None
@@ -75,7 +75,7 @@ def _absorb(nodes: Sequence[JsonView], keys: dict[int, str], replaced: set[int])
             reach.update(dict.fromkeys(nodes[index]["inputs"], (ahead[0] + 1, ahead[1])))
 
 
-def _is_numbered(nodes: Sequence[JsonView]) -> bool:
+def _is_numbered(nodes: Sequence[Node]) -> bool:
     """Whether names say only the operation and a position, as Conv_12 or /3/Conv. An added layer shifts such names."""
     stems = {_NOT_LETTERS.sub("", node["name"]) for node in nodes}
     with_digits = sum(any(map(str.isdigit, node["name"])) for node in nodes)
@@ -83,7 +83,7 @@ def _is_numbered(nodes: Sequence[JsonView]) -> bool:
 
 
 def _is_alike(base: Sequence[Signature], other: Sequence[Signature], pairs: Mapping[int, int], strictly: bool) -> bool:
-    """Half of the layers must have a twin, and a third of the heavy ones a twin of their kind.
+    """Half of the layers must have a match, and a third of the heavy ones a match of their kind.
 
     Any two networks have activations in common. Where names prove nothing, the weights' shapes must agree too.
     """
@@ -91,16 +91,16 @@ def _is_alike(base: Sequence[Signature], other: Sequence[Signature], pairs: Mapp
     def fewest(test: Callable[[str], object]) -> int:
         return min(sum(bool(test(signature[0])) for signature in side) for side in (base, other))
 
-    twins = [(base[twin], other[index]) for index, twin in pairs.items()]
-    heavy = sum(is_heavy(a[0]) and (a == b and len(a) > 1 if strictly else a[0] == b[0]) for a, b in twins)
+    matches = [(base[match], other[index]) for index, match in pairs.items()]
+    heavy = sum(is_heavy(a[0]) and (a == b and len(a) > 1 if strictly else a[0] == b[0]) for a, b in matches)
     return (
-        bool(twins)
-        and 2 * sum(prominence(a[0]) > 0 for a, _ in twins) >= fewest(prominence)
+        bool(matches)
+        and 2 * sum(prominence(a[0]) > 0 for a, _ in matches) >= fewest(prominence)
         and 3 * heavy >= fewest(is_heavy)
     )
 
 
-def _pair(base: JsonView, other: JsonView) -> tuple[dict[int, int], set[int]] | None:
+def _pair(base: Graph, other: Graph) -> tuple[dict[int, int], set[int]] | None:
     left, right = _signatures(base), _signatures(other)
     pairs, replaced = _by_name(base["nodes"], other["nodes"])
     # A layer that several have replaced is judged as if it had stayed.
@@ -109,23 +109,23 @@ def _pair(base: JsonView, other: JsonView) -> tuple[dict[int, int], set[int]] | 
         for index, own in enumerate(right)
     ]
     alike = _is_alike(left, judged, pairs, strictly=_is_numbered(other["nodes"]))
-    agreeing = sum(judged[index] == left[twin] for index, twin in pairs.items())
+    agreeing = sum(judged[index] == left[match] for index, match in pairs.items())
     if not alike or agreeing < 0.95 * len(pairs):
         ordered = _by_order(left, right) or {}
-        better = sum(right[index] == left[twin] for index, twin in ordered.items()) > agreeing
+        better = sum(right[index] == left[match] for index, match in ordered.items()) > agreeing
         if (better or not alike) and _is_alike(left, right, ordered, strictly=True):
             return ordered, set()
     return (pairs, replaced) if alike else None
 
 
-def same_layers(base: JsonView, other: JsonView) -> bool:
+def same_layers(base: Graph, other: Graph) -> bool:
     first, second = base["nodes"], other["nodes"]
     return len(first) == len(second) and all(
         a["name"] == b["name"] and a["op"] == b["op"] for a, b in zip(first, second, strict=True)
     )
 
 
-def pair_layers(base: JsonView, other: JsonView) -> tuple[dict[str, list[str]], dict[str, str]] | None:
+def pair_layers(base: Graph, other: Graph) -> tuple[dict[str, list[str]], dict[str, str]] | None:
     """The baseline's layers that each layer of `other` stands for, and the baseline's that were replaced as one.
 
     None if the models are unrelated.
@@ -135,12 +135,12 @@ def pair_layers(base: JsonView, other: JsonView) -> tuple[dict[str, list[str]], 
     if found is None:
         return None
     pairs, replaced = found
-    keys = {index: layer_name(first[twin]) for index, twin in pairs.items()}
+    keys = {index: layer_name(first[match]) for index, match in pairs.items()}
     _absorb(second, keys, replaced)
-    twins = {twin: layer_name(first[twin]) for twin in pairs.values()}
-    base_keys = dict(twins)
+    matched = {match: layer_name(first[match]) for match in pairs.values()}
+    base_keys = dict(matched)
     _absorb(first, base_keys, {pairs[index] for index in replaced})
     stands_for = defaultdict(list)
     for index, key in keys.items():
         stands_for[layer_name(second[index])].append(key)
-    return dict(stands_for), {layer_name(first[index]): key for index, key in base_keys.items() if index not in twins}
+    return dict(stands_for), {layer_name(first[index]): key for index, key in base_keys.items() if index not in matched}
