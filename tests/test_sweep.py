@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import scipy.stats
 
 import nbprofile
+from nbprofile.analysis.compare.ratios import turn_groups
 from tests.support import models
 from tests.support.running import quick_sweep
 
@@ -29,12 +31,28 @@ def test_runtimes_align_layer_by_layer(both_runtimes):
 def test_variants_get_the_same_inputs_and_take_turns(both_runtimes):
     row = both_runtimes.summary.iloc[1]
     assert 0 <= row["output_error"] < 0.01
-    assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]
-    first, second = ([measured["company"] for measured in run._record["rounds"]] for run in both_runtimes.runs)
-    assert first == second
-    assert len(set(first)) == 3
+    first, second = (run._record for run in both_runtimes.runs)
+    assert first["fingerprints"][0]["inputs"] == second["fingerprints"][0]["inputs"]
+    assert turn_groups(first) == turn_groups(second)
+    assert len(set(turn_groups(first)) - {None}) == 3
 
 
+def test_the_ratios_interval_comes_from_turns_that_were_taken_side_by_side(both_runtimes):
+    logs = []
+    for rounds in zip(*(run._record["rounds"] for run in both_runtimes.runs), strict=True):
+        base, other = ({turn["number"]: np.median(turn["latency_ms"]) for turn in each["turns"]} for each in rounds)
+        fewer = min(base, other, key=len)
+        assert len(fewer) > 1
+        beside = [[turns[min(turns, key=lambda own: abs(own - at))] for at in fewer] for turns in (base, other)]
+        logs.append(np.median(np.log(np.divide(beside[1], beside[0]))))
+    low, high = np.exp(scipy.stats.t.interval(0.95, 2, np.mean(logs), scipy.stats.sem(logs)))
+    base_ms, other_ms = (run.samples["latency_ms"].median() for run in both_runtimes.runs)
+    ratio = other_ms / base_ms
+    found = both_runtimes.summary.loc[1, ["ratio_low", "ratio", "ratio_high"]].tolist()
+    assert found == pytest.approx([min(low, ratio), ratio, max(high, ratio)], rel=1e-4)
+
+
+@pytest.mark.timed
 def test_long_turns_are_spread_over_the_time_of_the_short_ones(cnn):
     quick, slow = (
         [turn["number"] for turn in run._record["rounds"][0]["turns"]]
@@ -50,6 +68,7 @@ def test_stored_runs_compare_as_they_did_when_measured(both_runtimes):
     assert again.layers.equals(both_runtimes.layers)
 
 
+@pytest.mark.timed
 def test_widened_convolution_leads_the_differences(cnn, tmp_path):
     comparison = quick_sweep([cnn, models.save(models.cnn(wide=256), tmp_path / "wide.onnx")], rounds=3, seconds=0.3)
     row = comparison.summary.iloc[1]

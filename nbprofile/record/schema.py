@@ -149,7 +149,7 @@ class Heading(TypedDict):
 
 
 class Record(Heading):
-    kind: NotRequired[Kind]
+    kind: Kind
     created: str
     # Earlier releases know a script by this key.
     script: NotRequired[bool]

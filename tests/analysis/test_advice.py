@@ -7,9 +7,12 @@ import pytest
 
 from nbprofile import Run
 from nbprofile.analysis.advice import remedies
+from nbprofile.analysis.layers.rounds import main_precision
 from nbprofile.models.formats.onnx_outline import Outline
 from nbprofile.models.sources.network import Network
 from tests.support.records import chain, compared, kernel, record, run
+
+pytestmark = pytest.mark.quick
 
 SMALL = [kernel("a", 1.0)]
 
@@ -104,6 +107,20 @@ def test_transfers_tf32_and_arithmetic_on_shapes_give_no_advice():
         kernel("b", 2.0, "CopyToHost", inserted=True),
     ]
     assert run([10.0] * 3, kernels, device="cuda").advice.empty
+
+
+@pytest.mark.parametrize(
+    ("precisions", "stated", "words"),
+    [
+        (["fp32", "int8", "int8"], "int8", "a stayed in fp32 while the rest runs in int8"),
+        (["fp32", "fp32", "int8"], "fp32", "a and b stayed in fp32 while only c runs in int8"),
+        (["fp32", "fp32", "int8", "int8"], "fp32", "a and b stayed in fp32 while only a part runs in int8"),
+    ],
+)
+def test_the_advice_on_a_partly_quantized_model_agrees_with_its_precision(precisions, stated, words):
+    kernels = [kernel(name, 3.0, precision=precision) for name, precision in zip("abcd", precisions, strict=False)]
+    assert main_precision(kernels) == stated
+    assert _advice(record([10.0] * 3, kernels)).loc["wide_precision", "message"].startswith(words)
 
 
 def test_a_layer_that_was_not_counted_leaves_the_total_unknown():

@@ -8,6 +8,8 @@ from nbprofile import Error
 from nbprofile.analysis.phrases import number
 from tests.support.records import compared, kernel, record, run
 
+pytestmark = pytest.mark.quick
+
 PLAIN = kernel("a", 6.0)
 
 

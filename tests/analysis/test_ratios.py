@@ -7,6 +7,8 @@ import scipy.stats
 from nbprofile.worker.shared.intervals import t_975
 from tests.support.records import compared, record, run
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("freedom", [1, 2, 5, 9, 10, 11, 30, 1000])
 def test_t_agrees_with_scipy(freedom):

@@ -60,9 +60,8 @@ def other_kernels(record: Record, slowest: Kernel) -> Options | None:
     # An NPU computes in half precision whatever it is asked.
     if slowest["precision"] in ("fp16", "bf16") and is_free and not (slowest["device"] or "").startswith("NPU"):
         return _changed(record, precision="fp32")
-    is_onnx = reference.lower().endswith(".onnx") or (
-        reference.startswith("demo:") and reference not in DEFAULT.also_reads
-    )
+    is_onnx_demo = reference.startswith("demo:") and reference not in DEFAULT.also_reads
+    is_onnx = reference.lower().endswith(".onnx") or is_onnx_demo
     plain = options["device"] == "CPU" and not {"config", "extensions"} & set(options)
     is_portable = options.get("precision") not in ("fp16", "bf16")
     return _changed(record, runtime=_OTHER_FOR_ONNX) if is_onnx and plain and is_portable else None

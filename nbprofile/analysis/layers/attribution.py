@@ -7,6 +7,7 @@ So names give the first claims, and the two graphs' edges decide the rest.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from ...record.schema import Kernel
 from ...worker.shared.measurements import Graph, Node
@@ -248,13 +249,13 @@ class _Claims:
 
         for nodes in (nodes for nodes in alike.values() if len(nodes) > 1):
             running = list(filter(is_run, nodes))
-            for node in (node for node in nodes if running and node not in running and not self._certain[node]):
-                if any(self.kernels[kernel].get("compiled") for kernel in self.owners[node]):
+            for merged in (node for node in nodes if running and node not in running and not self._certain[node]):
+                if any(self.kernels[kernel].get("compiled") for kernel in self.owners[merged]):
                     continue
-                for kernel in self.owners[node]:
-                    self.owned[kernel].remove(node)
-                self.owners[node] = []
-                self.give(node, self.owners[running[0]][0])
+                for kernel in self.owners[merged]:
+                    self.owned[kernel].remove(merged)
+                self.owners[merged] = []
+                self.give(merged, self.owners[running[0]][0])
 
     def fused_depthwise(self) -> None:
         """OpenVINO may fuse a depthwise convolution into the one before it, and names it in neither kernel."""
@@ -292,7 +293,8 @@ class _Claims:
 
     def _copied_for(self, kernel: Kernel) -> int | None:
         """The kernel that first reads the tensor which a transfer brings, or that writes the one which it takes."""
-        side, names = "inputs" if kernel["op"] == "CopyToDevice" else "outputs", set(kernel["origins"])
+        side: Literal["inputs", "outputs"] = "inputs" if kernel["op"] == "CopyToDevice" else "outputs"
+        names = set(kernel["origins"])
         touching = (owners for node, owners in zip(self.nodes, self.owners, strict=True) if names & {*node[side]})
         return min((kernel for owners in touching for kernel in owners), default=None)
 

@@ -47,9 +47,10 @@ def join_rounds(rounds: Sequence[Sequence[RuntimeKernel]], graph: Graph) -> list
     for copies in joined.values():
         first = next(filter(None, copies))
         times = [copy["time_ms"] if copy else None for copy in copies]
+        reported: Any = first
         result.append(
             {
-                **first,
+                **reported,
                 "layer": first["name"],
                 "sources": [],
                 # Positions hold within a round only, and the first round's kernels come first.

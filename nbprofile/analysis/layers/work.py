@@ -11,9 +11,9 @@ from ...worker.shared.operations import MOVE_ONLY, TRANSFERS, family, is_epilogu
 
 Shapes = Sequence[Sequence[int]]
 # As in a graph: the bytes per element and the shape, by name.
-Tensors = Mapping[str, tuple[Any, Any]]
+Tensors = Mapping[str, tuple[float | None, Any]]
 
-_ITEM_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+_ITEM_BYTES: dict[str, float] = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # They read only as much of their first input as they write.
 _PICK = {"Gather", "GatherND", "GatherElements", "Slice"}
 _PER_ELEMENT = {

@@ -69,7 +69,7 @@ def load_shapes(
         call_s = load["streams"] * load["batch"] / summary["throughput"]
         return on_cpu and "batch" not in given and load["batch"] > 2 * summary["batch"] and call_s > _LONG_CALL_S
 
-    cores = summary["threads"] or record["environment"]["cpu_count"]
+    cores = summary["threads"] or record["environment"]["cpu_count"] or 1
     return [(load, is_costly(load)) for load in _loads(summary, on_cpu, cores, given, max_latency_ms)]
 
 
