@@ -196,7 +196,6 @@ _COLUMNS = (
     _answers("accuracy_top5", "Top-5", "The fraction whose label is among the five best classes"),
 )
 COLUMNS = {column.name: column for column in _COLUMNS}
-KEYS = tuple(COLUMNS)
 
 
 def summarize(record: Record) -> Json:

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from nbprofile.analysis.layers.attribution import attribute
 from tests.support.records import chain, compared, kernel, record
 
+pytestmark = pytest.mark.quick
+
 
 def _layers(first, second, graphs=(None, None)):
     both = compared(record([9.0] * 3, first, graph=graphs[0]), record([9.0] * 3, second, graph=graphs[1], device="GPU"))

@@ -9,6 +9,8 @@ from nbprofile.models.sources import demos
 from tests.support import control_flow
 from tests.support.records import kernel
 
+pytestmark = pytest.mark.quick
+
 
 def _multiply_adds(model, shapes):
     graph = Outline(model).graph(shapes, {})
