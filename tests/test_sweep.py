@@ -52,7 +52,6 @@ def test_the_ratios_interval_comes_from_turns_that_were_taken_side_by_side(both_
     assert found == pytest.approx([min(low, ratio), ratio, max(high, ratio)], rel=1e-4)
 
 
-@pytest.mark.timed
 def test_long_turns_are_spread_over_the_time_of_the_short_ones(cnn):
     quick, slow = (
         [turn["number"] for turn in run._record["rounds"][0]["turns"]]
@@ -70,7 +69,9 @@ def test_stored_runs_compare_as_they_did_when_measured(both_runtimes):
 
 @pytest.mark.timed
 def test_widened_convolution_leads_the_differences(cnn, tmp_path):
-    comparison = quick_sweep([cnn, models.save(models.cnn(wide=256), tmp_path / "wide.onnx")], rounds=3, seconds=0.3)
+    wide = models.save(models.cnn(wide=256), tmp_path / "wide.onnx")
+    # With more threads, any layer may wait for one that other work has put aside.
+    comparison = quick_sweep([cnn, wide], rounds=3, seconds=0.3, threads=1)
     row = comparison.summary.iloc[1]
     assert (row["run"], row["verdict"]) == ("wide.onnx", "slower")
     assert " is heavy (Conv" in row["explanation"]
