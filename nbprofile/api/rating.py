@@ -16,6 +16,8 @@ from ..storage import ratings
 from ..storage.fileformat import Record
 from ..user.errors import Error
 from ..views.progress import progress_bar
+from ..worker.shared.runtime_table import DEFAULT
+from ..worker.shared.runtimes import known_runtimes, runtime_named
 from .job import try_out
 
 if TYPE_CHECKING:
@@ -29,8 +31,10 @@ _EFFORT = {"rounds": 3, "seconds": 10}
 def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> list[ratings.Workload]:
     """The suite in one precision."""
     modes: dict[Literal["predict", "train"], str] = {"predict": "infer"}
-    if common["runtime"] == "torch":
+    runtime = runtime_named(common["runtime"])
+    if "train" in runtime.workloads:
         modes["train"] = "train"
+    if runtime.eager:
         # The suite has always rated a GPU on inputs that are in its memory already.
         common = {**common, "config": {"transfers": False}}
     points, measured = [(network, mode) for mode in modes for network in scores.GFLOP], dict[Any, Record]()
@@ -52,6 +56,21 @@ def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> li
     return found
 
 
+def _runtime(asked: str | None, device: str) -> str:
+    """The runtime to rate with. By default it is one that also trains, if that can use the device."""
+    able = [row for row in known_runtimes().values() if row.runs_rating]
+    able.sort(key=lambda row: "train" not in row.workloads)
+    if asked:
+        name = str(make_request(None, {"runtime": asked}).options["runtime"])
+        if not runtime_named(name).runs_rating:
+            raise Error(f"The suite does not run on {asked}. Pass {' or '.join(row.name for row in able)}.")
+        return name
+    is_usable = device.startswith("cuda") or (
+        device.startswith("CPU") and importlib.util.find_spec(able[0].package or "")
+    )
+    return able[0].name if is_usable else DEFAULT.name
+
+
 def rate(
     device: str | None = None,
     on: str = "local",
@@ -70,16 +89,9 @@ def rate(
         from ..dispatch.accelerators import default_device
 
         with progress_bar() as progress:
-            device = default_device(make_request(None, {"on": on}).options["on"], runtime or "openvino", progress)
+            device = default_device(make_request(None, {"on": on}).options["on"], runtime or DEFAULT.name, progress)
     common = {key: make_request(None, {"device": device, "on": on}).options[key] for key in ("device", "on")}
-    on_torch = common["device"].startswith("cuda") or (
-        common["device"].startswith("CPU") and importlib.util.find_spec("torch")
-    )
-    common["runtime"] = make_request(None, {"runtime": runtime or ("torch" if on_torch else "openvino")}).options[
-        "runtime"
-    ]
-    if common["runtime"] not in ("torch", "openvino"):
-        raise Error(f"The suite does not run on {runtime}. Pass torch or openvino.")
+    common["runtime"] = _runtime(runtime, common["device"])
     folder = None if share is None else Path(share).expanduser()
     if folder and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise Error(f"{folder} is no folder that you may write to. Create it, or share the rating elsewhere.")

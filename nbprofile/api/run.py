@@ -97,7 +97,7 @@ class Run:
         return hash(self.id)
 
     def __repr__(self) -> str:
-        from ..views.page.content import one_line
+        from ..views.page.run_page import one_line
 
         return one_line(self._data)
 

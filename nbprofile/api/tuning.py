@@ -14,6 +14,7 @@ from ..user.errors import Error
 from ..views.code.deployment import announcement
 from ..views.data import ComparisonData, Tuning
 from ..worker.shared.json_types import Json
+from ..worker.shared.runtimes import runtime_named
 from .comparison import Comparison, comparison_data
 from .job import measure, try_out
 
@@ -26,12 +27,13 @@ _CLOSE_FAMILY = 1.25
 
 
 def _precisions(options: Mapping[str, Any]) -> list[str | None]:
-    """Lower ones only where there is data to check them on."""
+    """The precisions to try: the runtime's default, and a lower one if there is data to check it on."""
+    runtime = runtime_named(options["runtime"])
     if "data" not in options:
         return [None]
-    if options["runtime"] == "torch":
-        return [None, "fp16"] if options["device"].startswith("cuda") else [None]
-    return [None, "int8"] if options["runtime"] != "tensorflow" and quantizing.is_available() else [None]
+    if runtime.int8_format:
+        return [None, "int8"] if quantizing.is_available() else [None]
+    return [None, "fp16"] if "fp16" in runtime.precisions and options["device"].startswith("cuda") else [None]
 
 
 class _Search:
@@ -133,17 +135,17 @@ def search(
         raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
     if min_accuracy is not None and options.get("data") is None:
         raise Error("`min_accuracy` cannot be checked without `data`. Pass it, with `labels`; or leave the limit out.")
-    going = _Search(model, within, dict(options))
-    baseline, families = going.families()
+    searching = _Search(model, within, dict(options))
+    baseline, families = searching.families()
     plain = {"batch": 1, "streams": 1, **baseline}
-    points = [baseline, *(point for point in going.finalists(families) if point not in (baseline, plain))]
-    points += [point for point in going.unfit if point != baseline]
+    points = [baseline, *(point for point in searching.finalists(families) if point not in (baseline, plain))]
+    points += [point for point in searching.unfit if point != baseline]
 
     def shape(entries: list[Json]) -> Comparison:
-        return Comparison([*entries, *going.failures], tuning=Tuning(going.within, going.trials))
+        return Comparison([*entries, *searching.failures], tuning=Tuning(searching.within, searching.trials))
 
     # The finalists are measured afresh, so that a lucky trial wins nothing.
-    return measure(going.final(points), shape)
+    return measure(searching.final(points), shape)
 
 
 def tune(

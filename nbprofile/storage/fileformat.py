@@ -111,7 +111,7 @@ def _payload(raw: bytes, path: Path) -> bytes:
     return _from_report(raw, path) if _REPORT.search(_head(raw)) else raw
 
 
-def _fill_in_kind(record: Record) -> None:
+def fill_in_kind(record: Record) -> None:
     """Earlier releases told the kind by these two keys, which are still written so that they can read our files."""
     if "kind" not in record:
         record["kind"] = "imported" if "imported" in record else "script" if record.get("script") else "model"
@@ -127,7 +127,7 @@ def _contents(content: dict[str, Any], path: Path) -> Contents:
     if not records:
         raise ValueError("no runs")
     for record in records:
-        _fill_in_kind(record)
+        fill_in_kind(record)
         validate(record)
         withdraw_uncalibrated(record)
     if (outline := content.get("comparison")) is not None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..storage import privacy, results
+from ..storage import fileformat, privacy, results
 from ..storage.fileformat import Contents, Record
 
 if TYPE_CHECKING:
@@ -46,13 +46,25 @@ class Tuning(NamedTuple):
         return cls(Limits(stored["max_latency_ms"], stored["min_accuracy"]), trials)
 
 
+class Labelled(NamedTuple):
+    """A run as one of a result's."""
+
+    label: str
+    # In a comparison, an imported run has the layer names of the others.
+    record: Record
+    # For each kernel, its row in the result's table of layers.
+    rows: Sequence[int]
+
+
 class RunData:
     """One run. It also has a comparison's `runs`, `entries` and `labelled`, so that many views need not ask which."""
 
     def __init__(self, record: Record) -> None:
         self.record = privacy.public(record)
+        fileformat.fill_in_kind(self.record)  # OLD
         self.id, self.name = str(record["id"]), str(record["name"])
-        self.entries, self.labelled = [self.record], [(self.name, self.record)]
+        self.entries = [self.record]
+        self.labelled = [Labelled(self.name, self.record, range(len(record["kernels"])))]
         self._output = str(record["environment"].get("output") or "")
 
     def private_output(self) -> str:
@@ -123,9 +135,8 @@ class ComparisonData:
         return Compared(self.entries, self._fallback_labels)
 
     @property
-    def labelled(self) -> list[tuple[str, Record]]:
-        """Each run's label and its record as it is compared, where an imported run has the others' layer names."""
-        return [(side.label, side.record) for side in self.compared.sides]
+    def labelled(self) -> list[Labelled]:
+        return [Labelled(side.label, side.record, side.assigned) for side in self.compared.sides]
 
     def table(self, name: str) -> pd.DataFrame:
         """A new DataFrame: `summary`, `layers` or `advice`."""

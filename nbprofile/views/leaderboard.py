@@ -14,8 +14,8 @@ from ..analysis.phrases import number
 from ..storage import files
 from ..user.console import in_notebook
 from ..user.errors import Error
-from .export.formats import check_target, csv_cell
-from .page.content import Table
+from .export.formats import as_csv, check_target
+from .page.parts import Table
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -91,7 +91,7 @@ class Leaderboard(pd.DataFrame):
         """Write an .html page that works offline, or a .csv file."""
         target, suffix = check_target(path), Path(path).suffix.lower()
         if suffix == ".csv":
-            text = self.map(csv_cell).to_csv(index=False, lineterminator="\r\n")
+            text = as_csv(self)
         elif suffix == ".html":
             from plotly.offline import get_plotlyjs
 

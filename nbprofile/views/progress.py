@@ -72,7 +72,7 @@ def _in_log() -> Iterator[Progress]:
 
 
 @contextmanager
-def _attended(frontend: Frontend) -> Iterator[Progress]:
+def _in_frontend(frontend: Frontend) -> Iterator[Progress]:
     def show(text: str, fraction: float) -> None:
         check_cancelled()
         frontend.progress(text, fraction)
@@ -88,6 +88,6 @@ def progress_bar() -> Iterator[Progress]:
     """
     frontend = FRONTEND.get()
     place = _in_cell if in_notebook() else _in_terminal if sys.stderr and sys.stderr.isatty() else _in_log
-    with user_action(), _attended(frontend) if frontend else place() as show:
+    with user_action(), _in_frontend(frontend) if frontend else place() as show:
         # While a job is awaited, the same news comes again and again.
         yield show if frontend else lru_cache(1)(show)

@@ -40,6 +40,6 @@ def test_each_run_and_device_has_a_track_that_says_how_it_was_laid_out(compariso
 
 
 def test_our_own_trace_is_not_taken_for_a_measurement(comparison, tmp_path):
-    (tmp_path / "x.trace.json").write_bytes(trace(data_of(comparison.runs[0])))
+    (tmp_path / "x.trace.json").write_text(trace(data_of(comparison.runs[0])))
     with pytest.raises(nbprofile.Error, match="trace that nbprofile wrote"):
         nbprofile.load(tmp_path / "x.trace.json")

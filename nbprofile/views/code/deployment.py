@@ -22,7 +22,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def _image_reader(preprocess: Mapping[str, Any], shape: list[int]) -> list[str]:
-    """The steps of models/images.py, for this one input."""
+    """The steps of models/data/images.py, for this one input."""
     sizes, channels_first = shape[1:], preprocess["layout"] == "nchw"
     channels = sizes.pop(0 if channels_first else 2) if len(sizes) == 3 else 1
     size, method = (sizes[1], sizes[0]), f"Image.Resampling.{preprocess['interpolation'].upper()}"
@@ -109,7 +109,9 @@ def _provider(record: Record) -> str:
     return str(record["environment"]["properties"]["providers"].split(",")[0])
 
 
-def _onnxruntime(record: Record, path: str) -> list[str]:
+def _onnxruntime(record: Record, path: str) -> list[str] | None:
+    if {"config", "extensions"} & set(record["options"]) or _provider(record) not in (_CPU, _CUDA):
+        return None
     inputs, properties = _inputs(record)[1], record["environment"]["properties"]
     callers, index = record["environment"]["requests"], record["options"]["device"].replace(".", ":").partition(":")[2]
     on_cuda, settings = _provider(record) == _CUDA, {"device_id": index} if index else {}
@@ -146,16 +148,16 @@ def _onnxruntime(record: Record, path: str) -> list[str]:
     ]
 
 
+# The runtimes whose own code we can write. A writer returns None for a run that is too involved.
+_WRITERS = {"openvino": _openvino, "onnxruntime": _onnxruntime}
+
+
 def standalone(record: Record) -> str:
-    """Where the runtime alone cannot repeat it in a few lines, our own call."""
+    """The runtime's own code for this run. Where a few lines of that cannot repeat it, our own call."""
     options, path = record["options"], record["environment"].get("model_file")
-    simple = path and not options.get("cut_at") and not privacy.lacking(options)
-    is_plain_session = options["runtime"] == "onnxruntime" and not {"config", "extensions"} & set(options)
-    if simple and options["runtime"] == "openvino":
-        lines = _openvino(record, path)
-    elif simple and is_plain_session and _provider(record) in (_CPU, _CUDA):
-        lines = _onnxruntime(record, path)
-    else:
+    write, is_simple = _WRITERS.get(options["runtime"]), not options.get("cut_at") and not privacy.lacking(options)
+    lines = write(record, path) if write and path and is_simple else None
+    if lines is None:
         return repeat.repeating([record]) or ""
     env = [f"import os; os.environ.update({options['env']})"] if options.get("env") else []
     return "\n".join([*env, *lines])
@@ -193,6 +195,6 @@ def winners_code(result: Data) -> str:
 
 
 def announcement(tuned: ComparisonData) -> str:
-    """It is Python as a whole."""
+    """What `tune` prints: the outcome as a comment, and then the winner's code."""
     sentence, lines = winner(tuned)
     return printable(f"# {' '.join(sentence.splitlines())}\n{lines}".rstrip())

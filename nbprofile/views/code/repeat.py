@@ -22,7 +22,7 @@ class Name(str):
 
 
 def python(function: str, arguments: Mapping[str, Any], into: str = "result") -> str:
-    """`arguments` holds the `model` too."""
+    """A call of one of our functions, after its import. `arguments` holds the `model` too."""
     words = [repr(arguments["model"])] if "model" in arguments else []
     for name, value in arguments.items():
         if name != "model" and _IMPLIED.get(name) != value:
@@ -36,8 +36,8 @@ def python(function: str, arguments: Mapping[str, Any], into: str = "result") ->
 
 
 def repeating(records: Sequence[Record]) -> str | None:
-    """None for runs that no call of ours made."""
-    if not all(record["options"] and "imported" not in record for record in records):
+    """The Python that measures these runs and failed variants again. None if no call of ours made one of them."""
+    if not all(record["options"] and record.get("kind") != "imported" for record in records):
         return None
     # A variant that failed may have no reference of its own.
     known = {record["settings"]["model"]: record["reference"] for record in records if record.get("reference")}
@@ -78,7 +78,7 @@ def _flag_values(name: str, value: Any) -> Iterator[str]:
 
 
 def command(record: Record) -> str | None:
-    """None for a model that has no file."""
+    """The command that measures this run again. None for a model that has no file."""
     if not record.get("reference") or not record["options"]:
         return None
     words = ["nbprofile", "run", record["reference"]]

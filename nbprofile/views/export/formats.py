@@ -17,39 +17,35 @@ from .trace import trace
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _html(result: Data) -> bytes:
+def _html(result: Data) -> str:
     from ..page.report import report
 
-    return report(OLD(result).shown).encode(errors="replace")
+    return report(result.shown)
 
 
-def _notebook(result: Data) -> bytes:
+def _notebook(result: Data) -> str:
     from .ipynb import notebook
 
-    return notebook(OLD(result).shown).encode(errors="replace")
+    return notebook(result.shown)
 
 
-def csv_cell(value: Any) -> Any:
+def _csv_cell(value: Any) -> Any:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _csv(result: Data) -> bytes:
-    return result.table("layers").map(csv_cell).to_csv(index=False, lineterminator="\r\n").encode(errors="replace")
+def as_csv(table: pd.DataFrame) -> str:
+    return table.map(_csv_cell).to_csv(index=False, lineterminator="\r\n")
 
 
-def _runs(result: Data) -> bytes:
-    return fileformat.encode(*result.contents)
-
-
-_WRITERS: dict[str, Callable[[Data], bytes]] = {
+_WRITERS: dict[str, Callable[[Data], str]] = {
     ".html": _html,
     ".ipynb": _notebook,
-    ".csv": _csv,
+    ".csv": lambda result: as_csv(result.table("layers")),
     ".trace.json": trace,
-    fileformat.SUFFIX: _runs,
+    fileformat.SUFFIX: lambda result: fileformat.encode(*result.contents).decode(),
 }
 
 
@@ -73,7 +69,7 @@ def check_target(target: str | os.PathLike[str]) -> Path:
 
 def export(result: Data, target: str | os.PathLike[str]) -> Path:
     path = check_target(target)
-    files.write(path, _WRITERS[str(_suffix(target))](result))
+    files.write(path, _WRITERS[str(_suffix(target))](result).encode(errors="replace"))
     return path
 
 

@@ -10,8 +10,7 @@ from ...analysis.compare.explanation import Side
 from ...analysis.phrases import is_known, ms, number
 from ...analysis.summary import counted_ms, latencies, uncounted
 from ..data import ComparisonData
-from ..page.content import by_difference
-from . import graph_figure, shared_figures
+from ..page.comparison_page import by_difference
 from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
 
 _MOST_GROUPS = 15
@@ -156,20 +155,3 @@ def waterfall(comparison: ComparisonData) -> go.Figure:
     drawn.update_layout(annotations=labels, margin={"r": 76})
     drawn.update_annotations(xanchor="left", xshift=3, showarrow=False)
     return drawn.update_xaxes(range=[0, 1.02 * max(filter(is_known, ends), default=1)])
-
-
-def roofline(comparison: ComparisonData) -> go.Figure:
-    return shared_figures.roofline([(side.label, side.record) for side in comparison.compared.sides])
-
-
-def monitor(comparison: ComparisonData) -> go.Figure:
-    # Runs that took turns have the same readings.
-    sides = comparison.compared.sides
-    firsts = {str(side.record.get("monitor", [])[:2]): side for side in reversed(sides)}
-    return shared_figures.monitor(
-        [(side.label if len(firsts) > 1 else "", side.record) for side in reversed(firsts.values())]
-    )
-
-
-def graph(comparison: ComparisonData) -> go.Figure:
-    return graph_figure.draw([(side.label, side.record, side.assigned) for side in comparison.compared.sides])

@@ -12,13 +12,10 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 
 from ...analysis.phrases import listing, ms, percent
-from ...storage.fileformat import Record
-from ...worker.shared.json_types import JsonView
+from ...record.schema import Kernel
+from ..data import Data
 from .graph_layout import Cell, place
-from .style import HOVER, NEUTRAL, figure, plain
-
-# A run's label and record, and for each kernel the row of the layer table that a click on it selects.
-Drawn = tuple[str, Record, Sequence[int]]
+from .style import HOVER, NEUTRAL, figure, kernel_facts, plain
 
 _MOST_RUNS, _MOST_BOXES = 4, 1500
 _WIDTH, _HEIGHT = 0.86, 0.68
@@ -44,10 +41,12 @@ def _end(text: str) -> str:
     return text if len(text) <= _TEXT_LENGTH else f"…{text[1 - _TEXT_LENGTH :]}"
 
 
-def _box(kernel: JsonView, position: int, selects: int, total_ms: float) -> _Box:
+def _box(kernel: Kernel, position: int, selects: int, total_ms: float) -> _Box:
     fused = [] if kernel["inserted"] else [name for name in kernel["sources"] if name != kernel["layer"]]
-    facts = " · ".join(kernel[key] for key in ("op", "kernel", "device", "precision") if kernel[key])
-    lines = [f"{ms(kernel['time_ms'])}, {percent(kernel['time_ms'] and kernel['time_ms'] / total_ms)}", facts]
+    lines = [
+        f"{ms(kernel['time_ms'])}, {percent(kernel['time_ms'] and kernel['time_ms'] / total_ms)}",
+        kernel_facts(kernel),
+    ]
     lines += [f"fused with {listing([name[-60:] for name in fused], 6)}"] if fused else []
     own = [re.sub(r".*[./](?=\D)", "", name) for name in fused]
     detail = f"+ {', '.join(own)}" if fused else kernel["op"]
@@ -124,9 +123,9 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
         )
 
 
-def draw(runs: Sequence[Drawn]) -> go.Figure:
+def graph(result: Data) -> go.Figure:
     """Several runs stand side by side, on one scale of colours."""
-    drawn, remarks = figure("", "", height=580), []
+    drawn, runs, remarks = figure("", "", height=580), result.labelled, []
     if len(runs) > _MOST_RUNS:
         runs, remarks = runs[:_MOST_RUNS], [f"the first {_MOST_RUNS} runs"]
     size = math.ceil(max(1, *(len(record["kernels"]) for _, record, _ in runs)) / _MOST_BOXES)

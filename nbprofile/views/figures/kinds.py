@@ -1,6 +1,6 @@
 """The kinds of plot. The first of each table is the default."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -9,17 +9,11 @@ from ...analysis.tuning.quality import Limits
 from ...user.errors import Error, did_you_mean
 from ..data import OLD, ComparisonData, Data, RunData
 from . import comparison_figures, run_figures
+from .graph_figure import graph
+from .shared_figures import monitor, roofline
 from .tradeoff_figure import tradeoff
 
-_OF_A_RUN = (
-    run_figures.layers,
-    run_figures.ops,
-    run_figures.latency,
-    run_figures.timeline,
-    run_figures.roofline,
-    run_figures.graph,
-    run_figures.monitor,
-)
+_OF_A_RUN = (run_figures.layers, run_figures.ops, run_figures.latency, run_figures.timeline)
 _OF_A_COMPARISON = (
     comparison_figures.summary,
     tradeoff,
@@ -27,32 +21,29 @@ _OF_A_COMPARISON = (
     comparison_figures.layers,
     comparison_figures.ops,
     comparison_figures.latency,
-    comparison_figures.roofline,
-    comparison_figures.graph,
-    comparison_figures.monitor,
 )
 _WITHOUT_LAYERS = ("summary", "tradeoff", "latency", "monitor")
 
 
 def kinds(result: Data) -> dict[str, Callable[[Any], go.Figure]]:
-    return {draw.__name__: draw for draw in (_OF_A_RUN if isinstance(OLD(result), RunData) else _OF_A_COMPARISON)}
+    own: Sequence[Callable[[Any], go.Figure]] = _OF_A_RUN if isinstance(OLD(result), RunData) else _OF_A_COMPARISON
+    return {draw.__name__: draw for draw in (*own, roofline, graph, monitor)}
 
 
 def worth_showing(result: Data, has_layers: bool) -> list[str]:
     found = [kind for kind in kinds(result) if has_layers or kind in _WITHOUT_LAYERS]
     # With one batch and one request, throughput is only the latency again.
-    runs = result.runs if isinstance(result, ComparisonData) else []
-    loads = {(run.summary["batch"], run.record["environment"].get("requests")) for run in runs}
-    return [kind for kind in found if kind != "tradeoff" or len(loads) > 1 or kind == telling(result)]
+    loads = {(run.summary["batch"], run.record["environment"].get("requests")) for run in result.runs}
+    return [kind for kind in found if kind != "tradeoff" or len(loads) > 1 or kind == most_informative(result)]
 
 
-def telling(result: Data) -> str:
+def most_informative(result: Data) -> str:
     """The kind that says most about this result."""
     if isinstance(result, RunData):
         return "layers"
     if result.tuning:
         return "tradeoff"
-    models = [run for run in result.runs if not run.record.get("script") and run.record["kernels"]]
+    models = [run for run in result.runs if run.record["kind"] != "script" and run.record["kernels"]]
     return "waterfall" if len(models) == 2 == len(result.runs) else "summary"
 
 

@@ -1,67 +1,68 @@
 """Figures of one run."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 
 import plotly.graph_objects as go
 
 from ...analysis.phrases import count, ms
 from ...analysis.summary import latencies
-from ...worker.shared.json_types import JsonView
+from ...record.schema import Kernel
 from ..data import RunData
-from . import graph_figure, shared_figures
-from .style import HOVER, NEUTRAL, colour, figure, plain, rows_figure
+from .style import HOVER, NEUTRAL, colour, figure, kernel_facts, plain, rows_figure
 
 MOST_BARS = 20
 _MOST_POINTS = 5000
 _MOST_SPANS = 1000
 
 
-def _timed(run: RunData) -> list[JsonView]:
+def _times_ms(run: RunData) -> dict[int, float]:
+    """The time of each kernel that has one, by its position."""
     kernels = enumerate(run.record["kernels"])
-    return [{**kernel, "position": position} for position, kernel in kernels if kernel["time_ms"] is not None]
+    return {position: kernel["time_ms"] for position, kernel in kernels if kernel["time_ms"] is not None}
 
 
-def _hover(kernel: JsonView) -> str:
-    details = [kernel[key] for key in ("op", "kernel", "device", "precision") if kernel[key]]
-    return f"<b>{plain(kernel['layer'][-200:])}</b><br>{ms(kernel['time_ms'])}<br>{plain(' · '.join(details))}"
+def _hover(kernel: Kernel) -> str:
+    return f"<b>{plain(kernel['layer'][-200:])}</b><br>{ms(kernel['time_ms'])}<br>{plain(kernel_facts(kernel))}"
 
 
-def _devices(kernels: Sequence[JsonView], run: RunData) -> list[str | None]:
-    """The run's own device comes first, and so keeps the first colour."""
-    return sorted(
-        {kernel["device"] for kernel in kernels},
+def _add_kernels(drawn: go.Figure, run: RunData, rows: Mapping[int, int], width: float) -> go.Figure:
+    """Add a trace for each device, with a bar for each kernel that `rows` names by position, in its row."""
+    kernels = run.record["kernels"]
+    # The run's own device comes first, and so keeps the first colour.
+    devices = sorted(
+        {kernels[position]["device"] for position in rows},
         key=lambda name: (name != run.summary["device"], name == "CPU", name or ""),
     )
-
-
-def layers(run: RunData) -> go.Figure:
-    timed = _timed(run)
-    slowest = sorted(timed, key=lambda kernel: -kernel["time_ms"])[:MOST_BARS]
-    title = f"The {len(slowest)} slowest of {len(timed):,} layers" if len(timed) > len(slowest) else "Time per layer"
-    drawn = rows_figure(title, "ms per inference", [kernel["layer"] for kernel in slowest])
-    devices = _devices(slowest, run)
-    for position, device in enumerate(devices):
-        rows = [(row, kernel) for row, kernel in enumerate(slowest) if kernel["device"] == device]
+    for number, device in enumerate(devices):
+        own = [position for position in rows if kernels[position]["device"] == device]
         drawn.add_bar(
-            x=[kernel["time_ms"] for _, kernel in rows],
-            y=[row for row, _ in rows],
-            customdata=[kernel["position"] for _, kernel in rows],
-            hovertext=[_hover(kernel) for _, kernel in rows],
+            x=[kernels[position]["time_ms"] for position in own],
+            y=[rows[position] for position in own],
+            customdata=own,
+            hovertext=[_hover(kernels[position]) for position in own],
             hovertemplate=HOVER,
             orientation="h",
-            width=0.75,
+            width=width,
             name=plain(device or "unknown"),
-            marker_color=colour(position),
+            marker_color=colour(number),
         )
     return drawn.update_layout(barmode="overlay", showlegend=len(devices) > 1)
 
 
+def layers(run: RunData) -> go.Figure:
+    times = _times_ms(run)
+    slowest = sorted(times, key=lambda position: -times[position])[:MOST_BARS]
+    title = f"The {len(slowest)} slowest of {len(times):,} layers" if len(times) > len(slowest) else "Time per layer"
+    drawn = rows_figure(title, "ms per inference", [run.record["kernels"][position]["layer"] for position in slowest])
+    return _add_kernels(drawn, run, {position: row for row, position in enumerate(slowest)}, 0.75)
+
+
 def ops(run: RunData) -> go.Figure:
     times = defaultdict(list)
-    for kernel in _timed(run):
-        times[kernel["op"]].append(kernel["time_ms"])
+    for position, time_ms in _times_ms(run).items():
+        times[run.record["kernels"][position]["op"]].append(time_ms)
     bars = [(op, sum(values), count(len(values), "layer"), colour(0)) for op, values in times.items()]
     if run.summary["outside_layers_ms"] > 0:
         bars.append(("outside layers", run.summary["outside_layers_ms"], "launching, copying, waiting", NEUTRAL))
@@ -99,38 +100,13 @@ def latency(run: RunData) -> go.Figure:
 
 
 def timeline(run: RunData) -> go.Figure:
-    timed = _timed(run)
-    starts = list(accumulate((kernel["time_ms"] for kernel in timed), initial=0.0))
-    ops_in_order = list(dict.fromkeys(kernel["op"] for kernel in timed))
-    row_of = {op: row for row, op in enumerate(ops_in_order)}
-    shown = sorted(sorted(range(len(timed)), key=lambda index: -timed[index]["time_ms"])[:_MOST_SPANS])
-    title = "One inference" + (f": its {len(shown):,} slowest layers" if len(shown) < len(timed) else "")
-    drawn = rows_figure(title, "ms, with the layers' mean times laid end to end", ops_in_order, row_px=26)
-    devices = _devices(timed, run)
-    for position, device in enumerate(devices):
-        own = [index for index in shown if timed[index]["device"] == device]
-        drawn.add_bar(
-            base=[round(starts[index], 6) for index in own],
-            x=[timed[index]["time_ms"] for index in own],
-            y=[row_of[timed[index]["op"]] for index in own],
-            customdata=[timed[index]["position"] for index in own],
-            hovertext=[_hover(timed[index]) for index in own],
-            hovertemplate=HOVER,
-            orientation="h",
-            width=0.7,
-            name=plain(device or "unknown"),
-            marker={"color": colour(position), "line": {"width": 0.5, "color": "rgba(160,200,230,0.9)"}},
-        )
-    return drawn.update_layout(barmode="overlay", showlegend=len(devices) > 1)
-
-
-def roofline(run: RunData) -> go.Figure:
-    return shared_figures.roofline([(run.name, run.record)])
-
-
-def monitor(run: RunData) -> go.Figure:
-    return shared_figures.monitor([("", run.record)])
-
-
-def graph(run: RunData) -> go.Figure:
-    return graph_figure.draw([(run.name, run.record, range(len(run.record["kernels"])))])
+    times, kernels = _times_ms(run), run.record["kernels"]
+    starts = dict(zip(times, accumulate(times.values(), initial=0.0), strict=False))
+    row_of = {op: row for row, op in enumerate(dict.fromkeys(kernels[position]["op"] for position in times))}
+    shown = sorted(sorted(times, key=lambda position: -times[position])[:_MOST_SPANS])
+    title = "One inference" + (f": its {len(shown):,} slowest layers" if len(shown) < len(times) else "")
+    drawn = rows_figure(title, "ms, with the layers' mean times laid end to end", list(row_of), row_px=26)
+    _add_kernels(drawn, run, {position: row_of[kernels[position]["op"]] for position in shown}, 0.7)
+    for bars in drawn.data:
+        bars.base = [round(starts[position], 6) for position in bars.customdata]
+    return drawn.update_traces(marker_line={"width": 0.5, "color": "rgba(160,200,230,0.9)"})

@@ -6,7 +6,9 @@ import plotly.graph_objects as go
 
 from ...analysis.advice.readings import by_device
 from ...analysis.phrases import listing, ms, number
-from ...storage.fileformat import Record
+from ...record.schema import Peaks
+from ...worker.shared.json_types import JsonView
+from ..data import Data
 from .style import HOVER, colour, figure, plain, short
 
 _MOST_POINTS = 500
@@ -20,12 +22,13 @@ _READINGS = {
 }
 
 
-def _shows_peak(kernel: Record, slowest: Record, peaks: Record) -> bool:
+def _shows_peak(kernel: JsonView, slowest: JsonView, peaks: Peaks) -> bool:
     return bool(kernel["precision"] == peaks["precision"] and kernel["time_ms"] > max(0.05, slowest["time_ms"] / 10))
 
 
-def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
+def roofline(result: Data) -> go.Figure:
     """Each layer's speed against its arithmetic per byte, under the limits that its device was measured to have."""
+    runs = result.labelled
     drawn = figure(
         "Roofline: layers far below their roof have room to improve",
         "FLOP per byte",
@@ -33,8 +36,8 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
         height=440 + 20 * len(runs),
     )
     unmeasured = []
-    for position, (label, record) in enumerate(runs):
-        kernels = [
+    for position, (label, record, _) in enumerate(runs):
+        kernels: list[JsonView] = [
             kernel for kernel in record["kernels"] if kernel.get("flops") and kernel.get("bytes") and kernel["time_ms"]
         ]
         kernels = sorted(kernels, key=lambda kernel: -kernel["time_ms"])[:_MOST_POINTS]
@@ -89,11 +92,16 @@ def roofline(runs: Sequence[tuple[str, Record]]) -> go.Figure:
     )
 
 
-def monitor(runs: Sequence[tuple[str, Record]]) -> go.Figure:
+def monitor(result: Data) -> go.Figure:
     """A strip for each quantity that the machine told, and a line for each device."""
-    series = [
-        (", ".join(filter(None, [device, label])), readings[:: len(readings) // _MOST_POINTS + 1])
-        for label, record in runs
+    # Runs that took turns have the same readings.
+    firsts = {str(run.record.get("monitor", [])[:2]): run for run in reversed(result.labelled)}
+    series: list[tuple[str, Sequence[JsonView]]] = [
+        (
+            ", ".join(filter(None, [device, label if len(firsts) > 1 else ""])),
+            readings[:: len(readings) // _MOST_POINTS + 1],
+        )
+        for label, record, _ in reversed(firsts.values())
         for device, readings in by_device(record).items()
     ]
     told = [key for key in _READINGS if any(each[key] is not None for _, readings in series for each in readings)]

@@ -6,6 +6,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from ...record.schema import Kernel
+
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C8C8C", "#C9B400")
 NEUTRAL = "#8C8C8C"
@@ -31,6 +33,10 @@ def plain(text: str) -> str:
 def short(text: str) -> str:
     """Layers' names differ at their ends."""
     return plain(text if len(text) <= _LABEL_LENGTH else f"…{text[1 - _LABEL_LENGTH :]}")
+
+
+def kernel_facts(kernel: Kernel) -> str:
+    return " · ".join(filter(None, [kernel["op"], kernel["kernel"], kernel["device"], kernel["precision"]]))
 
 
 class Figure(go.Figure):  # type: ignore[misc]

@@ -6,18 +6,19 @@ A figure's `customdata` is a row of the layer table, or an op type.
 import html
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...analysis.compare.comparison import Compared
+from ...analysis.layers.columns import layer_columns
 from ...analysis.layers.kernel_shapes import kernel_shapes
-from ...analysis.summary import counted_ms
 from ...storage.fileformat import Record
 from ...worker.shared.json_types import Json
 from ..data import OLD, Data, RunData
 from ..figures import kinds
 from ..figures.style import colour
-from .content import precision_changes
+from .comparison_page import precision_changes
+from .run_page import LAYER_FIGURES
 
 
 def column(title: str, kind: str = "text") -> Json:
@@ -29,24 +30,15 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None or not math.isfinite(value) else float(f"{value:.5g}")
 
 
-def _run_table(run: RunData) -> Json:
-    kernels, total_ms = run.record["kernels"], counted_ms(run.record) or math.nan
-    choices = ["op", *(["phase"] if any("phase" in kernel for kernel in kernels) else []), "device", "precision"]
-
-    def row(position: int, kernel: Mapping[str, Any]) -> list[Any]:
-        time_ms = kernel["time_ms"]
-        rate = kernel["flops"] / time_ms / 1e6 if kernel.get("flops") and time_ms else None
-        numbers = map(_rounded, (time_ms, time_ms and time_ms / total_ms, rate))
-        return [kernel["layer"], *map(kernel.get, choices), *numbers, position + 1]
-
-    columns = [column("Layer"), *(column(key.title(), "choice") for key in choices)]
-    columns += [
-        column("ms", "number"),
-        column("Share", "percent"),
-        column("GFLOP/s", "number"),
-        column("Order", "count"),
-    ]
-    return {"columns": columns, "rows": [row(*pair) for pair in enumerate(kernels)], "sort": len(choices) + 1}
+def _run_table(record: Record) -> Json:
+    own = layer_columns(record)
+    choices = [name for name in ("op", "phase", "device", "precision") if name in own]
+    kinds_of = {"layer": "text", **dict.fromkeys(choices, "choice"), **dict.fromkeys(LAYER_FIGURES, "number")}
+    columns = [column(own[name].heading, "percent" if name == "share" else kind) for name, kind in kinds_of.items()]
+    values = [own[name].compute(record) for name in ("layer", *choices)]
+    values += [list(map(_rounded, own[name].compute(record))) for name in LAYER_FIGURES]
+    rows = [[*row, position] for position, row in enumerate(zip(*values, strict=True), 1)]
+    return {"columns": [*columns, column("Order", "count")], "rows": rows, "sort": len(choices) + 1}
 
 
 def _comparison_table(compared: Compared) -> Json:
@@ -88,18 +80,13 @@ def _charts(result: Data, has_layers: bool) -> list[Json]:
 
 def content(result: Data) -> Json:
     result = OLD(result)
-    sides: list[tuple[str, Record, Sequence[int]]]
-    if isinstance(result, RunData):
-        table, sides = _run_table(result), [(result.name, result.record, range(len(result.record["kernels"])))]
-    else:
-        table = _comparison_table(result.compared)
-        sides = [(side.label, side.record, side.assigned) for side in result.compared.sides]
-    details = [_details(record, rows, len(table["rows"])) for _, record, rows in sides]
+    table = _run_table(result.record) if isinstance(result, RunData) else _comparison_table(result.compared)
+    details = [_details(run.record, run.rows, len(table["rows"])) for run in result.labelled]
     return {
         "charts": _charts(result, bool(table["rows"])),
-        "first": kinds.telling(result),
+        "first": kinds.most_informative(result),
         "table": table,
-        "runs": [{"label": side[0], "colour": colour(number)} for number, side in enumerate(sides)],
+        "runs": [{"label": run.label, "colour": colour(number)} for number, run in enumerate(result.labelled)],
         # As text, so that a page parses it only when a layer is selected.
         "details": json.dumps(details, separators=(",", ":")),
     }

@@ -31,7 +31,7 @@ def bundles(result: Data) -> list[dict[str, Any]]:
     result = OLD(result).shown
     if isinstance(result, RunData) and not result.record["kernels"]:
         return [text_bundle(result)]
-    return [text_bundle(result), figure_bundle(kinds.plot(result, kinds.telling(result)))]
+    return [text_bundle(result), figure_bundle(kinds.plot(result, kinds.most_informative(result)))]
 
 
 def show(result: Data) -> None:

@@ -21,29 +21,24 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}: ")
+        elif isinstance(value, list):
+            yield f"{prefix}{key}", ", ".join(map(str, value))
         else:
-            text = (
-                ", ".join(map(str, value))
-                if isinstance(value, list)
-                else number(value)
-                if isinstance(value, float)
-                else value
-            )
-            yield f"{prefix}{key}", "–" if text is None else str(text)
+            yield f"{prefix}{key}", number(value) if value is None or isinstance(value, float) else str(value)
 
 
 def report(result: Data) -> str:
     records = [run.record for run in result.runs]
     setups = [
         {
-            "label": label,
+            "label": run.label,
             "command": repeat.command(record),
             "facts": [
-                ("file saved" if "imported" in record else "measured", record["created"]),
+                ("file saved" if record["kind"] == "imported" else "measured", record["created"]),
                 *_flat(record["environment"]),
             ],
         }
-        for (label, _), record in zip(result.labelled, records, strict=True)
+        for run, record in zip(result.labelled, records, strict=True)
     ]
     return render(
         "report.html",
@@ -51,8 +46,8 @@ def report(result: Data) -> str:
         content=explorer.content(result),
         python=repeat.repeating(result.entries),
         deployment=winners_code(result),
-        imported=any("imported" in record for record in records),
-        measured=any("imported" not in record for record in records),
+        imported=any(record["kind"] == "imported" for record in records),
+        measured=any(record["kind"] != "imported" for record in records),
         setups=setups,
         is_comparison=isinstance(result, ComparisonData),
         runs=fileformat.packed(result.contents),

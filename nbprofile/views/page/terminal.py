@@ -15,7 +15,9 @@ from rich.text import Text
 from ...analysis.phrases import is_known, number
 from ...user.errors import printable
 from ..data import OLD, Data, RunData
-from .content import Page, Table, page
+from .content import page
+from .parts import Page, Table
+from .run_page import PRIVATE_OUTPUT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,10 +48,8 @@ def _table(table: Table) -> RichTable:
 
 def _with_output(content: Page, script_output: str) -> Page:
     lines = script_output.splitlines()[-_ROWS:]
-    output = Table("Output", ["last lines"], 1, [[line] for line in lines])
-    return content._replace(
-        tables=[output if lines and each.title == output.title else each for each in content.tables]
-    )
+    output = Table(PRIVATE_OUTPUT.title, ["last lines"], 1, [[line] for line in lines])
+    return content._replace(tables=[output if lines and each is PRIVATE_OUTPUT else each for each in content.tables])
 
 
 def _parts(content: Page) -> Iterator[RenderableType]:

@@ -1,0 +1,128 @@
+"""The page of a comparison."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...analysis.compare.comparison import Compared
+from ...analysis.compare.explanation import Side, precisions
+from ...analysis.phrases import count, is_known, number
+from ...analysis.summary import COLUMNS, lacks_layers
+from ...worker.shared.json_types import JsonView
+from ..code.deployment import winner
+from ..data import ComparisonData
+from .parts import Page, Table, setup
+
+
+def _runs_table(compared: Compared) -> Table:
+    measure = next(
+        (key for key in ("accuracy", "agreement") if any(is_known(row.get(key)) for row in compared.rows)), None
+    )
+
+    def row(values: JsonView) -> list[str]:
+        if values["verdict"] == "failed":
+            return [values["run"], "failed", *["–"] * (4 + bool(measure))]
+        has_interval = values["verdict"] != "baseline" and is_known(values["ratio_low"])
+        ratio = f" ({values['ratio_low']:.2f} to {values['ratio_high']:.2f})" if has_interval else ""
+        error = values["output_error"]
+        return [
+            values["run"],
+            values["verdict"],
+            number(values["latency_ms"]),
+            f"{values['ratio']:.2f}{ratio}" if is_known(values["ratio"] * values["latency_ms"]) else "–",
+            number(values["throughput"]),
+            "–" if values["verdict"] == "baseline" or math.isnan(error) else f"{error:.1e}" if error else "0",
+            *([COLUMNS["accuracy"].show(values[measure])] if measure else []),
+        ]
+
+    latency = COLUMNS["latency_ms"]
+    columns = ["Run", "Verdict", f"{latency.heading}, {latency.unit}", "Ratio (95%)", "Samples/s", "Output error"]
+    return Table("Runs", columns + ([measure.title()] if measure else []), 2, list(map(row, compared.rows)))
+
+
+def by_difference(compared: Compared) -> list[int]:
+    """The groups, from the one that differs most from the baseline."""
+    deltas = np.nan_to_num([side.groups.delta_ms for side in compared.sides])
+    times = np.nan_to_num(compared.sides[0].groups.time_ms)
+    return [int(group) for group in np.lexsort((-times, -np.abs(deltas).max(axis=0)))]
+
+
+def precision_changes(sides: Sequence[Side]) -> list[str]:
+    """For each group, "fp32 → int8" or "fp32". Empty unless the runs differ in precision."""
+    if len({side.summary["precision"] for side in sides} - {None}) < 2:
+        return []
+    return [
+        " → ".join(dict.fromkeys(filter(None, group))) or "–" for group in zip(*map(precisions, sides), strict=True)
+    ]
+
+
+def _differences_table(compared: Compared, most: int | None) -> Table:
+    # More runs than this do not fit beside each other.
+    sides, alignment = compared.sides[: 4 if most else None], compared.alignment
+
+    changes = precision_changes(sides)
+
+    def cells(group: int) -> list[str]:
+        texts = [alignment.names[group], alignment.ops[group], *([changes[group]] if changes else [])]
+        for side in sides:
+            found = side.groups
+            known = found.present[group] or lacks_layers(side.record)
+            texts.append(number(found.time_ms[group]) if known else "absent")
+            if side is not sides[0]:
+                delta = found.delta_ms[group]
+                sign = "+" if delta > 0 else "−" if delta < 0 else ""
+                texts.append(("({})" if found.within_noise[group] else "{}").format(f"{sign}{number(abs(delta))}"))
+        return texts
+
+    columns = ["Op type" if alignment.by_op else "Layer", "Op", *["Precision"] * bool(changes), sides[0].label]
+    columns += [title for side in sides[1:] for title in (side.label, "Δ")]
+    groups = by_difference(compared)
+    notes = ["Times in ms; a difference in brackets is within noise."]
+    notes += [f"{len(groups) - most:,} more groups differ less."] if most and len(groups) > most else []
+    notes += [f"`layers` has all {len(compared.sides)} runs."] if len(compared.sides) > len(sides) else []
+    return Table(
+        "Largest differences", columns, 2 + bool(changes), list(map(cells, groups[:most])), " ".join(notes), True
+    )
+
+
+def _shared_advice(compared: Compared) -> list[str]:
+    """Each message once, with the runs that it is about."""
+    runs_of: dict[str, list[str]] = {}
+    for label, advice in compared.findings:
+        runs_of.setdefault(advice.message, []).extend([label] if label else [])
+    everyone = len(compared.sides)
+    return [f"{'; '.join(runs)}: {text}" if 0 < len(runs) < everyone else text for text, runs in runs_of.items()]
+
+
+def _lead(rows: Sequence[JsonView]) -> list[str]:
+    explained = [row for row in rows if row["explanation"]]
+    if len(explained) > 3:
+        explained.sort(key=lambda row: row["ratio"])
+        explained = [explained[0], explained[-1]]
+    failed = [f"{row['run']} failed: {row['error']}" for row in rows if row["error"]]
+    return [row["explanation"] for row in explained] + failed
+
+
+def comparison_page(comparison: ComparisonData, most: int | None) -> Page:
+    compared = comparison.compared
+    base = compared.sides[0]
+    models = list(dict.fromkeys(side.summary["model"] or "" for side in compared.sides))
+    title = f"{models[0]}: " if len(models) == 1 and models[0] else ""
+    title += (
+        " against ".join(compared.labels[::-1]) if len(compared.labels) == 2 else count(len(compared.labels), "run")
+    )
+    subtitle = f"Baseline {base.label}: {setup(base.summary, base.record['environment'])}"
+    # Labels that the user chose need not name the machines.
+    elsewhere = [entry["settings"]["machine"] for entry in comparison.entries]
+    elsewhere = [name for name in dict.fromkeys(elsewhere) if name not in (None, "local", base.summary["machine"])]
+    subtitle += f" · compared with {', '.join(elsewhere)}" if elsewhere else ""
+    has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
+    tables = [
+        _runs_table(compared),
+        *([_differences_table(compared, most)] if has_layers and compared.alignment.names else []),
+    ]
+    lead = _lead(compared.rows)
+    if comparison.tuning:
+        lead = [winner(comparison)[0], *_lead([row for row in compared.rows if row["error"]])]
+    return Page(title, subtitle, lead, [], tables, _shared_advice(compared)[: most and 2 * most])

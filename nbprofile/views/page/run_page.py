@@ -1,0 +1,152 @@
+"""The page of one run: of a model, of a script, or of another tool's profile."""
+
+import math
+
+from ...analysis.layers.columns import LAYER_COLUMNS, layer_columns
+from ...analysis.phrases import count, is_known, ms, number
+from ...analysis.summary import COLUMNS, counted_ms, shown
+from ...record.schema import Kernel, Record
+from ...worker.shared.json_types import JsonView
+from ..data import RunData
+from .parts import Figure, Page, Table, setup
+
+# The columns of numbers in every table of a run's layers.
+LAYER_FIGURES = ("time_ms", "share", "gflops_per_s")
+# It stands where a terminal shows the output itself.
+PRIVATE_OUTPUT = Table(
+    "Output",
+    [],
+    0,
+    [],
+    'What the script printed is private. In the store that measured it, it is `environment["output"]`.',
+)
+
+
+def one_line(run: RunData) -> str:
+    latency_ms, layers = run.summary["latency_ms"], count(len(run.record["kernels"]), "layer")
+    figures = f"{ms(latency_ms)}, {layers}" if is_known(latency_ms) else f"{ms(counted_ms(run.record))} in {layers}"
+    return f"<Run {run.id}: {run.name}, {figures}>"
+
+
+def _interval(summary: JsonView, prefix: str = "") -> str:
+    if not is_known(summary["latency_low_ms"]):
+        return "no interval from one round" if summary["rounds"] == 1 else ""
+    return f"{prefix}{number(summary['latency_low_ms'])} to {number(summary['latency_high_ms'])}"
+
+
+def _outside_layers(summary: JsonView) -> str:
+    outside_ms = summary["outside_layers_ms"]
+    if outside_ms >= 0:
+        return f"{ms(outside_ms)} outside layers"
+    return "" if math.isnan(outside_ms) else f"{ms(-outside_ms)} over the latency: overlap, counters or noise"
+
+
+def _figures(summary: JsonView, details: dict[str, str]) -> list[Figure]:
+    """A figure for each column that `details` names, followed by those that only some runs have."""
+    rare = (each for each in COLUMNS.values() if is_known(summary[each.name]))
+    details = {**details, **{each.name: each.caption(summary) for each in rare if each.caption}}
+    return [Figure(COLUMNS[name].heading, shown(summary, name), detail) for name, detail in details.items()]
+
+
+def _known(details: dict[str, str], summary: JsonView) -> dict[str, str]:
+    return {name: detail for name, detail in details.items() if is_known(summary[name])}
+
+
+def _model(run: RunData) -> tuple[list[str], list[Figure]]:
+    summary = run.summary
+    details = {
+        "latency_ms": _interval(summary, "95%: "),
+        "throughput": f"p90 {shown(summary, 'p90_ms')}, p99 {shown(summary, 'p99_ms')}",
+        "layers_ms": _outside_layers(summary),
+        "compile_ms": f"first inference {shown(summary, 'first_inference_ms')}",
+        "peak_memory_mb": "of the whole process",
+    }
+    measured = f"{count(summary['iterations'], 'call')} in {count(summary['rounds'], 'round')}"
+    return [setup(summary, run.record["environment"]), measured, f"run {run.id}"], _figures(summary, details)
+
+
+def _script(run: RunData) -> tuple[list[str], list[Figure]]:
+    # The summary's `layers_ms` is for one call of each model.
+    summary = {**run.summary, "layers_ms": run.summary["latency_ms"] - run.summary["outside_layers_ms"]}
+    details = {
+        "latency_ms": _interval(summary),
+        "cpu_time_ms": "of all its threads",
+        "layers_ms": "over all calls",
+        "peak_memory_mb": "of its largest process",
+        "queue_ms": "not part of the wall time",
+    }
+    figures = _figures(summary, _known(details, summary))
+    if is_known(summary["latency_ms"]):
+        figures[0] = figures[0]._replace(label="Wall time")
+    calls: dict[str | None, int] = {}
+    for kernel in run.record["kernels"]:
+        calls.setdefault(kernel.get("model"), kernel.get("calls", 1))
+    measured = [count(summary["rounds"], "round"), *(f"{count(n, 'call')} of {name}" for name, n in calls.items())]
+    return [setup(summary, run.record["environment"]), ", ".join(measured), f"run {run.id}"], figures
+
+
+def _imported(run: RunData) -> tuple[list[str], list[Figure]]:
+    summary, imported = run.summary, run.record["imported"]
+    stated = f"the {'mean' if imported.get('is_mean') else 'median'} that the file states"
+    details = {
+        "latency_ms": stated if "latency_ms" in imported else "with the profiler on",
+        "throughput": "",
+        "layers_ms": _outside_layers(summary),
+        "compile_ms": "",
+        "first_inference_ms": "",
+    }
+    details = _known(details, summary)
+    calls = count(summary["iterations"], "call") if is_known(summary["iterations"]) else ""
+    facts = [summary["model"], setup(summary, run.record["environment"]), summary["device"], calls]
+    return [*facts, f"imported: {imported['format']}"], _figures(summary, details)[: len(details)]
+
+
+# For each kind of run, what gives the parts of its subtitle and its figures.
+_HEADLINES = {"model": _model, "script": _script, "imported": _imported}
+
+
+def _fused(kernel: Kernel) -> str:
+    """The other layers that a kernel covers, by the last parts of their paths."""
+    others = [] if kernel["inserted"] else [name for name in kernel["sources"] if name != kernel["layer"]]
+    # An imported run numbers the layers that share a name.
+    others = [name for name in others if name.rpartition(" #")[0] not in (kernel["layer"], kernel["op"])]
+    return ", ".join(name.rpartition("/")[2] or name for name in others)
+
+
+def _layer_table(record: Record, most: int | None) -> Table:
+    kernels, is_whole = record["kernels"], most is None
+    order = sorted(range(len(kernels)), key=lambda at: -(kernels[at]["time_ms"] or 0))
+    details = [
+        name for name in ("device", "precision") if is_whole or len(set(LAYER_COLUMNS[name].compute(record))) > 1
+    ]
+    texts = [
+        name for name in ("layer", "op", "phase", *details, *["kernel"] * is_whole) if name in layer_columns(record)
+    ]
+
+    def cells(name: str) -> tuple[str, list[str]]:
+        column = LAYER_COLUMNS[name]
+        values = column.compute(record)
+        return column.heading, [column.show(values[at]) for at in order[:most]]
+
+    columns = dict(map(cells, texts))
+    if is_whole:
+        columns["Fused with"] = [_fused(kernels[at]) for at in order]
+    columns.update(map(cells, LAYER_FIGURES))
+    rest = [kernels[at]["time_ms"] or 0 for at in order[most:]] if most else []
+    return Table(
+        "Slowest layers" if rest else "Layers, slowest first",
+        list(columns),
+        len(columns) - len(LAYER_FIGURES),
+        list(map(list, zip(*columns.values(), strict=True))),
+        f"{len(rest):,} more take {ms(sum(rest))}." if rest else "",
+        of_layers=True,
+    )
+
+
+def run_page(run: RunData, most_rows: int | None) -> Page:
+    record = run.record
+    facts, figures = _HEADLINES[record["kind"]](run)
+    tables = [PRIVATE_OUTPUT] if record["kind"] == "script" and "output" in record["environment"] else []
+    if record["kernels"] or record["kind"] == "model":
+        tables.append(_layer_table(record, most_rows))
+    return Page(run.name, " · ".join(filter(None, facts)), [], figures, tables, [each.message for each in run.advice])
