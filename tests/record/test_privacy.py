@@ -17,7 +17,7 @@ from nbprofile import Error
 from nbprofile.api.comparison import data_of
 from nbprofile.notebook.cell import as_script
 from nbprofile.request.request import make_request
-from nbprofile.storage import fileformat, privacy, script_output
+from nbprofile.storage import fileformat, privacy, results, script_output, store
 from nbprofile.user import console
 from nbprofile.views.code import repeat
 from nbprofile.views.export.formats import as_json
@@ -47,8 +47,8 @@ def _shared(result, folder):
     return "\n".join(texts)
 
 
-def _stored(store):
-    paths = [path for path in store.rglob("*") if path.is_file() and path.parent.name != "private"]
+def _stored(home):
+    paths = [path for path in home.rglob("*") if path.is_file() and path.parent.name != "private"]
     return "\n".join(path.read_text(errors="replace") for path in paths)
 
 
@@ -92,8 +92,8 @@ def test_any_arguments_come_back_in_the_process_that_saw_them(words):
 
 def test_a_mark_cannot_be_computed_without_the_store(tmp_path, monkeypatch):
     marks = []
-    for store in ("a", "b", "a"):
-        monkeypatch.setenv("NBPROFILE_HOME", str(tmp_path / store))
+    for home in ("a", "b", "a"):
+        monkeypatch.setenv("NBPROFILE_HOME", str(tmp_path / home))
         marks.append(privacy.public_options({"env": {"PIN": "483920"}})["env"]["PIN"])
     assert marks[0] == marks[2] != marks[1]
     assert (tmp_path / "a/private/key").stat().st_mode & 0o077 == 0
@@ -101,8 +101,8 @@ def test_a_mark_cannot_be_computed_without_the_store(tmp_path, monkeypatch):
 
 def test_the_path_of_a_cell_does_not_let_a_guess_at_its_source_be_checked(tmp_path, monkeypatch):
     folders = []
-    for store in ("a", "b", "a"):
-        monkeypatch.setenv("NBPROFILE_HOME", str(tmp_path / store))
+    for home in ("a", "b", "a"):
+        monkeypatch.setenv("NBPROFILE_HOME", str(tmp_path / home))
         folders.append(as_script(TransformerManager(), "pin = 483920").parent.name)
     assert folders[0] == folders[2] != folders[1]
 
@@ -187,11 +187,12 @@ def test_a_refused_option_is_not_echoed(option):
     assert "sesame" not in refusal("train.sh" if option == "args" else None, **{option: ["sesame", None]})
 
 
-def _earlier_run(store, options, **environment):
+def _earlier_run(home, options, **environment):
     record = {**records.record([1.0] * 3), "reference": "/x/train.sh", "script": True, "options": options}
+    del record["kind"]
     record["environment"].update(environment)
-    (store / "runs").mkdir(parents=True)
-    (store / "runs" / f"{record['id']}.nbprofile").write_bytes(fileformat.encode([record]))
+    (home / "runs").mkdir(parents=True)
+    (home / "runs" / f"{record['id']}.nbprofile").write_bytes(fileformat.encode([record]))
     return nbprofile.load(record["id"])
 
 
@@ -204,6 +205,16 @@ def test_a_run_of_an_earlier_release_opens_whole_and_is_shared_without_its_value
     failed = {**run._whole, "id": "0" * 8, "error": "train.sh failed with exit status 1. Its output ends:\nsesame-4"}
     comparison = nbprofile.Comparison([run._whole, records.record([2.0] * 3), failed])
     assert not _found(["sesame"], _shared(run, tmp_path) + _shared(comparison, tmp_path))
+
+
+def test_storage_itself_takes_the_private_values_out_of_what_it_is_given(empty_store):
+    whole = {**records.record([1.0]), "options": {"env": {"DB": "sesame-1"}}}
+    whole["environment"]["output"] = "sesame-2"
+    store.save(whole)
+    results.save([whole, {**whole, "id": "0" * 8, "error": "There is no sesame-1."}])
+    assert len(nbprofile.history()) == len(results.rows()) == 1
+    assert not _found(["sesame"], _stored(empty_store))
+    assert store.read(whole["id"])["environment"]["output"] == "sesame-2"
 
 
 def test_a_failure_from_an_earlier_worker_has_its_output_moved_to_a_private_file(empty_store):

@@ -13,6 +13,7 @@ from tests.support.models import HOSTILE_NAMES
 from tests.support.records import kernel, run
 
 
+@pytest.mark.quick
 def test_csv_holds_the_layers_and_no_formula(hostile_run, tmp_path):
     table = pd.read_csv(hostile_run.export(tmp_path / "layers.CSV"))
     assert table["time_ms"].tolist() == pytest.approx(hostile_run.layers["time_ms"].tolist())
@@ -20,11 +21,13 @@ def test_csv_holds_the_layers_and_no_formula(hostile_run, tmp_path):
     assert f"'{HOSTILE_NAMES[1]}" in table["layer"].tolist()
 
 
+@pytest.mark.quick
 def test_a_comparisons_csv_keeps_negative_numbers(both_runtimes, tmp_path):
     table = pd.read_csv(both_runtimes.export(tmp_path / "both.csv"))
     assert table["delta_ms"].tolist() == pytest.approx(both_runtimes.layers["delta_ms"].tolist())
 
 
+@pytest.mark.quick
 def test_text_has_no_escape_codes_from_names_or_from_a_kernels_wish_for_colour(hostile_run, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm-color")
@@ -61,6 +64,7 @@ def test_names_stay_text_in_a_notebook(hostile_run, tmp_path):
     assert "<img" not in HTMLExporter().from_notebook_node(notebook)[0].partition("<body")[2]
 
 
+@pytest.mark.quick
 def test_a_displayed_run_stays_small_whatever_its_size():
     large = run([50.0], [kernel(f"{'block/' * 40}{number}", 0.005) for number in range(10_000)])
     assert len(json.dumps(bundles(data_of(large)))) < 150_000

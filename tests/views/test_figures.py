@@ -11,6 +11,9 @@ from nbprofile.views.page.content import page
 from tests.support.records import compared, kernel, record, run
 
 
+pytestmark = pytest.mark.quick
+
+
 def test_the_layers_plot_starts_with_the_slowest(cnn_run):
     figure = cnn_run.plot()
     assert figure.layout.yaxis.ticktext[0] == "heavy"

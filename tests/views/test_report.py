@@ -69,6 +69,7 @@ def test_layers_can_be_sorted_searched_filtered_and_reached_from_a_bar(opened):
     assert page.locator("tr[aria-selected=true] td").first.text_content() == "layer34"
 
 
+@pytest.mark.quick
 def test_the_runs_are_read_back(both_runtimes, hostile_run, tmp_path, empty_store):
     assert nbprofile.load(hostile_run.export(tmp_path / "one.html"))._record == hostile_run._record
     path = both_runtimes.export(tmp_path / "both.html")
@@ -81,6 +82,7 @@ def test_the_runs_are_read_back(both_runtimes, hostile_run, tmp_path, empty_stor
         nbprofile.compare(path)
 
 
+@pytest.mark.quick
 def test_the_command_and_the_python_repeat_the_run():
     given = {"shapes": {"in put": [1, 3]}, "config": {"A": "x y"}, "cut_at": ["-a", "$(b)"], "batch": 1}
     request = make_request("it's.onnx", given)

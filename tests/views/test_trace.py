@@ -8,6 +8,9 @@ from nbprofile.views.export.trace import trace
 from tests.support import records
 
 
+pytestmark = pytest.mark.quick
+
+
 @pytest.fixture
 def comparison():
     kernels = [

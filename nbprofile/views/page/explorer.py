@@ -37,6 +37,8 @@ def _run_table(record: Record) -> Json:
     columns = [column(own[name].heading, "percent" if name == "share" else kind) for name, kind in kinds_of.items()]
     values = [own[name].compute(record) for name in ("layer", *choices)]
     values += [list(map(_rounded, own[name].compute(record))) for name in LAYER_FIGURES]
+    # A layer that does no arithmetic has no rate.
+    values[-1] = [rate or None for rate in values[-1]]
     rows = [[*row, position] for position, row in enumerate(zip(*values, strict=True), 1)]
     return {"columns": [*columns, column("Order", "count")], "rows": rows, "sort": len(choices) + 1}
 
