@@ -10,7 +10,6 @@ from nbprofile.views.figures.graph_layout import place
 from nbprofile.views.page.content import page
 from tests.support.records import compared, kernel, record, run
 
-
 pytestmark = pytest.mark.quick
 
 

@@ -7,7 +7,6 @@ from nbprofile.api.comparison import data_of
 from nbprofile.views.export.trace import trace
 from tests.support import records
 
-
 pytestmark = pytest.mark.quick
 
 
