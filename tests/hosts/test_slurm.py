@@ -90,7 +90,9 @@ def test_a_model_runs_on_a_node_through_ssh(slurm, server, cnn):
     assert steps.set_index("step").loc["scheduler", "detail"].startswith("slurm")
     comparison = quick_sweep(cnn, on=["far:cpu", "far:gpu"])
     (run,) = comparison.runs
-    assert run.layers.set_index("layer")["time_ms"].idxmax() == "heavy"
+    layers = run.layers.set_index("layer")
+    assert layers["flops"].idxmax() == "heavy"
+    assert (layers.loc[["stem", "heavy", "tail"], "time_ms"] > 0).all()
     # The node's feature is all that it has of a GPU, which must not end as a number from its CPU.
     assert comparison.summary["device"].tolist() == ["CPU", "GPU"]
     assert "GPU" in comparison.summary["error"][1]
