@@ -27,4 +27,5 @@ def judge(
     # Where the first file holds several runs, they are all baselines.
     baselines = 1 if len(references) == 1 else len(functions.runs_in(references[0]))
     labelled = comparison_data(comparison).labelled
-    return gate.check([record for _, record in labelled[:baselines]], labelled[baselines:], allowed)
+    candidates = [(run.label, run.record) for run in labelled[baselines:]]
+    return gate.check([run.record for run in labelled[:baselines]], candidates, allowed)
