@@ -87,6 +87,7 @@ def test_options_take_effect_and_repeat_the_run(cnn):
     assert nbprofile.compare(run, again).summary["output_error"][1] == 0
 
 
+@pytest.mark.timed
 def test_throughput_keeps_several_requests_in_flight(cnn):
     run = quick(cnn, streams=2, hint="throughput", seconds=0.3)
     summary = run.summary
@@ -115,6 +116,7 @@ def test_outputs_that_are_not_finite_are_pointed_out(tmp_path):
     assert "non_finite_output" in run.advice["kind"].tolist()
 
 
+@pytest.mark.timed
 def test_other_work_on_the_machine_is_pointed_out(cnn):
     loads = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
     try:

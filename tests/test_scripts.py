@@ -12,14 +12,16 @@ from tests.support.running import is_alive, wait_for
 BOTH_RUNTIMES = """
 import sys, numpy, onnxruntime, openvino
 x = numpy.ones((1, 3, 32, 32), "f")
-compiled = openvino.compile_model(sys.argv[1], "CPU")
+compiled = openvino.compile_model(sys.argv[1], "CPU", {"INFERENCE_NUM_THREADS": "1"})
 for _ in range(20):
     compiled([x])
 queue = openvino.AsyncInferQueue(openvino.Core().compile_model(sys.argv[1], "CPU", {"NUM_STREAMS": "2"}))
 for _ in range(7):
     queue.start_async([x])
 queue.wait_all()
-session = onnxruntime.InferenceSession(sys.argv[1])
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession(sys.argv[1], options)
 for _ in range(70):
     session.run(None, {"x": x})
 """
@@ -86,6 +88,23 @@ def test_models_in_a_script_are_captured_without_editing_it(tmp_path, cnn):
     assert (layers["time_ms"] * layers["calls"]).sum() < run.summary["latency_ms"]
     assert "counters' cost" in " ".join(run.advice["message"])
     assert "mine too" in run.environment["output"]
+
+
+READ_AT_EXIT = """
+import sys
+recorder = next(finder for finder in sys.meta_path if type(finder).__name__ == "Recorder")
+
+class Model:
+    def finish(self):
+        copy = b"x" * 300_000_000
+        return {"name": "m", "runtime": "openvino", "calls": 1, "kernels": [], "graph": None}
+
+handle, held = recorder.track(Model()), b"x" * 100_000_000
+"""
+
+
+def test_the_memory_for_reading_the_counters_is_not_the_scripts(tmp_path):
+    assert 95 < nbprofile.profile(_script(tmp_path, READ_AT_EXIT)).summary["peak_memory_mb"] < 200
 
 
 def test_a_crlf_script_finds_the_files_beside_it(tmp_path):

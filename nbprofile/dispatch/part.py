@@ -92,10 +92,15 @@ class Part:
         return (self._last_printed if self._last_printed and not is_saved else self.progress[0]) + self.vitals
 
     @property
+    def _worker_folder(self) -> str:
+        assert self.state["folder"]
+        return self.state["folder"]
+
+    @property
     def _sent(self) -> Sequence[Json]:
         return [self.variants[number] for number in self.state.get("sent", range(len(self.variants)))]
 
-    def _note(self, line: str) -> None:
+    def _log(self, line: str) -> None:
         if line not in self.state["log"]:
             self.state["log"] = [*self.state["log"][1 - _MOST_LOG_LINES :], line]
 
@@ -104,7 +109,7 @@ class Part:
             message = without_colours(message)
             unnamed = self.machine != LOCAL and f" {self.machine.name}" not in message
             variant["error"] = f"On {self.name}: {message}" if unnamed else message
-            self._note(f"failed: {message}")
+            self._log(f"failed: {message}")
 
     def fail(self, message: str) -> None:
         """Fail each variant that is not over. Runs that are finished stay."""
@@ -136,7 +141,7 @@ class Part:
         if not usable:
             return []
         folder = self.host.job_folder(job_id, number)
-        self.state.update(folder=folder, sent=list(usable))
+        self.state.update({"folder": folder, "sent": list(usable)})
         remember()
         # A script runs in the user's own environment, and on this machine or a login node where it is.
         scripted = {index for index, spec in usable.items() if not workload_of(spec).uses_runtime}
@@ -159,10 +164,10 @@ class Part:
 
     def start(self, request: ProfileRequest, remember: Callable[[], None]) -> None:
         console.check_cancelled()
-        self.state.update(started=True, client=os.getpid() if request["attached"] else None)
+        self.state.update({"started": True, "client": os.getpid() if request["attached"] else None})
         remember()
         try:
-            self.host.start(self.state["folder"], {**request, "node_type": self.state.get("node_type")})
+            self.host.start(self._worker_folder, {**request, "node_type": self.state.get("node_type")})
         except Unreachable as error:
             # The order may have arrived. The machine will tell.
             self.lost = (time.monotonic(), error)
@@ -188,7 +193,7 @@ class Part:
         if not variant.get("finished"):
             self._keep(collector.record(event))
             variant["finished"] = True
-            self._note(f"finished: run {variant['heading']['id']}")
+            self._log(f"finished: run {variant['heading']['id']}")
             if collector.peaks and collector.peaks["keep"]:
                 peaks.remember(collector.peaks["key"], collector.peaks["peaks"])
 
@@ -196,7 +201,7 @@ class Part:
         if event["event"] == "progress":
             self.progress, self._last_printed = (event["text"][:200], min(1.0, max(0.0, event["fraction"]))), ""
             self.state["running"] = not event.get("waiting")
-            self._note(self.progress[0])
+            self._log(self.progress[0])
         elif event["event"] == "output":
             self._log_output(event["text"])
         elif event["event"] == "machine":
@@ -231,10 +236,10 @@ class Part:
     def _read(self) -> None:
         """Handle all new events. Once the worker is gone, the variants that did not end have failed."""
         while not self.is_over:
-            chunk, exit_reason, waiting, self.state["cancelled"] = self.host.watch(self.state["folder"], self._offset)
+            chunk, exit_reason, waiting, self.state["cancelled"] = self.host.watch(self._worker_folder, self._offset)
             if waiting:
                 self.progress, self._last_printed = (waiting, self.progress[1]), ""
-                self._note(waiting)
+                self._log(waiting)
             self._take_in(chunk)
             if exit_reason:
                 self.fail(self._exit_reason() or exit_reason)
@@ -256,7 +261,7 @@ class Part:
         """Keep what its scripts wrote, and say where in each one's run or error."""
         scripts = [self.variants[number] for number in self.state["scripts"]]
         name, cancelled = scripts[0]["heading"]["id"], any(map(was_cancelled, scripts))
-        place = self.host.save_outputs(self.state["folder"], name, cancelled, progress)
+        place = self.host.save_outputs(self._worker_folder, name, cancelled, progress)
         if place:
             message = f"The files that it wrote are in {place}."
             for variant in scripts:
@@ -264,8 +269,8 @@ class Part:
                     self._add_to_run(variant["heading"]["id"], place, message)
                 elif message not in variant["error"]:
                     variant["error"] += f" {message}"
-            self._note(message)
-        self.state.update(scripts=[], files=place)
+            self._log(message)
+        self.state.update({"scripts": [], "files": place})
 
     def _add_to_run(self, run_id: str, place: str, message: str) -> None:
         try:
@@ -308,11 +313,9 @@ class Part:
             self.lost = None
         except Error as error:
             # Only a lost connection may come back by itself.
-            self.lost = (
-                self.lost[0] if self.lost else asked if isinstance(error, Unreachable) else -float("inf"),
-                error,
-            )
-            self._note(str(error))
+            since = asked if isinstance(error, Unreachable) else -float("inf")
+            self.lost = (self.lost[0] if self.lost else since, error)
+            self._log(str(error))
         self._polled = time.monotonic()
 
     def stop(self) -> None:
@@ -327,6 +330,6 @@ class Part:
                     raise
         if self.may_run:
             self.state["stopping"] = True
-            self.host.stop(self.state["folder"])
+            self.host.stop(self._worker_folder)
             self._read()
         self.fail(_CANCELLED)

@@ -24,6 +24,7 @@ def _children(workers):
     return [worker for worker in workers if "--child" in worker.cmdline()]
 
 
+@pytest.mark.timed
 def test_ctrl_c_stops_the_worker_within_a_second(running, empty_store):
     process, workers = running
     process.send_signal(signal.SIGINT)
@@ -57,13 +58,17 @@ def test_a_dead_supervisor_is_explained(running):
     wait_for(lambda: not any(map(is_alive, workers)), seconds=10)
 
 
+@pytest.mark.timed
 def test_a_hanging_worker_is_stopped_at_its_timeout(cnn, tmp_path, empty_store):
     hang = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}.pid', 'w'); time.sleep(600)"
     (tmp_path / "sitecustomize.py").write_text(hang)
+    started = time.time()
     assert "passed its timeout of 2 s" in refusal(cnn, timeout=2, env={"PYTHONPATH": str(tmp_path)})
     hung = list(tmp_path.glob("*.pid"))
     # Counted from the hang, since the wait for other measurements on this host is no part of the timeout.
-    assert time.time() - min(path.stat().st_mtime for path in hung) < 15
+    assert time.time() - min(path.stat().st_mtime for path in hung) < 4
+    assert time.time() - started >= 2
+    assert len(hung) == 2
     wait_for(lambda: not any(psutil.pid_exists(int(path.stem)) for path in hung), seconds=10)
     assert not list((empty_store / "jobs").iterdir())
     assert nbprofile.history().empty

@@ -4,6 +4,8 @@ import pytest
 
 from nbprofile.worker.system import compute_node
 
+pytestmark = pytest.mark.quick
+
 
 def _request(folder, *wheels):
     for number, tags in enumerate(wheels):

@@ -4,6 +4,8 @@ import pytest
 from nbprofile.worker.measure import stopping, timing
 from nbprofile.worker.runtimes.openvino.counters import mean_over
 
+pytestmark = pytest.mark.quick
+
 
 def _warm_up(latencies_ms, steady_ms=None):
     """One call a window, on a clock that only the calls move."""

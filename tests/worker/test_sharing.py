@@ -9,6 +9,7 @@ from nbprofile.worker.workloads import model
 from tests.support.running import events_of
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("own", "limits", "quota", "threads"),
     [
