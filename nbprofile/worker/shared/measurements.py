@@ -85,6 +85,8 @@ class _OptionalInKernel(TypedDict, total=False):
     branch: Literal["then", "else"] | None
     # The profiler's events per call whose cost its time holds.
     events: Amount
+    # The time below which taking out that cost cannot bring it.
+    least_ms: Amount
     # In a training step.
     phase: Literal["forward", "backward", "optimizer"]
     # The path of the module that ran it.
