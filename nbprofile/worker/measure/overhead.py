@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..shared.json_types import Json
+from ..shared.measurements import RuntimeKernel
 
 # An event costs more inside a real model than in a probe, whose code and data stay in the caches.
 _LEAST_OF_PROBE, _MOST_OF_PROBE = 0.5, 3.0
 
 
-def _net_ms(kernel: Json, event_cost_ms: float) -> float:
-    return float(max(kernel.get("least_ms", 0.0), kernel["time_ms"] - event_cost_ms * kernel.get("events", 0)))
+def _net_ms(kernel: RuntimeKernel, event_cost_ms: float) -> float:
+    return max(kernel.get("least_ms", 0.0), (kernel["time_ms"] or 0.0) - event_cost_ms * kernel.get("events", 0))
 
 
-def _fitted_cost_ms(kernels: Sequence[Json], probed_ms: float, latency_ms: float) -> float:
+def _fitted_cost_ms(kernels: Sequence[RuntimeKernel], probed_ms: float, latency_ms: float) -> float:
     """The cost per event at which the kernels take no longer than a call without the profiler does.
 
     The probe bounds it, so that a difference between two processes cannot pass for the profiler's cost.
@@ -34,7 +34,7 @@ def _fitted_cost_ms(kernels: Sequence[Json], probed_ms: float, latency_ms: float
     return high
 
 
-def _kept_share(kernels: Sequence[Json], cost_ms: float, probed_ms: float, latency_ms: float) -> float:
+def _kept_share(kernels: Sequence[RuntimeKernel], cost_ms: float, probed_ms: float, latency_ms: float) -> float:
     """The share of the kernels' work that is not the profiler's doing.
 
     Recording many events also empties the caches and lets idle threads fall asleep, which slows the large kernels. What
@@ -44,10 +44,10 @@ def _kept_share(kernels: Sequence[Json], cost_ms: float, probed_ms: float, laten
     excess_ms = sum(_net_ms(kernel, cost_ms) for kernel in kernels) - latency_ms
     indirect_ms = min(excess_ms, probed_ms * sum(kernel["events"] for kernel in recorded))
     work_ms = sum(_net_ms(kernel, cost_ms) - kernel.get("least_ms", 0.0) for kernel in recorded)
-    return float(1 - indirect_ms / work_ms) if 0 < indirect_ms < work_ms else 1.0
+    return 1 - indirect_ms / work_ms if 0 < indirect_ms < work_ms else 1.0
 
 
-def remove(kernels: Sequence[Json], event_cost_ms: float, latency_ms: float | None) -> list[Json]:
+def remove(kernels: Sequence[RuntimeKernel], event_cost_ms: float, latency_ms: float | None) -> list[RuntimeKernel]:
     """The kernels without the profiler's cost, and without `events` and `least_ms`.
 
     `event_cost_ms` is a probe's estimate for one event. `latency_ms` is the time of a call without the profiler. It
