@@ -215,7 +215,7 @@ def _evaluated(outputs_for, tmp_path):
 )
 def test_accuracy_is_read_from_the_output_that_holds_the_classes(outputs_for, tmp_path):
     answers = _evaluated(outputs_for, tmp_path)
-    assert (answers["accuracy"], answers["notes"]) == (1, [])
+    assert (answers["answers"]["accuracy"], answers["notes"]) == (1, [])
 
 
 def test_a_background_class_is_pointed_out_and_two_likely_outputs_are_refused(tmp_path):

@@ -18,7 +18,9 @@ from ..request.request import Request
 from ..storage import leftovers, privacy
 from ..user.errors import Error
 from ..worker.shared.json_types import Json, JsonView
+from ..worker.shared.measurements import Note
 from ..worker.shared.messages import Variant
+from ..worker.shared.runtime_table import Runtime
 from ..worker.shared.runtimes import readers_of, runtime_named, version_here
 from . import quantizing, tasks
 from .inputs import Inputs, inputs_of
@@ -61,6 +63,14 @@ def _plan(request: Request, model: Prepared | None) -> Json:
         "version_here": None if options["on"] == "local" else version_here(options.get("runtime")),
         "outline": model and model.outline,
     }
+
+
+def _ignored(options: JsonView, runtime: Runtime) -> Iterator[Note]:
+    """A note for each option that asks the runtime for more calls in flight than it can have."""
+    for name in runtime.ignores:
+        if options.get(name) not in (None, 1, "latency"):
+            message = f"{runtime.title} runs one call at a time, so `{name}` was ignored. Raise `batch`."
+            yield {"kind": "ignored_option", "message": message}
 
 
 class _Planner:
@@ -122,7 +132,7 @@ class _Planner:
         if "data" in options:
             fed = [id(request.model), *map(options.get, ("data", "labels", "preprocess", "shapes"))]
             inputs = self._once(fed, lambda: inputs_of(model, options, self._progress))
-        facts, notes = dict(inputs.facts), list(inputs.notes)
+        facts, notes = dict(inputs.facts), [*inputs.notes, *_ignored(options, runtime)]
 
         def variant_of(model: Prepared) -> Variant:
             given = cast(Variant, options)

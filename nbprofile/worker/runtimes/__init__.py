@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..protocol import Failure
+from ..shared.measurements import Peaks
+from ..shared.messages import Device, Variant
 from ..shared.runtime_table import BUILT_IN
-from ..shared.runtimes import known_runtimes, runtime_named
+from ..shared.runtimes import installed_runtimes, runtime_named
 
 if TYPE_CHECKING:
-    from .session import Session
+    from ..inputs.shapes import Port
+    from .session import Counting, Session
 
 # The name under which a runtime from another package imports ../plugin.py.
 _PLUGIN = "nbprofile.worker.plugin"
@@ -32,39 +34,34 @@ _TRAIL = re.compile(
 )
 
 
-def _unsupported(variant: Any) -> NoReturn:
+def _unsupported(variant: Variant) -> NoReturn:
     raise Failure(f"{variant['runtime']} cannot prepare {variant['label']} in this way. Pass another `runtime`.")
 
 
 @dataclass(frozen=True)
 class Backend:
-    """What the worker needs from a runtime. A function's first argument is the variant."""
+    """What the worker needs from a runtime. The runtime's module holds one as `BACKEND`."""
 
     version: str
-    # A dict for each device, with its `device` (the option's value) and `name`.
-    devices: Callable[[], Sequence[Any]]
-    # Its second argument is None for a timed session. For one that counts kernels, it is the timed one's settings.
-    open_session: Callable[[Any, Any], Session]
+    devices: Callable[[], Sequence[Device]]
+    open_session: Callable[[Variant, Counting | None], Session]
     # Reads the model before its turn, since that is not measured and may go on beside other processes.
-    read_ahead: Callable[[Any], object] = lambda variant: None
+    read_ahead: Callable[[Variant], object] = lambda variant: None
     # Loads the whole file for the CPU with none of the options, to tell whether the model itself is refused.
-    load_plainly: Callable[[Any], object] | None = None
+    load_plainly: Callable[[Variant], object] = lambda variant: None
     # The model's inputs, for a format that the client cannot read.
-    ports: Callable[[Any], Sequence[Any]] = _unsupported
+    ports: Callable[[Variant], Sequence[Port]] = _unsupported
     # These write the model to the variant's `target`, as OpenVINO's IR and in INT8.
-    convert: Callable[[Any], Any] = _unsupported
-    quantize: Callable[[Any], object] = _unsupported
+    convert: Callable[[Variant], object] = _unsupported
+    quantize: Callable[[Variant], object] = _unsupported
     # With `runs_probes` in its row: whether the probes work for this variant. Without: the device's peaks, if known.
-    can_probe: Callable[[Any], bool] = lambda variant: True
-    measure_peaks: Callable[[Any], Any] = lambda variant: {}
+    can_probe: Callable[[Variant], bool] = lambda variant: True
+    measure_peaks: Callable[[Variant], Peaks | None] = lambda variant: None
     # Why it cannot use an NVIDIA GPU, with the remedy.
     why_no_cuda: Callable[[], str | None] = lambda: None
 
 
-def installed() -> list[str]:
-    """The names of the runtimes that this Python has. One from another package is only known where it is installed."""
-    missing = [row for row in BUILT_IN if row.package and not importlib.util.find_spec(row.package)]
-    return [name for name, row in known_runtimes().items() if row not in missing]
+installed = installed_runtimes
 
 
 def load(name: str) -> ModuleType:

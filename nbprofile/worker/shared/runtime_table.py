@@ -41,7 +41,7 @@ class Runtime(NamedTuple):
     # The format in which NNCF quantizes a model for it: "ir" or "onnx".
     int8_format: str | None = None
     workloads: tuple[str, ...] = ("infer",)
-    # The options that have no effect on it.
+    # The options that have no effect on it, because it runs one call at a time.
     ignores: tuple[str, ...] = ("streams", "requests", "hint")
     # Whether a device's peaks are measured with the one-layer ONNX models.
     runs_probes: bool = False

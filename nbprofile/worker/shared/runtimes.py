@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,6 +37,12 @@ def known_runtimes() -> dict[str, Runtime]:
     for row in _from_other_packages():
         found.setdefault(row.name, row)
     return found
+
+
+def installed_runtimes() -> list[str]:
+    """The names of the runtimes that this Python has. One from another package is only known where it is installed."""
+    missing = [row for row in BUILT_IN if row.package and not importlib.util.find_spec(row.package)]
+    return [name for name, row in known_runtimes().items() if row not in missing]
 
 
 def runtime_named(name: str | None) -> Runtime:
