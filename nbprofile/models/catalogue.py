@@ -29,7 +29,7 @@ def runtimes_for(model: Any) -> list[str]:
     elif not isinstance(model, str | os.PathLike):
         rows = readers_of("ir")
     elif str(model).startswith("demo:"):
-        rows = [*readers_of("onnx", str(model)), *readers_of("twin", str(model))]
+        rows = [*readers_of("onnx", str(model)), *readers_of("demo", str(model))]
     else:
         suffix = ".pb" if os.path.isdir(model) else os.path.splitext(model)[1].lower()
         rows = readers_of(FORMATS.get(suffix, ""), suffix)

@@ -39,7 +39,7 @@ def _demo(name: str, runtime: str | None) -> Path:
     build = DEMOS.get(name) or RATED.get(name)
     if not build:
         raise Error(f'There is no demo "{name}".{did_you_mean(name, DEMOS)} The demos: {", ".join(DEMOS)}.')
-    as_module = runtime_named(runtime) in readers_of("twin")
+    as_module = runtime_named(runtime) in readers_of("demo")
     if as_module and runtime not in runtimes_for(f"demo:{name}"):
         sole = readers_of("onnx", f"demo:{name}")[0]
         raise Error(
@@ -127,7 +127,7 @@ def prepare(model: Any, options: Mapping[str, Any], scratch: Path) -> Prepared:
         return Prepared(label_of(model), None, save_module(model, stem.with_suffix(".module"), travels))
     path, label, reference = _locate(model, runtime, scratch)
     if label.startswith("demo:") and path.suffix == ".npz":
-        return Prepared(label, reference, {"model": str(path), "format": "twin"})
+        return Prepared(label, reference, {"model": str(path), "format": "demo"})
     if is_script(model) and path.exists():
         return Prepared(label, reference, script_fields(path, options))
     path, found = checks.recognise(path)

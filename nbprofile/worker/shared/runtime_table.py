@@ -110,7 +110,7 @@ BUILT_IN = (
         package="torch",
         keeps_remote_version=True,
         slow_to_import=True,
-        formats=("module", "pt2", "twin"),
+        formats=("module", "pt2", "demo"),
         wrong_format='PyTorch runs modules, .pt2 files and demos, and {label} is none. Pass runtime="openvino".',
         gpu_maker="NVIDIA",
         precisions=("fp32", "tf32", "fp16", "bf16"),
