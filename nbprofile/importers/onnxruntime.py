@@ -6,6 +6,7 @@ import msgspec
 
 from ..worker.shared import onnxruntime_profile
 from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import RuntimeKernel
 from ..worker.shared.onnxruntime_profile import Reader, Totals
 from .events import Events
 from .profile import Profile, kernel
@@ -20,6 +21,7 @@ class _Details(TypedDict, total=False):
     op_name: str
     provider: str
     parent_name: str
+    stream: str | int
     node_index: str | int
     input_type_shape: tuple[dict[str, Any], ...]
     output_type_shape: tuple[dict[str, Any], ...]
@@ -34,12 +36,13 @@ class _Event(msgspec.Struct, gc=False):
     args: _Details | None = None
 
 
-def _kernel(row: Json) -> Json:
-    return kernel(**row, sources=[] if row["inserted"] else [row["name"]])
+def _kernel(row: RuntimeKernel) -> Json:
+    known: Json = {key: value for key, value in row.items() if key not in ("origins", "reads")}
+    return kernel(**known, sources=[] if row["inserted"] else row["origins"])
 
 
 def _note_cost(profile: Profile, totals: Totals) -> None:
-    """The file holds no call without the profiler, from which its cost could be told."""
+    """Say so where the profiler's cost matters. The file holds no call without it, so it cannot be taken out."""
     events = sum(node.executions for node in totals.nodes()) / totals.calls
     if events * _EVENT_MS > _NOTABLE_COST * min(profile.samples_ms):
         profile.notes["counter_cost"] = (
@@ -62,12 +65,13 @@ def read(source: Source) -> Profile:
             latencies_ms.append(call.duration_us / 1e3)
     if reader.waiting and not latencies_ms:
         raise cut_short("it ends within the first call")
-    kernels = [_kernel(totals.kernel(node)) for node in totals.nodes()]
+    kernels = list(map(totals.kernel, totals.nodes()))
     if not kernels:
         raise Unreadable("holds no call of the model. Run the session before `end_profiling()`.")
-    profile = Profile("ONNX Runtime profile", "onnxruntime", kernels, samples_ms=latencies_ms[-totals.calls :])
-    profile.stated["first_inference_ms"] = latencies_ms[0]
     has_device_times = onnxruntime_profile.use_device_times(kernels, reader.device_times_us(since_us), totals.calls)
+    profile = Profile("ONNX Runtime profile", "onnxruntime", list(map(_kernel, kernels)))
+    profile.samples_ms, profile.timeline = latencies_ms[-totals.calls :], reader.timeline(totals.fastest)
+    profile.stated["first_inference_ms"] = latencies_ms[0]
     if not has_device_times and any(map(onnxruntime_profile.is_asynchronous, kernels)):
         profile.notes["host_times"] = (
             "The profile holds no GPU kernels, so a layer's time is the host's, which may be only that of its launch. "

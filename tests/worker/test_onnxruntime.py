@@ -1,6 +1,7 @@
 """ONNX Runtime's profile, its cost, and values that are no tensors of numbers."""
 
 import json
+import shutil
 import statistics
 import time
 import weakref
@@ -11,11 +12,13 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nbprofile
+from nbprofile import importers
 from nbprofile.models.sources.network import Network
 from nbprofile.worker import capture
-from nbprofile.worker.runtimes.onnxruntime import events
+from nbprofile.worker.runtimes.onnxruntime import BACKEND, events
 from nbprofile.worker.runtimes.onnxruntime.capture import is_repeatable
 from nbprofile.worker.runtimes.onnxruntime.values import as_array, as_input
+from nbprofile.worker.runtimes.session import Counting
 from nbprofile.worker.shared.onnxruntime_profile import Reader, Totals
 from tests.support import models
 from tests.support.running import quick
@@ -68,6 +71,51 @@ def test_a_body_is_found_by_nesting_and_counted_once(op, tmp_path):
     (tmp_path / "profile.json").write_text(json.dumps(recorded))
     imported = nbprofile.load(tmp_path / "profile.json").layers
     assert dict(zip(imported["layer"], imported["time_ms"], strict=True)) == pytest.approx(expected)
+
+
+def test_a_measured_run_and_an_import_of_its_own_profile_have_the_same_rows(cnn, tmp_path, monkeypatch):
+    ports = [{"name": "x", "dims": [1, 3, 32, 32], "dtype": "float32"}]
+    outline = {"ports": ports, "free_dims": {}, "node_count": 9, "nodes": [], "tensors": {}}
+    (tmp_path / "graph.json").write_text(json.dumps(outline))
+    paths = {"model": str(cnn), "graph": str(tmp_path / "graph.json"), "folder": str(tmp_path)}
+    read_calls, raw = events.read_calls, tmp_path / "raw.json"
+    monkeypatch.setattr(events, "read_calls", lambda path: shutil.copy(path, raw) and read_calls(path))
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "0")
+    session = BACKEND.open_session({**paths, "label": "cnn", "device": "CPU", "seed": 0, "first": True}, Counting({}))
+    # A warm-up, and too few calls for one to be left out as a stall, which an import never does.
+    for calls in (1, 2):
+        for _ in range(calls):
+            session.call()
+        session.read_counters(calls)
+    measured, (imported,) = session.kernels([1]), importers.read(raw)
+
+    keys = ("name", "op", "kernel", "device", "precision", "inserted")
+    assert len(measured) > 3
+    for own, other in zip(measured, imported["kernels"], strict=True):
+        assert [own[key] for key in keys] == [other[key] for key in keys]
+        assert own["time_ms"] == pytest.approx(other["time_ms"], abs=1e-9)
+    assert session.timeline() == imported["timeline"]
+    assert [span["kernel"] for span in imported["timeline"]] == [kernel["name"] for kernel in measured]
+
+
+def test_the_timeline_is_the_fastest_call_with_its_bodies_and_gpu_kernels(tmp_path):
+    def call(start, duration):
+        details = {"parent_name": "step_kernel_time", "stream": "7"}
+        return [
+            _event("step", start + 30, 20, "MatMul", "CUDA"),
+            _graph(start + 25, 30),
+            _event("outer", start + 10, 60, "Loop"),
+            _event("model_run", start, duration),
+            {"cat": "Kernel", "name": "sgemm", "ts": start + 40, "dur": duration / 10, "args": details},
+        ]
+
+    (tmp_path / "profile.json").write_text(json.dumps([*call(0, 90), *call(1000, 900), *call(2000, 300)]))
+    (record,) = importers.read(tmp_path / "profile.json")
+    assert record["timeline"] == [
+        {"name": "outer", "kernel": "outer", "track": "CPU", "start_ms": 0.01, "duration_ms": 0.06},
+        {"name": "step", "kernel": "step", "track": "CPU", "start_ms": 0.03, "duration_ms": 0.02},
+        {"name": "sgemm", "kernel": "step", "track": "cuda stream 7", "start_ms": 0.04, "duration_ms": 0.03},
+    ]
 
 
 def test_a_stall_is_not_layer_time_but_a_larger_input_is():

@@ -12,6 +12,7 @@ from nbprofile.worker.measure import timing
 from nbprofile.worker.protocol import Failure
 from nbprofile.worker.runtimes.openvino import open_session, settings
 from nbprofile.worker.runtimes.openvino.counters import Counters
+from nbprofile.worker.runtimes.session import Counting
 from nbprofile.worker.system import hardware
 
 ONE_THREAD = {"requests": 1, "streams": 1, "threads": 1}
@@ -19,10 +20,10 @@ ONE_THREAD = {"requests": 1, "streams": 1, "threads": 1}
 
 @pytest.fixture
 def session_of(tmp_path):
-    def session(outputs, parameters, like=None, **options):
+    def session(outputs, parameters, timed=None, **options):
         ov.save_model(ov.Model(outputs, parameters), tmp_path / "m.xml", compress_to_fp16=False)
         variant = {"model": str(tmp_path / "m.xml"), "label": "m", "format": "ir", "device": "CPU", "seed": 0}
-        return open_session({**variant, "precision": "fp32", **options}, like)
+        return open_session({**variant, "precision": "fp32", **options}, timed and Counting(timed))
 
     return session
 
@@ -88,9 +89,9 @@ def test_no_request_waits_for_an_automatic_batch_to_fill(session_of):
     starts = session.overlap(lambda starts: len(starts[0]) > 10)
     assert {len(times) for times in starts} == {11}
     assert np.diff(starts)[:, 1:].min(axis=1).max() < 0.1
-    like = session.describe()["settings"]
-    assert (like["streams"], like["requests"]) == (1, 4)
-    counted = session_of(*_product(), like, device="BATCH:CPU(4)", hint="throughput")
+    timed = session.describe()["settings"]
+    assert (timed["streams"], timed["requests"]) == (1, 4)
+    counted = session_of(*_product(), timed, device="BATCH:CPU(4)", hint="throughput")
     assert [kernel["op"] for kernel in _kernels(counted)] == ["FullyConnected"]
 
 

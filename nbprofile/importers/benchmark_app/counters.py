@@ -7,26 +7,27 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...worker.shared.json_types import Json
+from ...worker.shared.openvino_counters import (
+    HOST_LAYERS,
+    NO_KERNELS,
+    kernel_name,
+    precision_in_name,
+    runs_on_host,
+    split_subgraph,
+)
 from ...worker.shared.operations import family
 from ..profile import Profile, kernel, numbered
 from ..source import Unreadable, several
 
 STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT)", re.IGNORECASE)
 
-_SUBGRAPH = re.compile(r"subgraph(\d+): ?")
-_INPUTS = {"Input", "Parameter", "Input_layout"}
-_NO_LAYERS = {*_INPUTS, "Output", "Result", "Const", "Constant", "Data", "Reorder"}
+_NO_LAYERS = {*NO_KERNELS, "Reorder"}
 # benchmark_app feeds images as u8, and puts this before the model.
 _PREPROCESSING = re.compile(r"Convert_\d+")
 _DEVICES = {
     "GPU": re.compile(r"^GPU$|_gpu(_|$)|^ocl[:_]|^jit:|^reorder_data|^permute_(ref|tile)|^generic_eltwise|cpu_impl"),
     "NPU": re.compile(r"^(DPU|Shave|DMA)$"),
     "CPU": re.compile(r"^(jit_|brg|gemm_(mlas|blas|jit|any|acl)|ref_|unknown_|acl_|winograd_|mlas_)"),
-}
-_ON_THE_HOST = {"DetectionOutput", "NonMaxSuppression", "Proposal"}
-_PRECISIONS = {
-    **{f"{kind}{bits}": f"fp{bits}" for kind in ("f", "fp") for bits in (16, 32)},
-    **{"bf16": "bf16", "i8": "int8", "u8": "int8", "i32": "int32", "i64": "int64"},
 }
 
 
@@ -44,18 +45,9 @@ class Request(NamedTuple):
     total_ms: float | None
 
 
-def precision(word: str) -> str | None:
-    return _PRECISIONS.get(word.lower())
-
-
 def device_of(kernels: Sequence[str]) -> str | None:
-    """Counters name no device, but each plugin has its own names for kernels."""
+    """The device of the plugin that gives its kernels such names. The counters themselves name none."""
     return next((device for device, names in _DEVICES.items() if any(map(names.search, kernels))), None)
-
-
-def runs_on_host(op: str, name: str) -> bool:
-    """For a kernel of the GPU plugin."""
-    return name == "CPU" or "cpu_impl" in name or (op in _ON_THE_HOST and name.startswith("undef"))
 
 
 def is_inserted(name: str, op: str) -> bool:
@@ -63,7 +55,7 @@ def is_inserted(name: str, op: str) -> bool:
 
 
 def _mean(requests: Sequence[Sequence[Row]]) -> list[Row]:
-    """Names can be cut to the same text, and sorted tables differ in order."""
+    """Each row's mean over the requests. Names may be cut to the same text, and sorted tables differ in order."""
     copies: dict[tuple[str, str, int], list[Row]] = defaultdict(list)
     for rows in requests:
         seen: Counter[tuple[str, str]] = Counter()
@@ -83,7 +75,7 @@ def _mean(requests: Sequence[Sequence[Row]]) -> list[Row]:
 
 
 def _is_ordered(rows: Sequence[Row]) -> bool:
-    """-pcsort sorts by time, and the GPU plugin by name."""
+    """Whether the rows stand in the order of execution. -pcsort sorts by time, and the GPU plugin by name."""
     pairs = list(pairwise(rows))
     by_time = all(a.real_ms >= b.real_ms for a, b in pairs)
     return len(rows) < 4 or not (by_time or all(a.name <= b.name for a, b in pairs))
@@ -99,13 +91,12 @@ def _served(name: str, layers: dict[str, Row]) -> list[Row]:
 def _kernel(row: Row, device: str | None, layers: dict[str, Row]) -> Json:
     served = _served(row.name, layers) if row.op == "Reorder" else []
     producer = layers.get(row.name.rpartition("/")[0]) if row.op == "Result" else None
-    served += [producer] if producer and producer.op in _ON_THE_HOST else []
+    served += [producer] if producer and producer.op in HOST_LAYERS else []
     known: Json = {
-        "kernel": None if row.kernel in ("undef", "") else row.kernel,
+        "kernel": kernel_name(row.kernel),
         "device": device,
         "host_ms": None if device in ("CPU", None) or row.cpu_ms is None else round(row.cpu_ms, 9),
-        # The GPU plugin's single underscore comes before a memory layout.
-        "precision": precision(row.kernel.rpartition("_" if device == "CPU" else "__")[2]),
+        "precision": precision_in_name(row.kernel, device),
     }
     if is_inserted(row.name, row.op):
         known.update(inserted=True, sources=[layer.name for layer in served if layer.executed][:1])
@@ -137,7 +128,7 @@ def _kernels(rows: Sequence[Row], devices: Sequence[str | None], ordered: bool) 
             if host and host["layer"] == row.name:
                 host["sources"] = [name]
                 by_name[row.name] = host
-        elif row.kernel not in ("undef", "") or row.op in _NO_LAYERS:
+        elif kernel_name(row.kernel) or row.op in _NO_LAYERS:
             host = None
         elif host and ordered and device != "GPU":
             # The CPU plugin lists the layers that it fused into a kernel right after it.
@@ -158,17 +149,14 @@ def add_counters(profile: Profile, requests: Sequence[Request]) -> Profile:
     if not ran:
         raise Unreadable("has no layer with a time. Run benchmark_app again with -pc or a -report_type with counters.")
     rows = _mean(ran)
-    parts = [found[1] if (found := _SUBGRAPH.match(row.name)) else "" for row in rows]
-    rows = [
-        row._replace(name=_SUBGRAPH.sub("", row.name, count=1) if part else row.name)
-        for row, part in zip(rows, parts, strict=True)
-    ]
+    parts, names = zip(*(split_subgraph(row.name) for row in rows), strict=True)
+    rows = [row._replace(name=name) for row, name in zip(rows, names, strict=True)]
     kernels = defaultdict(list)
     for row, part in zip(rows, parts, strict=True):
         kernels[part].append(row.kernel)
     asked = re.fullmatch(r"([A-Z]+)(\.\d+)?", profile.settings.get("device") or "")
     given = asked[1] if asked and asked[1] != "AUTO" else None
-    devices = {part: given or device_of(names) for part, names in kernels.items()}
+    devices = {part: given or device_of(own) for part, own in kernels.items()}
     profile.ordered = _is_ordered(ran[0])
     profile.kernels = _kernels(rows, [devices[part] for part in parts], profile.ordered)
     add_caveats(profile)
@@ -179,7 +167,7 @@ def add_caveats(profile: Profile) -> None:
     beside_gpu = any(each["device"] == "GPU" for each in profile.kernels)
     # The CPU plugin's kernels have names of their own, and old GPU plugins timed the host's work on a reorder.
     if beside_gpu and any(
-        each["op"] in _ON_THE_HOST and each["kernel"] in (None, "CPU") and "_cldnn_" not in each["name"]
+        each["op"] in HOST_LAYERS and each["kernel"] in (None, "CPU") and "_cldnn_" not in each["name"]
         for each in profile.kernels
     ):
         profile.notes["host_times"] = (

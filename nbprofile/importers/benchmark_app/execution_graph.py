@@ -4,12 +4,18 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 from ...worker.shared.json_types import Json
+from ...worker.shared.openvino_counters import (
+    CONSTANTS,
+    kernel_name,
+    origins,
+    precision,
+    precision_in_name,
+    runs_on_host,
+)
 from ..cells import amount
 from ..profile import Profile, kernel
 from ..source import Source, Unreadable, cut_short, several
 from . import counters
-
-_CONSTANTS = ("Const", "Constant", "Data")
 
 
 def _root(text: str) -> ElementTree.Element:
@@ -27,17 +33,15 @@ def _root(text: str) -> ElementTree.Element:
 
 def _kernel(node: Json, device: str | None) -> Json:
     name, op, primitive = node.get("name", ""), node.get("type", ""), node.get("primitiveType", "undef")
-    origins = list(dict.fromkeys(filter(None, node.get("originalLayersNames", "").split(","))))
     inserted = counters.is_inserted(name, op)
     return kernel(
         name,
         op,
         amount(node["execTimeMcs"], f"layer {name}") / 1e3,
-        kernel=None if primitive == "undef" else primitive,
-        device="CPU" if device == "GPU" and counters.runs_on_host(op, primitive) else device,
-        precision=counters.precision(primitive.rpartition("_" if device == "CPU" else "__")[2])
-        or counters.precision(node.get("runtimePrecision", "")),
-        sources=[] if inserted else origins or [name],
+        kernel=kernel_name(primitive),
+        device="CPU" if device == "GPU" and runs_on_host(op, primitive) else device,
+        precision=precision_in_name(primitive, device) or precision(node.get("runtimePrecision", "")),
+        sources=[] if inserted else origins(node) or [name],
         inserted=inserted,
     )
 
@@ -55,7 +59,7 @@ def add_graph(profile: Profile, source: Source) -> Profile:
         consumers[edge.get("from-layer")].append(edge.get("to-layer"))
     order = sorted(nodes, key=lambda key: amount(nodes[key].get("execOrder", "0").lstrip("-"), "execOrder"))
     # What prepares weights ran once, while compiling.
-    constant = {key for key in order if nodes[key].get("type") in _CONSTANTS}
+    constant = {key for key in order if nodes[key].get("type") in CONSTANTS}
     for key in order:
         if producers[key] and constant.issuperset(producers[key]):
             constant.add(key)

@@ -1,4 +1,4 @@
-"""The values that a model is fed: the user's data, and stand-ins for the inputs that it leaves out."""
+"""The values that a model is fed: the user's data, and generated values for the inputs that it leaves out."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from ..protocol import Failure, note
 from ..shared.json_types import Json
+from ..shared.measurements import Note, RuntimeGraph
+from ..shared.messages import Variant
 from . import arrays, generated, shapes, whole_values
+from .arrays import Array as Array
 from .shapes import Port
-
-Array = np.ndarray[Any, Any]
 
 # An input with no more values than this is a setting, such as a speed or a threshold.
 _FEW_VALUES = 16
@@ -70,7 +71,7 @@ class Feed:
     # The one that this process made last. A runtime that fails on it may leave no session to ask for it.
     latest: ClassVar[Feed | None] = None
 
-    def __init__(self, ports: Sequence[Port], variant: Json, graph: Json | None) -> None:
+    def __init__(self, ports: Sequence[Port], variant: Variant, graph: RuntimeGraph | None) -> None:
         self._ports = ports
         stored = load_data(variant.get("data"))
         data = shapes.by_port({variant["data_for"]: stored} if "data_for" in variant else stored, ports, "data")
@@ -94,7 +95,7 @@ class Feed:
         # How many samples a call takes. Where they have an axis more than the input, each is a whole input.
         self.per_call = max(map(self._per_call, self._data), default=1)
         self._assumed_sizes = plan.assumed
-        self._made_up: dict[str, generated.StandIn] = {}
+        self._made_up: dict[str, generated.Generated] = {}
         # The values that are the same in every call.
         self._constant: dict[str, Array] = {}
         for position, port in enumerate(ports):
@@ -143,7 +144,7 @@ class Feed:
         """The inputs whose made-up values no real call would have."""
         return [name for name, made in self._made_up.items() if not made.is_real]
 
-    def notes(self) -> list[Json]:
+    def notes(self) -> list[Note]:
         assumed = self._assumed_sizes + [
             f"{name} {made.described}"
             for name, made in self._made_up.items()

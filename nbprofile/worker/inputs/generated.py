@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..shared.json_types import Json
+from ..shared.measurements import RuntimeGraph
 from .arrays import Array
 from .shapes import Plan, Port
 
@@ -21,7 +21,7 @@ _CHUNK = 1 << 20
 _PADDING_MASKS = re.compile(r"(attention|pixel)_mask")
 
 
-class StandIn(NamedTuple):
+class Generated(NamedTuple):
     values: Array
     described: str
     # Whether a real call without padding has these very values, as it has an attention mask of ones.
@@ -30,7 +30,7 @@ class StandIn(NamedTuple):
     is_noise: bool = False
 
 
-def table_rows(graph: Json, name: str) -> list[int]:
+def table_rows(graph: RuntimeGraph, name: str) -> list[int]:
     """The sizes of the embedding tables that the input `name`, or a part of it, indexes."""
     readers = defaultdict(list)
     for node in graph["nodes"]:
@@ -59,30 +59,30 @@ def _random(shape: list[int], dtype: np.dtype[Any], scale: int, seed: list[int])
     return values.reshape(shape)
 
 
-def make_up(port: Port, plan: Plan, rows: int | None, seed: list[int]) -> StandIn:
-    """`rows` is the size of the smallest table that the input indexes."""
+def make_up(port: Port, plan: Plan, rows: int | None, seed: list[int]) -> Generated:
+    """Values for an input. `rows` is the size of the smallest table that the input indexes."""
     name, shape, dtype = port.name.lower(), plan.shapes[port.name], port.dtype
     if "padding_mask" in name:
-        return StandIn(np.zeros(shape, dtype), "all zeros", is_real=True)
+        return Generated(np.zeros(shape, dtype), "all zeros", is_real=True)
     if "mask" in name:
-        return StandIn(np.ones(shape, dtype), "all ones", is_real=bool(_PADDING_MASKS.search(name)))
+        return Generated(np.ones(shape, dtype), "all ones", is_real=bool(_PADDING_MASKS.search(name)))
     if dtype.kind == "f" and rows is None:
-        return StandIn(_random(shape, dtype, 1, seed), "random from 0 to 1", is_noise=True)
+        return Generated(_random(shape, dtype, 1, seed), "random from 0 to 1", is_noise=True)
     if re.search(r"type|segment|beam", name) or dtype.kind == "b":
-        return StandIn(
+        return Generated(
             np.zeros(shape, dtype), "all zeros", is_real=bool(re.search(r"token_type|segment_id|beam", name))
         )
     if "position" in name and shape:
         positions = np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1]), shape)
-        return StandIn(positions.astype(dtype, order="C"), "0, 1, 2, …", is_real=True)
+        return Generated(positions.astype(dtype, order="C"), "0, 1, 2, …", is_real=True)
     if re.search(r"len(gth)?s?(\b|_)", name) and plan.sequence and rows is None:
-        return StandIn(np.full(shape, plan.sequence, dtype), f"equal to {plan.sequence}", is_real=True)
+        return Generated(np.full(shape, plan.sequence, dtype), f"equal to {plan.sequence}", is_real=True)
     if rows is None and dtype.itemsize == 1:
         highest = np.iinfo(dtype).max
-        return StandIn(_random(shape, dtype, highest + 1, seed), f"random from 0 to {highest}", is_noise=True)
+        return Generated(_random(shape, dtype, highest + 1, seed), f"random from 0 to {highest}", is_noise=True)
     if rows is None and not re.search(r"ids?(\b|_)|token", name):
-        return StandIn(np.ones(shape, dtype), "all ones")
+        return Generated(np.ones(shape, dtype), "all ones")
     # Where no table is found, every vocabulary has the first few ids.
     limit = min(rows or 32, np.iinfo(dtype).max if dtype.kind in "iu" else 2048)
     ids = np.floor(_random(shape, np.dtype(float), limit, seed))
-    return StandIn(np.asarray(ids, dtype), f"random ids below {limit}")
+    return Generated(np.asarray(ids, dtype), f"random ids below {limit}")

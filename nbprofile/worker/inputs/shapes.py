@@ -11,6 +11,7 @@ import numpy as np
 
 from ..protocol import Failure, suggest
 from ..shared.json_types import Json
+from ..shared.messages import Variant
 from ..system.hardware import available_bytes
 
 USUAL_SEQUENCE = 128
@@ -180,7 +181,7 @@ def _typical_shape(port: Port) -> tuple[int, ...]:
 
 
 def _example(port: Port, shape: Sequence[int | None] | None, named: dict[str, int]) -> list[int]:
-    """A shape to suggest. `shape` holds the sizes that are settled or assumed."""
+    """A shape to suggest. `shape` holds the sizes that are known or assumed."""
     typical = _typical_shape(port)
     if shape is None or None not in shape:
         return list(typical) if shape is None else [size or 0 for size in shape]
@@ -220,7 +221,7 @@ def _check_memory(ports: Sequence[Port], shapes: Mapping[str, list[int]]) -> Non
         )
 
 
-def plan(ports: Sequence[Port], variant: Json, data: Given) -> Plan:
+def plan(ports: Sequence[Port], variant: Variant, data: Given) -> Plan:
     batch, given = variant.get("batch"), by_port(variant.get("shapes"), ports, "shapes")
     if batch:
         batched = {port.name: port for port in _with_batch([p for p in ports if p.name not in data.whole], batch)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..protocol import Failure
-from ..shared.json_types import Json
+from ..shared.messages import Variant
 from .shapes import Given, Port, by_port, show
 
 Shape = tuple[int, ...]
@@ -36,7 +36,7 @@ def _whole_arrays(ports: Sequence[Port], arrays: Mapping[str, Shape]) -> list[Po
     return [port for port in doubtful if len(ports) > 1 and not holds_samples(port)]
 
 
-def split(ports: Sequence[Port], variant: Json, data_shapes: Mapping[str, Shape]) -> Given:
+def split(ports: Sequence[Port], variant: Variant, data_shapes: Mapping[str, Shape]) -> Given:
     chosen = by_port(variant.get("shapes"), ports, "shapes")
     ports = [port._replace(dims=chosen.get(port.name, port.dims)) for port in ports]
     scalars = [port for port in ports if data_shapes.get(port.name) == ()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
 import sys
@@ -11,6 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .json_types import Json
+from .kernels import new_kernel
+from .measurements import RuntimeKernel, Span
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 _NODE_SUFFIX = "_kernel_time"
@@ -28,25 +31,32 @@ def device_of(provider: str) -> str:
     return name.lower() if name == "CUDA" else name
 
 
-class _Span(NamedTuple):
+class _Nested(NamedTuple):
     """An event, and those that it holds."""
 
     event: Json
-    inner: Sequence[_Span]
+    inner: Sequence[_Nested]
 
 
-def _node_spans(spans: Iterable[_Span]) -> Iterator[_Span]:
+def _nodes_among(spans: Iterable[_Nested]) -> Iterator[_Nested]:
     for span in spans:
         if span.event["name"] == _GRAPH:
-            yield from _node_spans(span.inner)
+            yield from _nodes_among(span.inner)
         else:
             yield span
+
+
+def _node_events(spans: Iterable[_Nested]) -> Iterator[Json]:
+    """The event of each node, followed by those of its body."""
+    for event, inner in _nodes_among(spans):
+        yield event
+        yield from _node_events(inner)
 
 
 class Call(NamedTuple):
     start_us: float
     duration_us: float
-    spans: Sequence[_Span]
+    spans: Sequence[_Nested]
 
     def margins_us(self) -> tuple[float, float]:
         """The time before and after its nodes, in which inputs go to their device and outputs come back."""
@@ -55,14 +65,23 @@ class Call(NamedTuple):
         return max(0.0, start_us - self.start_us), max(0.0, self.start_us + self.duration_us - end_us)
 
 
+class _Launch(NamedTuple):
+    """A GPU's own kernel, which only some builds record."""
+
+    node: str
+    name: str
+    stream: str
+    start_us: float
+    duration_us: float
+
+
 class Reader:
     """Sorts events into calls. They may come in several batches."""
 
     def __init__(self) -> None:
         # The events of calls that have not ended yet.
-        self.waiting: list[_Span] = []
-        # A GPU's own kernels, which only some builds record: the node's name, the start and the duration.
-        self._launches: list[tuple[str, float, float]] = []
+        self.waiting: list[_Nested] = []
+        self._launches: list[_Launch] = []
 
     def calls(self, events: Iterable[Json]) -> Iterator[Call]:
         for event in events:
@@ -71,17 +90,17 @@ class Reader:
                 yield Call(event["ts"], event["dur"], self._take_call(event))
             elif name == _GRAPH or (event.get("cat") == "Node" and details and name.endswith(_NODE_SUFFIX)):
                 inner = self._take_inner(event)
-                self.waiting.append(_Span(event, inner))
+                self.waiting.append(_Nested(event, inner))
             elif event.get("cat") == "Kernel" and details.get("parent_name"):
-                node = sys.intern(details["parent_name"].removesuffix(_NODE_SUFFIX))
-                self._launches.append((node, event["ts"], event["dur"]))
+                node, stream = details["parent_name"].removesuffix(_NODE_SUFFIX), str(details.get("stream", 0))
+                self._launches.append(_Launch(sys.intern(node), sys.intern(name), stream, event["ts"], event["dur"]))
 
-    def _take_inner(self, outer: Json) -> Sequence[_Span]:
+    def _take_inner(self, outer: Json) -> Sequence[_Nested]:
         """What began on the same thread within `outer`. That is how a node with a body shows, whatever its kind."""
         waiting, first = self.waiting, len(self.waiting)
         while first and waiting[first - 1].event["ts"] + waiting[first - 1].event["dur"] > outer["ts"]:
             first -= 1
-        inner: list[_Span] = []
+        inner: list[_Nested] = []
         recent = waiting[first:]
         del waiting[first:]
         for span in recent:
@@ -89,13 +108,13 @@ class Reader:
             (inner if is_inner else waiting).append(span)
         return inner
 
-    def _take_call(self, call: Json) -> list[_Span]:
-        """Several threads may call one session at once, and one call may use several threads."""
+    def _take_call(self, call: Json) -> list[_Nested]:
+        """The events of a call. Several threads may call one session at once, and a call may use several threads."""
         spans, thread = self.waiting, call.get("tid")
         rivals = set()
         if others := [span.event for span in spans if span.event.get("tid") != thread]:
             own = [span for span in spans if span.event.get("tid") == thread]
-            names = {span.event["name"] for span in (*own, *_node_spans(own))}
+            names = {span.event["name"] for span in (*own, *_nodes_among(own))}
             rivals = {event.get("tid") for event in others if event["name"] in names or event["ts"] < call["ts"]}
         self.waiting = [span for span in spans if span.event.get("tid") in rivals]
         return [span for span in spans if span.event.get("tid") not in rivals]
@@ -103,9 +122,26 @@ class Reader:
     def device_times_us(self, since_us: float) -> dict[str, float]:
         """By node, the time of the GPU kernels that it launched from then on."""
         totals: dict[str, float] = defaultdict(float)
-        for node, start_us, duration_us in self._launches:
-            totals[node] += duration_us if start_us >= since_us else 0
+        for launch in self._launches:
+            totals[launch.node] += launch.duration_us if launch.start_us >= since_us else 0
         return dict(totals)
+
+    def timeline(self, call: Call, gpu: str | None = None) -> list[Span]:
+        """A call's nodes on the host's threads and their kernels on the GPU's streams, in the order of starting."""
+
+        def span(name: str, node: str, track: str, start_us: float, duration_us: float) -> Span:
+            start_ms = max(0, start_us - call.start_us) / 1e3
+            return Span(name=name, kernel=node, track=track, start_ms=start_ms, duration_ms=duration_us / 1e3)
+
+        threads: dict[Any, int] = {}
+        spans = []
+        for event in _node_events(call.spans):
+            name, thread = event["name"].removesuffix(_NODE_SUFFIX), threads.setdefault(event.get("tid"), len(threads))
+            spans.append(span(name, name, f"CPU thread {thread}" if thread else "CPU", event["ts"], event["dur"]))
+        for node, name, stream, start_us, duration_us in self._launches:
+            if 0 <= start_us - call.start_us < call.duration_us:
+                spans.append(span(name, node, f"{gpu or 'cuda'} stream {stream}", start_us, duration_us))
+        return sorted(spans, key=lambda each: each["start_ms"])
 
 
 @dataclass(eq=False)
@@ -150,12 +186,12 @@ class Node:
 
     @property
     def is_compiled(self) -> bool:
-        """A provider that compiles runs many of the model's nodes as one, which is named after it and numbered."""
+        """Whether it is a subgraph that a provider compiled. Those are named after the provider, and numbered."""
         prefix = f"{self.provider}_{self.op}_"
         return self.name.startswith(prefix) and self.name[len(prefix) :].isdecimal()
 
     def precision(self, uses_tf32: bool | None) -> str | None:
-        """The profile tells the types of a node's tensors, which need not be that of its arithmetic."""
+        """What it computes in. The profile tells only the types of its tensors, which may differ from that."""
         if self.is_compiled:
             return None
         is_product = _PRODUCTS.search(self.op)
@@ -175,16 +211,19 @@ class Totals:
     def __init__(self, calls: Iterable[Call] = ()) -> None:
         self._nodes: dict[tuple[str, Any], Node] = {}
         self.calls = 0
+        # This call stands for all in a timeline, since no stall is in it.
+        self.fastest = Call(0, math.inf, ())
         for call in calls:
             self.add(call)
 
     def add(self, call: Call) -> None:
         self.calls += 1
+        self.fastest = min(self.fastest, call, key=lambda each: each.duration_us)
         self._add(call.spans, None)
 
-    def _add(self, spans: Sequence[_Span], outer: Node | None) -> None:
+    def _add(self, spans: Sequence[_Nested], outer: Node | None) -> None:
         nodes = outer.body if outer else self._nodes
-        for event, inner in _node_spans(spans):
+        for event, inner in _nodes_among(spans):
             details = event["args"]
             key = (event["name"], details.get("node_index"))
             if key not in nodes:
@@ -205,47 +244,43 @@ class Totals:
                 self._add(inner, node)
 
     def nodes(self, outer: Node | None = None) -> Iterator[Node]:
-        """In the order in which they first ended: a body's nodes come before the node that holds them."""
+        """The nodes in the order in which they first ended: a body's nodes come before the node that holds them."""
         for node in (outer.body if outer else self._nodes).values():
             yield from self.nodes(node)
             yield node
 
-    def kernel(self, node: Node, uses_tf32: bool | None = None) -> Json:
-        """A node's row for one call. `uses_tf32` tells whether CUDA computed FP32 products in TF32, if known."""
-        kernel = {
-            "name": node.name,
-            "op": _COPIES.get(node.op, node.op),
-            "kernel": f"{node.op} ({node.provider})" if node.provider else None,
-            "device": device_of(node.provider) or None,
-            "precision": node.precision(uses_tf32),
-            "time_ms": sum(node.times_us) / 1e3 / self.calls,
-            "host_ms": None,
-            "inserted": node.op in _INSERTED or node.name.startswith("InsertedPrecisionFreeCast"),
-        }
+    def kernel(self, node: Node, uses_tf32: bool | None = None) -> RuntimeKernel:
+        """A node's row, with its mean time. `uses_tf32` tells whether CUDA computed FP32 products in TF32, if known."""
+        op = "Subgraph" if node.is_compiled else _COPIES.get(node.op, node.op)
+        inserted = node.op in _INSERTED or node.name.startswith("InsertedPrecisionFreeCast")
+        time_ms = sum(node.times_us) / 1e3 / self.calls
+        kernel = new_kernel(node.name, op, device_of(node.provider) or None, [node.name], time_ms, inserted)
+        kernel["kernel"] = f"{node.op} ({node.provider})" if node.provider else None
+        kernel["precision"] = node.precision(uses_tf32)
         if node.is_compiled:
-            kernel.update(op="Subgraph", compiled=True)
+            kernel["compiled"] = True
         if node.outer:
-            kernel.update(repeats=node.executions / self.calls, inside=node.outer.name)
+            kernel["repeats"], kernel["inside"] = node.executions / self.calls, node.outer.name
         return kernel
 
 
-def use_device_times(kernels: Sequence[Json], times_us: dict[str, float], calls: int) -> bool:
+def use_device_times(kernels: Sequence[RuntimeKernel], times_us: dict[str, float], calls: int) -> bool:
     """On a GPU, a node's own event times only its launch. Put its kernels' time in place, and tell if there is any."""
     launching = [kernel for kernel in kernels if is_asynchronous(kernel)]
     if not any(kernel["name"] in times_us for kernel in launching):
         return False
     for kernel in launching:
-        kernel.update(host_ms=kernel["time_ms"], time_ms=times_us.get(kernel["name"], 0) / 1e3 / calls)
+        kernel["host_ms"], kernel["time_ms"] = kernel["time_ms"], times_us.get(kernel["name"], 0) / 1e3 / calls
     return True
 
 
-def is_asynchronous(kernel: Json) -> bool:
+def is_asynchronous(kernel: RuntimeKernel) -> bool:
     """Whether its provider only queues the work, and goes on."""
     return kernel["device"] in ("cuda", "TENSORRT", "NVTENSORRTRTX", "ROCM", "MIGRAPHX", "DML", "WEBGPU")
 
 
-def subgraph_note(kernels: Iterable[Json]) -> str | None:
-    compilers = sorted({kernel["kernel"].rpartition("(")[2][:-1] for kernel in kernels if kernel.get("compiled")})
+def subgraph_note(kernels: Iterable[RuntimeKernel]) -> str | None:
+    compilers = sorted({str(kernel["kernel"]).rpartition("(")[2][:-1] for kernel in kernels if kernel.get("compiled")})
     if not compilers:
         return None
     return (

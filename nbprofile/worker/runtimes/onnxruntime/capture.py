@@ -19,6 +19,8 @@ from ...capture import Recorder
 from ...measure import overhead
 from ...shared import onnxruntime_profile
 from ...shared.json_types import Json
+from ...shared.measurements import RuntimeKernel
+from ...shared.messages import CapturedModel
 from . import events, probe, providers
 
 _TAG = "_nbprofile_model"
@@ -72,25 +74,25 @@ class _Model:
                 self._session.run(self._outputs, self._last_inputs, None)
                 self._uncounted_ms.append((time.perf_counter() - started) * 1e3)
 
-    def _without_cost(self, kernels: list[Json], calls_are_alike: bool) -> list[Json]:
+    def _without_cost(self, kernels: list[RuntimeKernel], calls_are_alike: bool) -> list[RuntimeKernel]:
         cost_ms = self._event_cost_ms(self._threads)
         # A later call's latency tells about these kernels only if it did the same work, and nothing overlapped.
         if not calls_are_alike or len(self._callers) > 1 or not all("events" in kernel for kernel in kernels):
             return overhead.remove(kernels, cost_ms, None)
-        counted_ms, count = (sum(kernel[key] for kernel in kernels) for key in ("time_ms", "events"))
-        is_notable = count * cost_ms > _NOTABLE_COST * counted_ms
+        counted_ms = sum(kernel["time_ms"] or 0 for kernel in kernels)
+        is_notable = cost_ms * sum(kernel["events"] for kernel in kernels) > _NOTABLE_COST * counted_ms
         if is_notable and self._last_inputs:
             self._replay(kernel["op"] for kernel in kernels)
         return overhead.remove(kernels, cost_ms, statistics.median(self._uncounted_ms) if self._uncounted_ms else None)
 
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         try:
             return self._read()
         finally:
             # The user's session still refers to this object.
             self._last_inputs = None
 
-    def _read(self) -> Json | None:
+    def _read(self) -> CapturedModel | None:
         reader, calls = events.read_calls(self._profile or self._session.end_profiling())
         if not self._calls or not calls:
             return None
@@ -103,12 +105,13 @@ class _Model:
             del kernel["events"]
             if not has_device_times:
                 # The event ends when the kernel is launched.
-                kernel.update(host_ms=kernel["time_ms"], time_ms=None)
+                kernel["host_ms"], kernel["time_ms"] = kernel["time_ms"], None
         providers.place(kernels, gpu)
         if message := onnxruntime_profile.subgraph_note(kernels):
             self._recorder.note("compiled_subgraph", message)
         kernels = self._without_cost(kernels, all(node.has_one_shape or node.outer for node in totals.nodes()))
-        return {"name": self._name, "runtime": "onnxruntime", "calls": self._calls, "kernels": kernels, "graph": None}
+        found = CapturedModel(name=self._name, runtime="onnxruntime", calls=self._calls, kernels=kernels, graph=None)
+        return {**found, "timeline": reader.timeline(totals.fastest, gpu)}
 
 
 def hook(recorder: Recorder) -> None:

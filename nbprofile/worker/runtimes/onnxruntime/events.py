@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from ...protocol import Failure
 from ...shared.json_types import Json
+from ...shared.kernels import new_kernel
+from ...shared.measurements import RuntimeKernel
 from ...shared.onnxruntime_profile import Call, Node, Reader, Totals
 from ...shared.trace_text import mended
 from .. import message_fields
@@ -36,7 +38,7 @@ def _parts(message: memoryview, wanted: int) -> list[memoryview]:
 
 
 def _edges(graphs: Sequence[memoryview]) -> Edges:
-    """The numbers are those of GraphProto.node, NodeProto and AttributeProto.g."""
+    """The nodes of some graphs. The numbers are those of GraphProto.node, NodeProto and AttributeProto.g."""
     edges: Edges = {}
     for node in (node for graph in graphs for node in _parts(graph, 1)):
         fields = list(message_fields(node))
@@ -80,9 +82,9 @@ def _saved_nodes(nodes: Sequence[Node], edges: Edges) -> dict[Node, _SavedNode]:
     return {node: find(node) for node in nodes}
 
 
-def read_kernels(totals: Totals, edges: Edges, uses_tf32: bool | None) -> tuple[list[Json], Json]:
+def read_kernels(totals: Totals, edges: Edges, uses_tf32: bool | None) -> tuple[list[RuntimeKernel], Json]:
     """The kernels, and the tensors that they wrote."""
-    kernels: list[Json] = []
+    kernels: list[RuntimeKernel] = []
     tensors: Json = {}
     writer: dict[str, int] = {}
     for node, (inputs, outputs, _) in _saved_nodes(list(totals.nodes()), edges).items():
@@ -107,26 +109,15 @@ def read_kernels(totals: Totals, edges: Edges, uses_tf32: bool | None) -> tuple[
 
 
 def with_transfers(
-    kernels: Sequence[Json], calls: Sequence[Call], device: str, inputs: Sequence[str], outputs: Sequence[str]
-) -> list[Json]:
+    kernels: Sequence[RuntimeKernel], calls: Sequence[Call], device: str, inputs: Sequence[str], outputs: Sequence[str]
+) -> list[RuntimeKernel]:
     """The kernels between a row for the copies to the GPU and one for those back.
 
     The profile has no event for them. It is the time around a call's nodes, if the host waits for every kernel.
     """
     before_us, after_us = map(statistics.median, zip(*(call.margins_us() for call in calls)))
-    shifted = [{**kernel, "reads": [position + 1 for position in kernel["reads"]]} for kernel in kernels]
-    writers = [position for position, kernel in enumerate(shifted, 1) if set(outputs).intersection(kernel["writes"])]
-
-    def row(op: str, tensors: Sequence[str], time_us: float, reads: list[int]) -> Json:
-        return {
-            **dict.fromkeys(("kernel", "precision", "host_ms")),
-            "name": ", ".join(tensors) or op,
-            "op": op,
-            "device": device,
-            "time_ms": time_us / 1e3,
-            "inserted": True,
-            "origins": list(tensors),
-            "reads": reads,
-        }
-
-    return [row("CopyToDevice", inputs, before_us, []), *shifted, row("CopyToHost", outputs, after_us, writers)]
+    sent = new_kernel(", ".join(inputs) or "CopyToDevice", "CopyToDevice", device, list(inputs), before_us / 1e3, True)
+    back = new_kernel(", ".join(outputs) or "CopyToHost", "CopyToHost", device, list(outputs), after_us / 1e3, True)
+    shifted: list[RuntimeKernel] = [{**kernel, "reads": [at + 1 for at in kernel["reads"]]} for kernel in kernels]
+    back["reads"] = [at for at, kernel in enumerate(shifted, 1) if set(outputs).intersection(kernel["writes"])]
+    return [sent, *shifted, back]

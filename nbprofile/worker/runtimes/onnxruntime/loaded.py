@@ -19,26 +19,31 @@ import onnxruntime as ort
 from ...inputs.feed import Array, Feed
 from ...inputs.shapes import Port
 from ...protocol import Failure, note
-from ...shared.json_types import Json
+from ...shared.measurements import Note, RuntimeGraph, RuntimeKernel, Span
+from ...shared.messages import Variant
 from ...shared.onnxruntime_profile import Totals, subgraph_note
 from ...system import hardware
 from .. import attempt, quantizing
-from ..session import Session, elapsed_ms, overlap_on_threads
+from ..session import Counting, Description, Figures, Session, elapsed_ms, overlap_on_threads
 from . import events, probe, providers, settings
 from .values import as_array, as_input
 
 # The profile holds an event per kernel and call, at half a kilobyte each.
-_EVENTS_PER_LAP = 2000
+_EVENTS_PER_INTERVAL = 2000
 
 
-def _feed(variant: Json) -> tuple[Feed, Json]:
-    """Also what the request tells of the model's graph."""
+def _feed(variant: Variant) -> tuple[Feed, Any]:
+    """The inputs, and what the request tells of the model's graph."""
     brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8"))
     ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in brought["ports"]]
     return Feed(ports, variant, brought), brought
 
 
-def quantize(variant: Json) -> None:
+def load_plainly(variant: Variant) -> None:
+    ort.InferenceSession(variant["model"], providers=[providers.CPU])
+
+
+def quantize(variant: Variant) -> None:
     # Where NNCF is at hand, so is this package.
     onnx = importlib.import_module("onnx")
     model = onnx.load(variant.get("adapted") or variant["model"], load_external_data=False)
@@ -50,14 +55,14 @@ def quantize(variant: Json) -> None:
 class _Loaded(Session):
     counts_again = False
 
-    def __init__(self, variant: Json, like: Json | None) -> None:
+    def __init__(self, variant: Variant, counting: Counting | None) -> None:
         self._variant = variant
         self._providers = providers.Providers(variant)
         self.feed, brought = _feed(variant)
 
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = (variant.get("requests") or self._streams) if like is None else 1
+        self.requests = 1 if counting else variant.get("requests") or self._streams
         options = self._options = ort.SessionOptions()
         options.log_severity_level = settings.FATAL_ONLY
         # Left alone, ONNX Runtime counts the machine's cores, and not those that this process may use.
@@ -74,17 +79,18 @@ class _Loaded(Session):
                 if symbol:
                     options.add_free_dimension_override_by_name(symbol, size)
 
-        self._laps: list[range] = []
+        self._intervals: list[range] = []
         self._edges: events.Edges = {}
-        self._graph: Json | None = None
-        self._notes: list[Json] = []
+        self._graph: RuntimeGraph | None = None
+        self._timeline: list[Span] = []
+        self._notes: list[Note] = []
         remedy = "Check `shapes` and `config`, or export the model with an older opset"
         with attempt(f"load {variant['label']}", remedy):
-            if like is None:
-                self._load()
-            else:
-                self.most_calls = max(1, _EVENTS_PER_LAP // brought["node_count"])
+            if counting:
+                self.most_calls = max(1, _EVENTS_PER_INTERVAL // brought["node_count"])
                 self._load_counted()
+            else:
+                self._load()
         self._session.disable_fallback()
         self._names = [output.name for output in self._session.get_outputs()]
         self.bind(self.feed.values(0))
@@ -132,7 +138,7 @@ class _Loaded(Session):
         arrays = zip(self._names, map(as_array, self._results))
         return {name: array for name, array in arrays if array is not None}
 
-    def describe(self) -> Json:
+    def describe(self) -> Description:
         options, notes = self._options, []
         if self._variant.get("precision") in ("fp16", "bf16") and not self._providers.compiles:
             message = "ONNX Runtime runs a model in the precision of its file. Convert the file to change it."
@@ -159,33 +165,39 @@ class _Loaded(Session):
             "notes": notes,
         }
 
-    def graph(self) -> Json | None:
+    def graph(self) -> RuntimeGraph | None:
         return self._graph
 
-    def figures(self) -> Json:
+    def timeline(self) -> list[Span]:
+        return self._timeline
+
+    def figures(self) -> Figures:
         blocking = self._providers.arguments() if self._providers.kind == "CUDA" else []
         cost_ms = probe.event_cost_ms(self._options.intra_op_num_threads, self._variant["folder"], blocking)
+        figures = Figures(event_cost_ms=cost_ms, notes=self._notes)
         # `config` may have switched TF32 off, and the peaks are measured without it.
-        is_exact = self._providers.gpu and providers.uses_tf32(self._session, self._providers.gpu) is False
-        return {"event_cost_ms": cost_ms, "notes": self._notes, **({"peak_precision": "fp32"} if is_exact else {})}
+        if self._providers.gpu and providers.uses_tf32(self._session, self._providers.gpu) is False:
+            figures["peak_precision"] = "fp32"
+        return figures
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         return overlap_on_threads(self._run, self.requests, done)
 
     def read_counters(self, calls: int) -> None:
-        start = self._laps[-1].stop if self._laps else 0
-        self._laps.append(range(start, start + calls))
+        start = self._intervals[-1].stop if self._intervals else 0
+        self._intervals.append(range(start, start + calls))
 
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
-        _, calls = events.read_calls(self._session.end_profiling())
+    def kernels(self, intervals: Sequence[int]) -> list[RuntimeKernel]:
+        reader, calls = events.read_calls(self._session.end_profiling())
         # Past a million events the profile drops the rest.
-        kept = [calls[number] for lap in laps for number in self._laps[lap] if number < len(calls)]
+        kept = [calls[number] for interval in intervals for number in self._intervals[interval] if number < len(calls)]
         if not kept:
             raise Failure(
                 "ONNX Runtime's profile overflowed before the layers were timed. Profile a part, with `cut_at`."
             )
-        gpu = self._providers.gpu
-        kernels, tensors = events.read_kernels(Totals(kept), self._edges, providers.uses_tf32(self._session, gpu))
+        gpu, totals = self._providers.gpu, Totals(kept)
+        self._timeline = reader.timeline(totals.fastest, gpu)
+        kernels, tensors = events.read_kernels(totals, self._edges, providers.uses_tf32(self._session, gpu))
         providers.place(kernels, gpu)
         # Without knowing what a compiled subgraph covers, its layers would be put down to the kernels beside it.
         self._graph = {"tensors": tensors} if self._providers.cover(kernels, self._session) else None
@@ -194,5 +206,5 @@ class _Loaded(Session):
         return events.with_transfers(kernels, kept, gpu, list(self._values), self._names) if gpu else kernels
 
 
-def open_session(variant: Json, like: Json | None) -> Session:
-    return _Loaded(variant, like)
+def open_session(variant: Variant, counting: Counting | None) -> Session:
+    return _Loaded(variant, counting)

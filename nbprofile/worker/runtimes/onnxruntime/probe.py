@@ -18,7 +18,7 @@ _NODES, _CALLS = 32, 15
 
 
 class _Session(ort.InferenceSession):  # type: ignore[misc]
-    """It keeps the methods as they are before a capture hooks them."""
+    """A session that keeps the methods as they are before a capture hooks them."""
 
     __init__, run = ort.InferenceSession.__init__, ort.InferenceSession.run
 
@@ -30,7 +30,7 @@ def _field(number: int, *parts: bytes) -> bytes:
 
 
 def _chain() -> bytes:
-    """The numbers are those of onnx.proto: ModelProto, GraphProto, NodeProto, ValueInfoProto and TypeProto."""
+    """A model that is a chain of Neg nodes. The numbers are those of the fields in onnx.proto."""
     names = [f"t{number}".encode() for number in range(_NODES + 1)]
     nodes = [_field(1, _field(1, a), _field(2, b), _field(3, b), _field(4, b"Neg")) for a, b in zip(names, names[1:])]
     floats = _field(2, _field(1, b"\x08\x01"))
@@ -49,7 +49,7 @@ def _call_ms(session: _Session) -> float:
 
 
 def event_cost_ms(threads: int, folder: str, blocking: Sequence[tuple[str, Json]] = ()) -> float:
-    """The cost grows with `threads`, on each of which every event reports.
+    """What the profiler adds for one event. It grows with `threads`, on each of which every event reports.
 
     `blocking` holds a GPU's providers if the counted process waits for each kernel, since that wait is a cost too.
     """

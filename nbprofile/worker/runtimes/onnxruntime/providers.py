@@ -12,6 +12,8 @@ import onnxruntime as ort
 
 from ...protocol import Failure
 from ...shared.json_types import Json
+from ...shared.measurements import RuntimeKernel
+from ...shared.messages import Device, Variant
 from ...shared.onnxruntime_profile import PROVIDER_SUFFIX, device_of
 from ...system import drivers, hardware, nvidia
 from .. import explain
@@ -38,8 +40,8 @@ def _installed() -> dict[str, str]:
     return {device_of(name).upper(): name for name in names}
 
 
-def devices() -> list[Json]:
-    found: list[Json] = []
+def devices() -> list[Device]:
+    found: list[Device] = []
     for kind, provider in _installed().items():
         if kind in _NVIDIA_KINDS:
             # A build has these providers whether or not the machine has a GPU.
@@ -70,7 +72,7 @@ def _parse(device: str) -> tuple[str, str]:
 class Providers:
     """The providers that run a variant, in their order of preference."""
 
-    def __init__(self, variant: Json) -> None:
+    def __init__(self, variant: Variant) -> None:
         self.kind, index = _parse(variant["device"])
         self.name = _installed()[self.kind]
         self.is_nvidia, self.compiles = self.kind in _NVIDIA_KINDS, self.kind in _COMPILING_KINDS
@@ -108,7 +110,7 @@ class Providers:
         return {}
 
     def use_threads(self, threads: int) -> None:
-        """OpenVINO has a pool of its own, which takes every core of the machine unless it is told."""
+        """Limit the pool of OpenVINO's provider, which otherwise takes every core of the machine."""
         if self.kind == "OPENVINO" and self._openvino_device == "CPU":
             self.options.setdefault("num_of_threads", str(threads))
 
@@ -128,7 +130,7 @@ class Providers:
             return hardware.cpu_name()
         return f"{self._given.get('device_type', 'a device')} of {self.name}"
 
-    def cover(self, kernels: Sequence[Json], session: Any) -> bool:
+    def cover(self, kernels: Sequence[RuntimeKernel], session: Any) -> bool:
         """Give each compiled subgraph the model's nodes that it computes, and tell whether that could be done."""
         compiled = [kernel for kernel in kernels if kernel.get("compiled")]
         # Releases before 1.24 do not tell.
@@ -204,13 +206,13 @@ def uses_tf32(session: Any, gpu: str | None) -> bool | None:
     return nvidia.has_tf32(gpu)
 
 
-def place(kernels: Sequence[Json], gpu: str | None) -> None:
+def place(kernels: Sequence[RuntimeKernel], gpu: str | None) -> None:
     """Give the kernels of NVIDIA's providers the name of their card."""
     for kernel in kernels:
         if (kernel["device"] or "").upper() in _NVIDIA_KINDS:
             kernel["device"] = gpu
 
 
-def can_probe(variant: Json) -> bool:
-    """Beyond the CPU, a kernel of OpenVINO's provider includes its transfers, and would understate the peaks."""
+def can_probe(variant: Variant) -> bool:
+    """Whether peaks can be measured. Beyond the CPU, a kernel of OpenVINO's provider includes its transfers."""
     return bool(variant.get("config", {}).get("device_type", "CPU") == "CPU")

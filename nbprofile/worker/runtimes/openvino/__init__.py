@@ -5,7 +5,9 @@ import sys
 # `import openvino` would load the model converter, which is slow to import and holds the telemetry client.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
-from .compiled import open_session, ports, quantize, read_ahead  # noqa: E402
+from .. import Backend  # noqa: E402
+from .compiled import load_plainly, open_session, ports, quantize, read_ahead  # noqa: E402
 from .settings import VERSION, devices  # noqa: E402
 
 __all__ = ["VERSION", "devices", "open_session", "ports", "quantize", "read_ahead"]
+BACKEND = Backend(VERSION, devices, open_session, read_ahead, load_plainly, ports, quantize=quantize)

@@ -8,18 +8,20 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
 from ...shared.json_types import Json
+from ...shared.measurements import RuntimeKernel
+from ...shared.operations import has_body
 from ..session import elapsed_ms
 from . import settings, source
-from .counters import HAVE_BODIES, Counters
+from .counters import Counters
 
-_LEAST_LAP_S, _MOST_LAP_S = 0.005, 0.25
+_LEAST_INTERVAL_S, _MOST_INTERVAL_S = 0.005, 0.25
 _UNROLLED = re.compile(r"(.+?)/\d+/(.+)")
 
 
@@ -80,24 +82,24 @@ class _Body:
         self._inner = Bodies(core, model, compiled, self._counters)
         self._request.infer(inputs)
         self._counters.read_counters(1)
-        self._laps: list[int] = []
+        self._intervals: list[int] = []
         # Of one call, with the copying of its inputs and outputs.
         self.fastest_ms = math.inf
 
-    def run_lap(self, trips: int) -> None:
-        """It is as long as the loop, since a busy machine interrupts long work more than short work."""
+    def run_interval(self, trips: int) -> None:
+        """Run the body for as long as the loop runs, since a busy machine interrupts long work more than short work."""
         calls, spent_s, started = 0, 0.0, time.perf_counter()
-        while spent_s < (_MOST_LAP_S if calls <= trips else _LEAST_LAP_S):
+        while spent_s < (_MOST_INTERVAL_S if calls <= trips else _LEAST_INTERVAL_S):
             call_started = time.perf_counter()
             self._request.infer(self._inputs)
             self.fastest_ms = min(self.fastest_ms, elapsed_ms(call_started))
             calls, spent_s = calls + 1, time.perf_counter() - started
         self._counters.read_counters(calls)
-        self._laps.append(len(self._laps) + 1)
+        self._intervals.append(len(self._intervals) + 1)
         self._inner.sample(self._inputs)
 
     def kernels(self) -> list[Json]:
-        return self._inner.expand(linked(self._counters.kernels(self._laps, self._model)))
+        return self._inner.expand(linked(self._counters.kernels(self._intervals, self._model)))
 
 
 class _Control:
@@ -126,7 +128,7 @@ class _Control:
         self._samples += 1
         self._runs[self._branch] += self._trips
         if body := self._bodies.get(self._branch):
-            body.run_lap(self._trips)
+            body.run_interval(self._trips)
 
     def kernels(self, outer: Json) -> list[Json]:
         """Its bodies' kernels, whose time is taken out of `outer`. Nothing, unless all that ran could be timed."""
@@ -154,7 +156,7 @@ class _Control:
 
 
 class Bodies:
-    """Runs the bodies of a compiled model's layers between its laps, so that both meet the same load."""
+    """Runs the bodies of a compiled model's layers between its intervals, so that both meet the same load."""
 
     def __init__(self, core: ov.Core, model: ov.Model, compiled: ov.CompiledModel, counters: Counters) -> None:
         self._core, self._model, self._compiled, self._counters = core, model, compiled, counters
@@ -163,17 +165,18 @@ class Bodies:
         self._inputs: Sequence[Any] | None = None
 
     def _find_controls(self) -> None:
-        """A plugin may have unrolled a loop, or have decided a branch while compiling."""
+        """Find the layers that still have bodies. A plugin may have unrolled a loop, or decided a branch."""
         for kernel in self._counters.kernels([]) if self._names else ():
             names = self._names.intersection(kernel["origins"])
-            if kernel["op"] in HAVE_BODIES and len(names) == 1:
-                device, config = kernel["device"], settings.arithmetic_of(self._compiled, kernel["device"])
+            if has_body(kernel["op"]) and len(names) == 1:
+                device = str(kernel["device"])
+                config = settings.arithmetic_of(self._compiled, device)
                 # A body that cannot be run by itself stays in its layer's row.
                 with suppress(RuntimeError):
                     self._controls[kernel["name"]] = _Control(self._core, self._model, min(names), device, config)
 
     def sample(self, inputs: Sequence[Any]) -> None:
-        """After a lap of the counters: these were the model's inputs. The same object means the same values."""
+        """Run each body for an interval, on the model's last inputs. The same object means the same values."""
         if self._inputs is None:
             self._find_controls()
         for name, control in list(self._controls.items()):
@@ -208,21 +211,22 @@ class Bodies:
         """The `linked` kernels, with those of each body before the kernel that runs it."""
         found = []
         for kernel in list(self._rolled_up(kernels)):
-            control = self._controls.get(kernel["name"]) if kernel["op"] in HAVE_BODIES else None
+            control = self._controls.get(kernel["name"]) if has_body(kernel["op"]) else None
             found += [*(control.kernels(kernel) if control else ()), kernel]
         return found
 
 
-def linked(kernels: Sequence[Json]) -> list[Json]:
-    """Makes `reads` hold the kernels themselves, so that others can be put between them."""
-    for kernel in kernels:
-        kernel["reads"] = [kernels[position] for position in kernel["reads"]]
-    return list(kernels)
+def linked(kernels: Sequence[RuntimeKernel]) -> list[Json]:
+    """Copies whose `reads` hold the kernels themselves, so that others can be put between them."""
+    copies: list[Json] = [dict(kernel) for kernel in kernels]
+    for kernel in copies:
+        kernel["reads"] = [copies[position] for position in kernel["reads"]]
+    return copies
 
 
-def numbered(kernels: Sequence[Json]) -> list[Json]:
+def numbered(kernels: Sequence[Json]) -> list[RuntimeKernel]:
     """The reverse of `linked`."""
     positions = {id(kernel): position for position, kernel in enumerate(kernels)}
     for own, kernel in enumerate(kernels):
         kernel["reads"] = sorted({at for other in kernel["reads"] if (at := positions[id(other)]) < own})
-    return list(kernels)
+    return cast("list[RuntimeKernel]", kernels)

@@ -20,6 +20,7 @@ from openvino._pyopenvino import VariableState
 
 from ...capture import Handle, Recorder
 from ...shared.json_types import Json
+from ...shared.messages import CapturedModel
 from . import settings, source
 from .counters import Counters
 from .layers import Layers
@@ -101,23 +102,25 @@ class _Model:
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
 
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         if self._calls:
             self.recorder.missed("OpenVINO")
         return None
 
-    def _found(self, model: ov.Model | None, compiled: Any, counters: Counters, laps: Sequence[int]) -> Json:
+    def _found(
+        self, model: ov.Model | None, compiled: Any, counters: Counters, intervals: Sequence[int]
+    ) -> CapturedModel:
         if model is None:
-            kernels = counters.kernels(laps)
+            kernels = counters.kernels(intervals)
         else:
             layers = Layers(self._core, model, compiled, counters)
             for call in self.sample.calls[:_MOST_SAMPLED] if self.sample else ():
                 layers.sample(call.inputs)
-            kernels = layers.kernels(laps)
+            kernels = layers.kernels(intervals)
         graph = source.graph(model) if model else None
         return {"name": self._name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
 
-    def _replay(self, model: ov.Model, sample: Sample) -> Json:
+    def _replay(self, model: ov.Model, sample: Sample) -> CapturedModel:
         """Make the sampled calls again, on a copy that has counters and one stream."""
         device = settings.without_batching(self._device) if isinstance(self._device, str) else self._device
         config = {**self._config, **settings.one_stream_of(self._compiled), "PERF_COUNT": "YES"}
@@ -185,7 +188,7 @@ class _Counted(_Model):
                     self._counters.read_counters(1)
 
     @_unrecorded()
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         if self._request is None:
             return None
         self._request.wait()
@@ -212,7 +215,7 @@ class _Replayed(_Model):
         self.sample = Sample(_CELL_BYTES, in_order=bool(self._model.get_variables()))
 
     @_unrecorded()
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         try:
             if self.sample and self.sample.calls:
                 return self._replay(self._model, self.sample)

@@ -12,9 +12,10 @@ import openvino as ov
 
 from ...inputs.feed import Array, Feed
 from ...inputs.shapes import Port
-from ...shared.json_types import Json
+from ...shared.measurements import RuntimeGraph, RuntimeKernel
+from ...shared.messages import Variant
 from .. import attempt, quantizing
-from ..session import Session, elapsed_ms
+from ..session import Counting, Description, Session, elapsed_ms
 from . import converted, settings, source
 from .counters import Counters
 from .layers import Layers
@@ -25,17 +26,21 @@ _CORE = ov.Core()
 _READ_AHEAD: list[ov.Model] = []
 
 
-def read_ahead(variant: Json) -> None:
+def read_ahead(variant: Variant) -> None:
     """Read the model of the next session."""
     _READ_AHEAD.append(source.read(_CORE, variant))
 
 
-def ports(variant: Json) -> list[Port]:
+def load_plainly(variant: Variant) -> None:
+    _CORE.compile_model(variant["model"], "CPU")
+
+
+def ports(variant: Variant) -> list[Port]:
     return source.ports(source.read(_CORE, variant), {})
 
 
 def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
-    """Inputs stay bound and outputs are not copied, or a small model's time would be mostly Python's."""
+    """A call that binds no inputs and copies no outputs. Otherwise a small model's time would be mostly Python's."""
     native = getattr(getattr(ov, "_pyopenvino", None), "InferRequest", None)
     # The public method wraps this one, and adds some ten microseconds.
     if native and "inputs: dict, share_outputs: bool, decode_strings: bool)" in (native.infer.__doc__ or ""):
@@ -43,14 +48,14 @@ def _bare_call(request: ov.InferRequest) -> Callable[[], object]:
     return partial(request.infer, share_outputs=True)
 
 
-def _feed(model: ov.Model, variant: Json) -> Feed:
+def _feed(model: ov.Model, variant: Variant) -> Feed:
     brought = json.loads(Path(variant["graph"]).read_text(encoding="utf-8")) if variant.get("graph") else None
     found = source.ports(model, {port["name"]: port["dims"] for port in brought["ports"]} if brought else {})
     looks_up = any(port.dtype.kind in "iu" for port in found)
     return Feed(found, variant, brought or (source.graph(model) if looks_up else None))
 
 
-def quantize(variant: Json) -> None:
+def quantize(variant: Variant) -> None:
     model = source.read(_CORE, variant)
     feed = _feed(model, variant)
     # Dynamic dimensions stay so.
@@ -63,12 +68,12 @@ def quantize(variant: Json) -> None:
 
 
 class _Compiled(Session):
-    def __init__(self, variant: Json, like: Json | None) -> None:
-        if like is not None:
+    def __init__(self, variant: Variant, counting: Counting | None) -> None:
+        if counting:
             # Layers are counted for one request, which automatic batching would keep waiting.
             variant = {**variant, "device": settings.without_batching(variant["device"])}
         self._variant, device = variant, variant["device"]
-        config, self._notes = settings.configure(_CORE, variant, like)
+        config, self._notes = settings.configure(_CORE, variant, counting)
         self._model = model = _READ_AHEAD.pop() if _READ_AHEAD else source.read(_CORE, variant)
         self.feed = _feed(model, variant)
         source.fix_shapes(model, self.feed.shapes)
@@ -84,9 +89,9 @@ class _Compiled(Session):
             self.compile_ms = elapsed_ms(started)
 
         parallel = variant.get("hint") == "throughput" or variant.get("streams", 1) > 1 or device.startswith("BATCH")
-        if like is None and (parallel or _PARALLEL_KEYS & set(variant.get("config", {}))):
-            self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
-        if like is None:
+        if not counting:
+            if parallel or _PARALLEL_KEYS & set(variant.get("config", {})):
+                self.requests = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
             self.requests = variant.get("requests", self.requests)
         # Automatic batching groups requests in the order of their creation, and runs a group when all of it has been
         # started, or else after a second. So there is no spare request, and none is ever started without the others.
@@ -105,7 +110,7 @@ class _Compiled(Session):
 
         names = settings.execution_devices(self._compiled) or [device]
         self._devices = [settings.short_name(name, device, _CORE) for name in names]
-        if like is not None:
+        if counting:
             placed = _CORE.query_model(model, device, config) if len(self._devices) > 1 else {}
             placement = {layer: settings.short_name(name, device, _CORE) for layer, name in placed.items()}
             self._counters = Counters(self._compiled, self._request, self._devices[0], placement)
@@ -140,7 +145,7 @@ class _Compiled(Session):
             found[min(port.get_names(), default=f"output {index}")] = values
         return found
 
-    def describe(self) -> Json:
+    def describe(self) -> Description:
         properties = settings.in_effect(self._compiled)
         streams, threads = (properties.get(key, "") for key in ("NUM_STREAMS", "INFERENCE_NUM_THREADS"))
         names = [str(settings.ask(_CORE, name, "FULL_DEVICE_NAME") or name).strip() for name in self._devices]
@@ -160,7 +165,7 @@ class _Compiled(Session):
             "notes": self._notes,
         }
 
-    def graph(self) -> Json | None:
+    def graph(self) -> RuntimeGraph | None:
         if self._variant.get("graph"):
             return {"tensors": source.tensors(self._model)}
         graph = source.graph(self._model)
@@ -201,10 +206,10 @@ class _Compiled(Session):
         self._counters.read_counters(calls)
         self._layers.sample(self._inputs)
 
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
+    def kernels(self, intervals: Sequence[int]) -> list[RuntimeKernel]:
         # The models that measure a device's peaks are no run, and only their one kernel is read.
-        return self._layers.kernels(laps, with_transfers=self._variant.get("with_layers", False))
+        return self._layers.kernels(intervals, with_transfers=self._variant.get("with_layers", False))
 
 
-def open_session(variant: Json, like: Json | None) -> Session:
-    return _Compiled(variant, like)
+def open_session(variant: Variant, counting: Counting | None) -> Session:
+    return _Compiled(variant, counting)

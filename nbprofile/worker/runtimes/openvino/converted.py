@@ -19,7 +19,7 @@ import numpy as np
 import openvino as ov
 from openvino.frontend import FrontEndManager
 
-from ...shared.json_types import Json
+from ...shared.measurements import Node
 from .tensorflow_names import FOLLOWERS, ONLY_LAYOUT, layers_by_place
 
 _GENERATED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+")
@@ -116,7 +116,7 @@ def _layers_by_signature(path: str) -> dict[int, set[str]]:
     return layers
 
 
-def _hand_over_names(nodes: Sequence[Json]) -> None:
+def _hand_over_names(nodes: Sequence[Node]) -> None:
     """One part of each layer takes its name, by which it is paired with that layer in TensorFlow's own run."""
     taken = {node["name"] for node in nodes}
     for node in sorted(nodes, key=lambda node: (not _LEADERS.search(node["op"]), node["op"] in ONLY_LAYOUT)):
@@ -126,7 +126,7 @@ def _hand_over_names(nodes: Sequence[Json]) -> None:
             taken.add(node["name"])
 
 
-def mark_parts(nodes: Sequence[Json], model: ov.Model, path: str) -> None:
+def mark_parts(nodes: Sequence[Node], model: ov.Model, path: str) -> None:
     """Set `part_of` on the nodes that do not have their framework's name."""
     ops = {op.get_friendly_name(): (_own_name(op), signature) for op, signature in _signatures(model)}
     layers = _layers_by_signature(path) if any(name is None for name, _ in ops.values()) else {}
@@ -153,7 +153,8 @@ def mark_parts(nodes: Sequence[Json], model: ov.Model, path: str) -> None:
             unresolved.add(node["name"])
         else:
             layer_of.update(dict.fromkeys(node["outputs"], layer))
-            node.update({"part_of": layer} if layer != node["name"] else {})
+            if layer != node["name"]:
+                node["part_of"] = layer
 
     reader: dict[str, str] = {}
     for node in reversed(nodes):

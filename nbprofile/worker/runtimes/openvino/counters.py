@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import openvino as ov
 
 from ...inputs.feed import Array
+from ...shared import openvino_counters
 from ...shared.json_types import Json
-from .host_layers import UNCOUNTED
-from .precisions import precisions
+from ...shared.kernels import new_kernel
+from ...shared.measurements import RuntimeKernel
+from ...shared.openvino_counters import HOST_LAYERS, NO_KERNELS
+from ...shared.operations import has_body
 from .probes import least_kernel_ms
 
-# The CPU plugin's names, and the GPU plugin's.
-HAVE_BODIES = {"TensorIterator", "If", "loop", "condition"}
-_NO_KERNELS = {"Input", "Output", "Parameter", "Result", "Const", "Constant", "Data"}
-_SUBGRAPH = re.compile(r"subgraph(\d+): ")
 _TICK_MS = 0.001
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -38,6 +36,14 @@ class _Row(NamedTuple):
     cpu_us: int
 
 
+class _Placed(NamedTuple):
+    """A kernel with its place in the order of execution, and its position in the execution graph if it has one."""
+
+    order: tuple[int, int]
+    position: int | None
+    kernel: RuntimeKernel
+
+
 class _Times(NamedTuple):
     """Milliseconds per call for each row, as each plugin's readings are to be understood, and for each graph node."""
 
@@ -51,8 +57,7 @@ class _Times(NamedTuple):
 def _read_rows(request: ov.InferRequest) -> list[_Row]:
     rows = []
     for row in request.profiling_info:
-        prefix = _SUBGRAPH.match(row.node_name)
-        subgraph, name = (int(prefix[1]), row.node_name[prefix.end() :]) if prefix else (0, row.node_name)
+        subgraph, name = openvino_counters.split_subgraph(row.node_name)
         times = row.real_time // _MICROSECOND, row.cpu_time // _MICROSECOND
         rows.append(_Row(subgraph, name, row.node_type, row.exec_type, row.status.name == "EXECUTED", *times))
     return rows
@@ -70,7 +75,7 @@ def _read_graph(compiled: ov.CompiledModel) -> list[Json]:
         node: Json = {key: value.astype(str) for key, value in op.get_rt_info().items()}
         node["name"] = op.get_friendly_name()
         node["reads"] = [position[value.get_node().get_name()] for value in op.input_values()]
-        node["origins"] = [name for name in node.get("originalLayersNames", "").split(",") if name]
+        node["origins"] = openvino_counters.origins(node)
         node["input_types"] = [value.get_element_type().get_type_name() for value in op.input_values()]
         node["follows_input"] = node.get("layerType") == "Input" or any(
             nodes[at]["follows_input"] for at in node["reads"]
@@ -84,22 +89,22 @@ def _graph_us(node: Json) -> float:
     return float(text) if text.isdigit() else 0.0
 
 
-def mean_over(laps: Sequence[int], means_us: Array, counts: Array) -> Array:
-    """Milliseconds per call during some laps, from the running means and their counts at the end of every lap.
+def mean_over(intervals: Sequence[int], means_us: Array, counts: Array) -> Array:
+    """Milliseconds per call during some intervals, from the running means and their counts at the end of each.
 
-    With no laps, it is the mean over all calls.
+    With no intervals, it is the mean over all calls.
     """
-    if not laps:
+    if not intervals:
         return np.asarray(means_us[-1] / 1e3)
     # OpenVINO only exposes a running mean, which includes the slow first inferences.
-    totals, ends = means_us * counts, np.asarray(laps)
+    totals, ends = means_us * counts, np.asarray(intervals)
     spent = (totals[ends] - totals[ends - 1]).sum(axis=0)
     # Means are cut to whole microseconds, so a tiny kernel can come out below zero.
     return np.asarray(np.maximum(spent / (counts[ends] - counts[ends - 1]).sum(axis=0), 0) / 1e3)
 
 
 class Counters:
-    """Reads the counters at the end of each lap. `placement` tells the device of each layer under HETERO."""
+    """Reads the counters at the end of each interval. `placement` tells the device of each layer under HETERO."""
 
     def __init__(self, compiled: ov.CompiledModel, request: ov.InferRequest, device: str, placement: Json) -> None:
         self._compiled, self.request, self._device, self._placement = compiled, request, device, placement
@@ -137,7 +142,7 @@ class Counters:
         used: set[int] = set()
         for by_origin in (False, True):
             for position, node in enumerate(self._graph):
-                if position not in matched and node.get("layerType") not in _NO_KERNELS:
+                if position not in matched and node.get("layerType") not in NO_KERNELS:
                     # The graph names a GPU kernel after the output that it writes, and the rows after its layer.
                     names = node["origins"] if by_origin else [node["name"]]
                     kinds = {node.get("layerType") == "Reorder", *([False] if by_origin else [])}
@@ -151,45 +156,49 @@ class Counters:
     def _subgraph_devices(self, rows: Sequence[_Row]) -> dict[int, str]:
         votes: dict[int, Counter[str]] = defaultdict(Counter)
         for row in rows:
-            if row.name in self._placement and row.op not in _NO_KERNELS:
+            if row.name in self._placement and row.op not in NO_KERNELS:
                 votes[row.subgraph][self._placement[row.name]] += 1
         # The NPU's compiler renames layers, so its subgraph may have no name that was placed.
         unnamed = next((name for name in self._placement.values() if name.startswith("NPU")), self._device)
         return {row.subgraph: unnamed for row in rows} | {at: each.most_common(1)[0][0] for at, each in votes.items()}
 
-    def _times(self, laps: Sequence[int]) -> _Times:
+    def _times(self, intervals: Sequence[int]) -> _Times:
         calls = np.array(self._calls)
         counts = np.cumsum(calls)[:, None]
         # Each reading of the graph makes the GPU plugin count the last inference once more.
         gpu_counts = counts + np.arange(1, len(calls) + 1)[:, None] * bool(self._graph)
-        real_us, cpu_us = (np.array([[row[field] for row in lap] for lap in self._rows], float) for field in (5, 6))
+        real_us, cpu_us = (
+            np.array([[row[field] for row in interval] for interval in self._rows], float) for field in (5, 6)
+        )
         return _Times(
-            cpu=mean_over(laps, real_us, counts),
-            gpu=mean_over(laps, real_us, gpu_counts),
-            host=mean_over(laps, cpu_us, gpu_counts),
-            last=real_us[list(laps) or [-1]].mean(axis=0) / 1e3,
-            graph=mean_over(laps, np.array(self._graph_us), gpu_counts) if self.has_gpu else np.array([]),
+            cpu=mean_over(intervals, real_us, counts),
+            gpu=mean_over(intervals, real_us, gpu_counts),
+            host=mean_over(intervals, cpu_us, gpu_counts),
+            last=real_us[list(intervals) or [-1]].mean(axis=0) / 1e3,
+            graph=mean_over(intervals, np.array(self._graph_us), gpu_counts) if self.has_gpu else np.array([]),
         )
 
-    def _of_graph(self, matched: dict[int, int], times: _Times, booleans: set[str]) -> dict[int, Json]:
-        """The kernels of the execution graph, by their positions in it."""
-        rows, found, subgraph = self._rows[-1], {}, 0
-        devices = self._subgraph_devices(rows)
-        for position, (node, precision) in enumerate(zip(self._graph, precisions(self._graph, booleans))):
+    def _of_graph(self, matched: dict[int, int], times: _Times, booleans: set[str]) -> Iterator[_Placed]:
+        """The kernels of the execution graph."""
+        rows, subgraph = self._rows[-1], 0
+        devices, precisions = self._subgraph_devices(rows), openvino_counters.precisions(self._graph, booleans)
+        for position, (node, precision) in enumerate(zip(self._graph, precisions)):
             index = matched.get(position)
             op, origins, row = node.get("layerType", "Result"), node["origins"], None if index is None else rows[index]
             subgraph = row.subgraph if row else subgraph
             placed = next((self._placement[name] for name in origins if name in self._placement), None)
             device = (None if row else placed) or devices.get(subgraph, self._device)
-            if op in _NO_KERNELS:
+            if op in NO_KERNELS:
                 continue
-            name = node["primitiveType"]
-            kernel: Json = {"device": device, "host_ms": None}
-            if not device.startswith("GPU"):
+            name, on_gpu = node["primitiveType"], device.startswith("GPU")
+            kernel = new_kernel(node["name"], op, device, origins, inserted=not origins)
+            kernel["kernel"] = openvino_counters.kernel_name(name)
+            kernel["precision"] = None if has_body(op) else precision
+            if not on_gpu:
                 if index is None and not _runs_on_cpu(node):
                     continue
                 kernel["time_ms"] = _cpu_ms(0 if index is None else times.cpu[index])
-            elif not node["execTimeMcs"].isdigit() and op not in HAVE_BODIES:
+            elif not node["execTimeMcs"].isdigit() and not has_body(op):
                 continue
             elif origins or index is None:
                 kernel["time_ms"] = times.graph[position]
@@ -197,56 +206,51 @@ class Counters:
             else:
                 # Kernels of the plugin's own making report the last inference in the rows, and the first in the graph.
                 kernel["time_ms"] = times.last[index]
-            if device.startswith("GPU") and _on_host(op, name, row):
-                kernel.update(device="CPU", host_of=device)
-            if device.startswith("GPU") and (op in HAVE_BODIES or (op in UNCOUNTED and name == "undef")):
+            if on_gpu and ((row and row.kernel == "CPU") or openvino_counters.runs_on_host(op, name)):
+                kernel.update({"device": "CPU", "host_of": device})
+            if on_gpu and (has_body(op) or (op in HOST_LAYERS and name == "undef")):
                 # Such a kernel's counter holds none of its work.
                 kernel["time_ms"] = None
-            found[position] = {
-                **kernel,
-                **{"name": node["name"], "op": op, "kernel": None if name == "undef" else name},
-                "precision": None if op in HAVE_BODIES else precision,
-                **{"origins": origins, "inserted": not origins, "order": (subgraph, int(node["execOrder"]))},
-            }
-        return found
+            yield _Placed((subgraph, int(node["execOrder"])), position, kernel)
 
-    def _of_rows(self, matched: dict[int, int], executed: Array, times: _Times) -> list[Json]:
+    def _of_rows(self, matched: dict[int, int], executed: Array, times: _Times) -> Iterator[_Placed]:
         """The kernels that are not in the execution graph.
 
         The NPU has no such graph. Under HETERO, the layers that lead up to its part are then cut off from it too.
         """
-        rows, found = self._rows[-1], []
+        rows = self._rows[-1]
         devices, used = self._subgraph_devices(rows), set(matched.values())
         in_graph = {rows[index].subgraph for index in used}
         for index, row in enumerate(rows):
             device = devices[row.subgraph]
             # The GPU plugin has rows that repeat others, which only its graph tells.
             is_known = index in used or (device.startswith("GPU") and row.subgraph in in_graph)
-            if executed[index] and not is_known and row.op not in _NO_KERNELS:
+            if executed[index] and not is_known and row.op not in NO_KERNELS:
                 # The NPU plugin reports the last inference.
                 time_ms = times.last[index]
                 if device.startswith(("CPU", "GPU")):
                     time_ms = _cpu_ms(times.cpu[index]) if device.startswith("CPU") else times.gpu[index]
-                found.append({**_bare_kernel(row, device, time_ms), "order": (row.subgraph, index)})
-        return found
+                kernel = new_kernel(row.name, row.op, device, [row.name], time_ms)
+                yield _Placed((row.subgraph, index), None, {**kernel, "kernel": row.kernel})
 
-    def kernels(self, laps: Sequence[int], model: ov.Model | None = None) -> list[Json]:
-        """`model` is the one that was compiled, where it is at hand."""
+    def kernels(self, intervals: Sequence[int], model: ov.Model | None = None) -> list[RuntimeKernel]:
+        """The kernels in execution order. `model` is the one that was compiled, where it is at hand."""
         rows = self._rows[-1]
         if any([row.name for row in earlier] != [row.name for row in rows] for earlier in self._rows):
             self._rows = [_in_order_of(rows, earlier) for earlier in self._rows]
         executed = np.array([any(row.executed for row in readings) for readings in zip(*self._rows)])
-        times, matched = self._times(laps), self._match(rows, executed)
+        times, matched = self._times(intervals), self._match(rows, executed)
         layers = model.get_ops() if model else []
         booleans = {op.get_friendly_name() for op in layers if op.get_output_element_type(0) == ov.Type.boolean}
-        kernels = _link(self._graph, self._of_graph(matched, times, booleans), self._of_rows(matched, executed, times))
-        on_npu = [kernel for kernel in kernels if kernel["device"].startswith("NPU")]
+        placed = [*self._of_graph(matched, times, booleans), *self._of_rows(matched, executed, times)]
+        kernels = _link(self._graph, placed)
+        on_npu = [kernel for kernel in kernels if str(kernel["device"]).startswith("NPU")]
         if on_npu:
-            others_ms = sum(kernel["time_ms"] or 0 for kernel in kernels if not kernel["device"].startswith("NPU"))
-            latency_ms = np.median([self._latencies_ms[lap] for lap in laps or [-1]])
-            runs = self._npu_runs(sum(kernel["time_ms"] for kernel in on_npu), latency_ms - others_ms)
+            npu_ms, all_ms = (sum(kernel["time_ms"] or 0 for kernel in some) for some in (on_npu, kernels))
+            latency_ms = np.median([self._latencies_ms[interval] for interval in intervals or [-1]])
+            runs = self._npu_runs(npu_ms, latency_ms - (all_ms - npu_ms))
             for kernel in on_npu:
-                kernel["time_ms"] *= runs
+                kernel["time_ms"] = (kernel["time_ms"] or 0) * runs
         return kernels
 
     def _npu_runs(self, counted_ms: float, latency_ms: float) -> int:
@@ -273,12 +277,8 @@ def _runs_on_cpu(node: Json) -> bool:
 
 
 def _cpu_ms(counted_ms: float) -> float:
-    """The CPU plugin cuts each call's time, and then their mean, to whole ticks. That hides a kernel below one."""
+    """A kernel's likely time. The CPU plugin cuts each call's time, and then their mean, to whole ticks."""
     return counted_ms + _TICK_MS / 2 if counted_ms >= _TICK_MS else min(_TICK_MS, max(counted_ms, least_kernel_ms()))
-
-
-def _on_host(op: str, kernel: str, row: _Row | None) -> bool:
-    return (row is not None and row.kernel == "CPU") or "cpu_impl" in kernel or (op in UNCOUNTED and kernel == "undef")
 
 
 def _in_order_of(rows: Sequence[_Row], other: Sequence[_Row]) -> list[_Row]:
@@ -286,21 +286,15 @@ def _in_order_of(rows: Sequence[_Row], other: Sequence[_Row]) -> list[_Row]:
     return [known.get(row[:3], row._replace(executed=False, real_us=0, cpu_us=0)) for row in rows]
 
 
-def _bare_kernel(row: _Row, device: str, time_ms: float) -> Json:
-    unknown: dict[str, Any] = dict.fromkeys(("precision", "host_ms"))
-    described = {"name": row.name, "op": row.op, "kernel": row.kernel, "device": device, "time_ms": time_ms}
-    return {**unknown, **described, "origins": [row.name], "inserted": False, "reads": []}
-
-
-def _link(graph: Sequence[Json], found: dict[int, Json], others: Sequence[Json]) -> list[Json]:
-    """All kernels in execution order. Those `found` in the graph get the kernels that they read from."""
-    kernels = sorted([*found.values(), *others], key=lambda kernel: kernel.pop("order"))
-    rank = {id(kernel): index for index, kernel in enumerate(kernels)}
+def _link(graph: Sequence[Json], placed: Sequence[_Placed]) -> list[RuntimeKernel]:
+    """All kernels in execution order. Those of the graph get the kernels that they read from."""
+    placed = sorted(placed, key=lambda each: each.order)
+    rank = {each.position: index for index, each in enumerate(placed)}
     writers: list[set[int]] = []
     for position, node in enumerate(graph):
         # Edges pass through the nodes that do not run.
         reads = set().union(*(writers[other] for other in node["reads"]))
-        if position in found:
-            found[position]["reads"] = sorted(reads)
-        writers.append({rank[id(found[position])]} if position in found else reads)
-    return kernels
+        if position in rank:
+            placed[rank[position]].kernel["reads"] = sorted(reads)
+        writers.append({rank[position]} if position in rank else reads)
+    return [each.kernel for each in placed]

@@ -9,21 +9,20 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ...shared.json_types import Json
+from ...shared.measurements import RuntimeKernel
 from .probes import extra_ms
 from .source import depends_on_input
 
-UNCOUNTED = {"DetectionOutput", "NonMaxSuppression", "Proposal"}
 _SECONDS = 0.1
 
 
-def _find(model: ov.Model, kernel: Json) -> ov.Node | None:
+def _find(model: ov.Model, kernel: RuntimeKernel) -> ov.Node | None:
     alike = [op for op in model.get_ops() if op.get_type_name() == kernel["op"]]
     named = [op for op in alike if {op.get_friendly_name(), *op.output(0).get_names()} & set(kernel["origins"])]
     return named[0] if named else alike[0] if len(alike) == 1 else None
 
 
-def time_alone(core: ov.Core, model: ov.Model, kernel: Json, inputs: Sequence[ov.Tensor]) -> float | None:
+def time_alone(core: ov.Core, model: ov.Model, kernel: RuntimeKernel, inputs: Sequence[ov.Tensor]) -> float | None:
     """What a model of only this layer, fed its real inputs, takes beyond a model of no layer, in milliseconds."""
     model = model.clone()
     layer = _find(model, kernel)

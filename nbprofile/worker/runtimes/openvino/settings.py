@@ -10,7 +10,10 @@ import openvino as ov
 
 from ...protocol import Failure, note, suggest
 from ...shared.json_types import Json
+from ...shared.measurements import Note
+from ...shared.messages import Device, Variant
 from ...system import drivers, hardware
+from ..session import Counting
 
 VERSION = ov.get_version().partition("-")[0]
 _COMBINERS = ("AUTO", "HETERO")
@@ -33,9 +36,9 @@ def ask(owner: Any, *key: str) -> Any:
     return None
 
 
-def devices() -> list[Json]:
+def devices() -> list[Device]:
     core, names = ov.Core(), {"FP32": "fp32", "FP16": "fp16", "BF16": "bf16", "INT8": "int8"}
-    found = []
+    found: list[Device] = []
     for device in core.available_devices:
         memory = ask(core, device, "GPU_DEVICE_TOTAL_MEM_SIZE") or ask(core, device, "NPU_DEVICE_TOTAL_MEM_SIZE")
         abilities = ask(core, device, "OPTIMIZATION_CAPABILITIES") or []
@@ -95,7 +98,7 @@ def check_keys(core: ov.Core, device: str, keys: list[str]) -> None:
             raise Failure(f'{device} has no config key "{key}". {suggest(key, known - {"PERF_COUNT"})}')
 
 
-def _threads_within_quota(variant: Json, hint: str) -> int | None:
+def _threads_within_quota(variant: Variant, hint: str) -> int | None:
     """OpenVINO counts the cores that it may run on, and not the share of them that a container's quota gives it."""
     limit = hardware.cpu_limit()
     if limit is None or limit >= len(hardware.usable_cpus()):
@@ -104,7 +107,7 @@ def _threads_within_quota(variant: Json, hint: str) -> int | None:
     return int(max(limit if hint == "THROUGHPUT" else hardware.physical_cores(), variant.get("streams", 1)))
 
 
-def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, list[Json]]:
+def configure(core: ov.Core, variant: Variant, counting: Counting | None) -> tuple[Json, list[Note]]:
     """The properties to compile with, and notes on options that the device cannot take."""
     device, own = variant["device"], dict(variant.get("config", {}))
     real, combined = members(core, device), device.partition(":")[0] in _COMBINERS
@@ -125,11 +128,11 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
     for option, (key, _) in {**options, "hint": ("PERFORMANCE_HINT", hint)}.items():
         if key in own and option in variant:
             raise Failure(f"`{option}` and {key} in `config` set the same thing. Pass one of them.")
-    if like is not None and max(like["requests"], like["streams"] or 1) > 1:
+    if counting and max(counting.timed["requests"], counting.timed["streams"] or 1) > 1:
         # Streams keep counters of their own, which cannot be told apart. So layers are counted on one of them.
-        hint, streams = "LATENCY", like["streams"] or 1
+        hint, streams, threads = "LATENCY", counting.timed["streams"] or 1, counting.timed["threads"]
         options["streams"] = ("NUM_STREAMS", 1)
-        options["threads"] = ("INFERENCE_NUM_THREADS", like["threads"] and max(1, like["threads"] // streams))
+        options["threads"] = ("INFERENCE_NUM_THREADS", threads and max(1, threads // streams))
         for key in ("PERFORMANCE_HINT", "NUM_STREAMS", "INFERENCE_NUM_THREADS"):
             own.pop(key, None)
 
@@ -146,7 +149,7 @@ def configure(core: ov.Core, variant: Json, like: Json | None) -> tuple[Json, li
     if "CPU" in real and "INFERENCE_NUM_THREADS" not in own and (threads := _threads_within_quota(variant, hint)):
         per_device["CPU"].setdefault("INFERENCE_NUM_THREADS", str(threads))
 
-    config: Json = {"PERFORMANCE_HINT": hint, "PERF_COUNT": "NO" if like is None else "YES"}
+    config: Json = {"PERFORMANCE_HINT": hint, "PERF_COUNT": "YES" if counting else "NO"}
     config.update({"DEVICE_PROPERTIES": per_device} if combined else per_device[real[0]])
     if "requests" in variant:
         # The throughput hint then makes no more streams than can be kept busy.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import openvino as ov
@@ -12,6 +12,8 @@ import openvino as ov
 from ...inputs.shapes import Port
 from ...protocol import Failure, suggest
 from ...shared.json_types import Json
+from ...shared.measurements import Node, RuntimeGraph
+from ...shared.messages import Variant
 from .. import attempt
 from . import converted
 
@@ -38,9 +40,9 @@ def output_name(output: ov.Output) -> str:
     return _input_name(node) if node.get_type_name() == "Parameter" else tensor_name(output)
 
 
-def _part_of_frozen(variant: Json) -> ov.Model | None:
-    """OpenVINO drops many of TensorFlow's names, so the graph is cut before it is converted."""
-    named = variant["shapes"] if isinstance(variant.get("shapes"), dict) else {}
+def _part_of_frozen(variant: Variant) -> ov.Model | None:
+    """The part of a frozen graph that the options name. It is cut before conversion, which drops many names."""
+    named = shapes if isinstance(shapes := variant.get("shapes"), dict) else {}
     starts, ends = (
         [name if ":" in name else f"{name}:0" for name in names] for names in (named, variant.get("cut_at") or ())
     )
@@ -48,7 +50,7 @@ def _part_of_frozen(variant: Json) -> ov.Model | None:
     return fed or (converted.ending_at(variant["model"], ends) if ends else None)
 
 
-def read(core: ov.Core, variant: Json) -> ov.Model:
+def read(core: ov.Core, variant: Variant) -> ov.Model:
     for library in variant.get("extensions", []):
         with attempt(f"load the extension {Path(library).name}", "Build it against this version of OpenVINO"):
             core.add_extension(library)
@@ -60,7 +62,7 @@ def read(core: ov.Core, variant: Json) -> ov.Model:
         remedy = "If the file is damaged, export or download it again; if it has custom operations, pass `extensions`"
     with attempt(f"read {variant['label']}", remedy):
         model = core.read_model(variant["model"])
-    return _cut(model, variant["cut_at"]) if variant.get("cut_at") else model
+    return _cut(model, names) if (names := variant.get("cut_at")) else model
 
 
 def _cut(model: ov.Model, names: list[str]) -> ov.Model:
@@ -88,7 +90,7 @@ def _cut(model: ov.Model, names: list[str]) -> ov.Model:
 
 
 def ports(model: ov.Model, symbols: Json) -> list[Port]:
-    """`symbols` holds the names of dynamic dimensions, which OpenVINO drops when it reads a model."""
+    """The model's inputs. `symbols` holds the names of dynamic dimensions, which OpenVINO drops on reading."""
     found = []
     for parameter in model.get_parameters():
         name, shape, kind = _input_name(parameter), parameter.get_partial_shape(), parameter.get_element_type()
@@ -236,8 +238,12 @@ class _Graph:
         return nodes
 
 
-def graph(model: ov.Model) -> Json:
+def graph(model: ov.Model) -> RuntimeGraph:
     """The layers that depend on an input."""
     described, parameters = _Graph(), model.get_parameters()
     nodes = described.layers(model, parameters)
-    return {"inputs": list(map(_input_name, parameters)), "nodes": nodes, "tensors": described.tensors}
+    return {
+        "inputs": list(map(_input_name, parameters)),
+        "nodes": cast("list[Node]", nodes),
+        "tensors": described.tensors,
+    }

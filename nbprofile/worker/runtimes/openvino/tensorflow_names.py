@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...shared.json_types import Json
+from ...shared.measurements import Node
 from .. import TENSORFLOW_CALL, message_fields
 
 ONLY_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert"}
@@ -118,7 +118,7 @@ def _places(flow: Flow) -> dict[str, tuple[int, int]]:
     return {name: (hash(sides[0][name]), hash(sides[1][name])) for name in flow if flow[name][0] in _LANDMARKS}
 
 
-def layers_by_place(nodes: Sequence[Json], known: Mapping[str, str], path: Path) -> dict[str, str]:
+def layers_by_place(nodes: Sequence[Node], known: Mapping[str, str], path: Path) -> dict[str, str]:
     """TensorFlow's names for nodes that only one of its operations can have become."""
     theirs = _tensorflow_flow(path)
     writer = {tensor: node["name"] for node in nodes for tensor in node["outputs"]}

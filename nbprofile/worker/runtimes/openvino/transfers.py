@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
 from ...shared.json_types import Json
+from ...shared.kernels import new_kernel
+from ...shared.measurements import RuntimeKernel
 from . import source
 from .probes import extra_ms
 
@@ -47,7 +49,7 @@ def _crossings(model: ov.Model, device_of: Callable[[ov.Node], str], shapes: Jso
 
 
 def _probe(copies: Sequence[_Copy]) -> ov.Model:
-    """It has an input or an output for each copy, named by its position, and does little else."""
+    """A model that has an input or an output for each copy, named by its position, and does little else."""
     parameters, outputs = [], []
     for position, copy in enumerate(copies):
         if copy.op == "CopyToDevice":
@@ -80,18 +82,13 @@ def _times_ms(core: ov.Core, device: str, copies: Sequence[_Copy]) -> dict[_Copy
     return {copy: extra_ms(call_with(position), baseline, _SECONDS) for position, copy in enumerate(copies)}
 
 
-def measure(core: ov.Core, model: ov.Model, device_of: Callable[[ov.Node], str], shapes: Json) -> list[Json]:
+def measure(core: ov.Core, model: ov.Model, device_of: Callable[[ov.Node], str], shapes: Json) -> list[RuntimeKernel]:
     """A kernel for each copy."""
     crossings = [each for each in dict.fromkeys(_crossings(model, device_of, shapes)) if all(each[1].shape)]
     times_ms: dict[_Copy, float] = {}
     for device in {copy.device for _, copy in crossings}:
         times_ms.update(_times_ms(core, device, list({copy: None for _, copy in crossings if copy.device == device})))
-    unknown: dict[str, Any] = dict.fromkeys(("kernel", "precision", "host_ms"))
     return [
-        {
-            **unknown,
-            **{"name": name, "op": copy.op, "device": copy.device, "time_ms": times_ms[copy], "timed_alone": True},
-            **{"origins": [name], "inserted": True, "reads": []},
-        }
+        {**new_kernel(name, copy.op, copy.device, [name], times_ms[copy], inserted=True), "timed_alone": True}
         for name, copy in crossings
     ]
