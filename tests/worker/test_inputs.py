@@ -8,6 +8,8 @@ from nbprofile.worker.inputs.shapes import Port
 from nbprofile.worker.measure import outputs
 from nbprofile.worker.protocol import Failure
 
+pytestmark = pytest.mark.quick
+
 
 def _port(name, dims, dtype="float32"):
     return Port(name, dims, np.dtype(dtype))

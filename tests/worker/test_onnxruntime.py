@@ -250,12 +250,14 @@ def test_warm_up_calls_are_left_out_of_a_profile(cnn, tmp_path, monkeypatch):
     assert [kernel["time_ms"] for kernel in model["kernels"]] == [pytest.approx(2)]
 
 
+@pytest.mark.timed
 def test_the_profilers_cost_is_not_layer_time(tmp_path):
     # With its cost, they add up to about 10 times the latency. benchmarks/layer_sums.py has the exact target.
     summary = quick(_tiny_layers(tmp_path / "tiny.onnx"), runtime="onnxruntime", threads=1, seconds=0.3).summary
     assert 0.3 < summary["layers_ms"] / summary["latency_ms"] < 2.5
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("calls", [10, 70])
 def test_the_profilers_cost_is_not_layer_time_in_a_capture(tmp_path, calls):
     path, x, options = _tiny_layers(tmp_path / "tiny.onnx"), {"x": np.ones(4, "f")}, ort.SessionOptions()

@@ -15,6 +15,8 @@ from nbprofile.worker.runtimes.openvino.counters import Counters
 from nbprofile.worker.runtimes.session import Counting
 from nbprofile.worker.system import hardware
 
+pytestmark = pytest.mark.quick
+
 ONE_THREAD = {"requests": 1, "streams": 1, "threads": 1}
 
 

@@ -10,6 +10,8 @@ import pytest
 from nbprofile.worker.capture import Recorder
 from nbprofile.worker.runtimes.openvino.counters import Counters
 
+pytestmark = pytest.mark.quick
+
 CONFIG = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
 
 

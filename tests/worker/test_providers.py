@@ -20,7 +20,10 @@ BRIEF = {"timeout": 19}
 
 
 def _build(package, folder):
-    """These packages are all imported as onnxruntime, so each needs a folder of its own."""
+    """These packages are all imported as onnxruntime, so each needs a folder of its own.
+
+    uv keeps the unpacked wheel in its cache and links its files, so only the first run downloads or copies anything.
+    """
     install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
     subprocess.run([*install, "--target", folder, package], check=True)
     return str(folder)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -23,9 +22,8 @@ class Samples:
         self._file = open(path, "rb")  # noqa: SIM115
         self._file.seek(start)
         formats = np.lib.format
-        read_header = (
-            formats.read_array_header_1_0 if formats.read_magic(self._file)[0] == 1 else formats.read_array_header_2_0
-        )
+        version, _ = formats.read_magic(self._file)
+        read_header = formats.read_array_header_1_0 if version == 1 else formats.read_array_header_2_0
         self.shape, self.by_column, self.dtype = read_header(self._file)
         self._start, self._bytes = self._file.tell(), math.prod(self.shape[1:]) * self.dtype.itemsize
 
@@ -33,8 +31,11 @@ class Samples:
         return int(self.shape[0])
 
     def __getitem__(self, numbers: Array) -> Array:
-        raw = b"".join(os.pread(self._file.fileno(), self._bytes, self._start + int(n) * self._bytes) for n in numbers)
-        return np.frombuffer(raw, self.dtype).reshape(len(numbers), *self.shape[1:])
+        parts = []
+        for number in numbers:
+            self._file.seek(self._start + int(number) * self._bytes)
+            parts.append(self._file.read(self._bytes))
+        return np.frombuffer(b"".join(parts), self.dtype).reshape(len(numbers), *self.shape[1:])
 
 
 def read_whole(samples: Samples | Array) -> Array:
@@ -62,15 +63,10 @@ def open_arrays(path: str) -> Samples | Array | dict[str, Samples | Array]:
         with zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 # A member's header ends with the lengths of two fields that follow it.
-                start = (
-                    member.header_offset
-                    + 30
-                    + sum(struct.unpack("<HH", os.pread(file.fileno(), 4, member.header_offset + 26)))
-                )
-                streamed = Samples(path, start) if member.compress_type == zipfile.ZIP_STORED else None
-                whole = streamed is None or streamed.by_column
-                name = member.filename.removesuffix(".npy")
-                found[name] = (
-                    np.load(archive.open(member), allow_pickle=False) if whole or streamed is None else streamed
+                file.seek(member.header_offset + 26)
+                start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+                stored = Samples(path, start) if member.compress_type == zipfile.ZIP_STORED else None
+                found[member.filename.removesuffix(".npy")] = (
+                    np.load(archive.open(member), allow_pickle=False) if stored is None or stored.by_column else stored
                 )
     return found["arr_0"] if list(found) == ["arr_0"] else found

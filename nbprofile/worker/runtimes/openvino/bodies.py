@@ -82,7 +82,7 @@ class _Body:
         self._inner = Bodies(core, model, compiled, self._counters)
         self._request.infer(inputs)
         self._counters.read_counters(1)
-        self._intervals: list[int] = []
+        self._intervals = 0
         # Of one call, with the copying of its inputs and outputs.
         self.fastest_ms = math.inf
 
@@ -95,11 +95,11 @@ class _Body:
             self.fastest_ms = min(self.fastest_ms, elapsed_ms(call_started))
             calls, spent_s = calls + 1, time.perf_counter() - started
         self._counters.read_counters(calls)
-        self._intervals.append(len(self._intervals) + 1)
+        self._intervals += 1
         self._inner.sample(self._inputs)
 
     def kernels(self) -> list[Json]:
-        return self._inner.expand(linked(self._counters.kernels(self._intervals, self._model)))
+        return self._inner.expand(linked(self._counters.kernels(range(1, self._intervals + 1), self._model)))
 
 
 class _Control:

@@ -1,8 +1,7 @@
 """Records the layers of every model that OpenVINO compiles, and counts its calls.
 
 Counters cannot be switched off once a model is compiled. So a script's models are compiled with them, and a cell's,
-which live on, are left as they are: some of their calls are made again afterwards, on a copy that has counters. So
-are those of a script that overlaps them.
+which live on, are left as they are: some of their calls are made again afterwards, on a copy that has counters.
 """
 
 from __future__ import annotations
@@ -13,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import openvino as ov
 from openvino._pyopenvino import VariableState
@@ -35,7 +34,7 @@ _THREAD = threading.local()
 
 @contextmanager
 def _unrecorded() -> Iterator[None]:
-    """The models that this thread compiles and calls meanwhile are ours, and not the user's."""
+    """Leave unrecorded the models that this thread compiles and calls meanwhile, since they are ours."""
     before, _THREAD.is_ours = getattr(_THREAD, "is_ours", False), True
     try:
         yield
@@ -56,181 +55,137 @@ def _unless_ours(wrap: Any) -> Any:
     return install
 
 
-def _is_path(given: Any) -> bool:
-    return isinstance(given, (str, os.PathLike))
-
-
-def _counters(core: ov.Core, compiled: Any, request: Any, model: ov.Model | None) -> Counters:
-    devices = [name.strip("()").removesuffix(".0") for name in settings.execution_devices(compiled) or ["CPU"]]
-    placed = core.query_model(model, f"HETERO:{','.join(devices)}") if len(devices) > 1 and model else {}
-    return Counters(compiled, request, devices[0], {key: name.removesuffix(".0") for key, name in placed.items()})
-
-
-class _Compilation(NamedTuple):
-    """The arguments of a call to `compile_model`."""
-
-    core: ov.Core
-    model: Any = None
-    device: Any = None
-    config: Json | None = None
-    weights: Any = None
-
-    def read(self) -> ov.Model:
-        """A copy of the model as it is now."""
-        if hasattr(self.model, "clone"):
-            return ov.Model(self.model.clone())
-        if self.weights is None:
-            # The file may be written over before the replay, and mapped weights would then end the process.
-            return self.core.read_model(self.model, config={"ENABLE_MMAP": False})
-        return self.core.read_model(self.model if isinstance(self.model, bytes) else self.model.encode(), self.weights)
+def _file_state(path: str) -> tuple[int, int]:
+    return os.stat(path).st_mtime_ns, os.stat(path).st_size
 
 
 class _Model:
-    """What is common to both ways of recording. By itself, it is a model that has no counters and no source."""
+    """A model that the user compiled, with the arguments of `compile_model` if they were seen.
 
-    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
+    Its counters are running means, which include the slow first call. That call can be taken out only if it ran alone
+    and every call was seen, on one stream. Otherwise, and where there are no counters, the model is replayed.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        compiled: Any,
+        core: ov.Core,
+        given: Any = None,
+        device: Any = None,
+        config: Json | None = None,
+        weights: Any = None,
+    ) -> None:
         # A second handle, so that the user's own can go.
-        self.recorder, self._compiled = recorder, ov.CompiledModel(compiled)
-        self._core, self._device, self._config = how.core, how.device, how.config or {}
-        name = os.path.basename(how.model) if _is_path(how.model) else settings.ask(compiled, "NETWORK_NAME")
-        self._name, self._calls = name or "model", 0
+        self._recorder, self._compiled = recorder, ov.CompiledModel(compiled)
+        self._core, self._device, self._config = core, device, config or {}
+        is_path = isinstance(given, (str, os.PathLike))
+        self._name = os.path.basename(given) if is_path else settings.ask(compiled, "NETWORK_NAME") or "model"
+        switches = self._config.get("PERF_COUNT"), settings.ask(compiled, "PERF_COUNT")
+        self._is_counted = not {"True", "YES"}.isdisjoint(map(str, switches))
+        streams = settings.ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._is_exact = self._is_counted and given is not None and streams == 1
+        self._calls, self._request, self._model, self._path = 0, None, None, None
+        self._counters: Counters | None = None
         self.sample: Sample | None = None
+        # What was compiled from a cache or a blob may have no source that can be read.
+        with suppress(RuntimeError, OSError):
+            if hasattr(given, "clone"):
+                self._model = ov.Model(given.clone())
+            elif weights is not None:
+                self._model = core.read_model(given if isinstance(given, bytes) else given.encode(), weights)
+            elif is_path and self._is_counted:
+                # It is read only at the end, since a second copy of its weights would add to the peak of memory.
+                self._state, self._path = _file_state(given), os.path.abspath(given)
+            elif given is not None:
+                # The file may be written over before the replay, and mapped weights would then end the process.
+                self._model = core.read_model(given, config={"ENABLE_MMAP": False})
 
-    def calling(self, request: Any, waited: bool) -> None:
-        """Comes before each call, as `called` comes after it."""
+    def _source(self) -> ov.Model | None:
+        """The model that was compiled. None if it is unknown, or if its file has changed or gone."""
+        with suppress(RuntimeError, OSError):
+            if self._path and _file_state(self._path) == self._state:
+                return self._core.read_model(self._path)
+        return self._model
+
+    def _counters_of(self, compiled: Any, request: Any) -> Counters:
+        devices = [name.strip("()").removesuffix(".0") for name in settings.execution_devices(compiled) or ["CPU"]]
+        model = self._source() if len(devices) > 1 else None
+        placed = self._core.query_model(model, f"HETERO:{','.join(devices)}") if model else {}
+        return Counters(compiled, request, devices[0], {key: name.removesuffix(".0") for key, name in placed.items()})
+
+    @_unrecorded()
+    def start_sample(self, request: Any, waited: bool) -> None:
+        """Decide how many inputs to keep."""
+        # Where shapes vary, one call does not stand for the others in a replay.
+        varies = not (self._is_exact and waited) and any(p.partial_shape.is_dynamic for p in request.model_inputs)
+        most_bytes = _CELL_BYTES if not self._is_counted else _VARYING_BYTES if varies else _SCRIPT_BYTES
+        if self._model or self._path:
+            self.sample = Sample(
+                most_bytes, bool(self._model.get_variables() if self._model else request.query_state())
+            )
 
     def called(self, request: Any, waited: bool) -> None:
         self._calls += 1
+        if self._calls == 1 and self._is_counted:
+            self._request = ov.InferRequest(request)
+            if self._is_exact and waited:
+                with self._recorder.off_the_clock():
+                    self._counters = self._counters_of(self._compiled, self._request)
+                    self._counters.read_counters(1)
 
+    @_unrecorded()
     def finish(self) -> CapturedModel | None:
-        if self._calls:
-            self.recorder.missed("OpenVINO")
-        return None
+        try:
+            return self._read(self._source()) if self._calls else None
+        finally:
+            # The user's objects still refer to this one.
+            self._model = self._path = self.sample = None
 
-    def _found(
-        self, model: ov.Model | None, compiled: Any, counters: Counters, intervals: Sequence[int]
-    ) -> CapturedModel:
-        if model is None:
-            kernels = counters.kernels(intervals)
+    def _read(self, model: ov.Model | None) -> CapturedModel | None:
+        if self._request is not None:
+            self._request.wait()
+        if self._counters is None and model and self.sample and self.sample.calls:
+            return self._replay(model, self.sample)
+        if self._is_counted:
+            warm = self._counters is not None and self._calls > 1
+            counters = self._counters or self._counters_of(self._compiled, self._request)
+            if warm or not self._counters:
+                counters.read_counters(self._calls - warm)
+            if not warm:
+                message = f"The times of {self._name} are means over all of its calls, the slow first one included."
+                self._recorder.note("captured", message)
+            return self._found(model, self._compiled, counters, [1] if warm else [])
+        if model:
+            message = f"The inputs of {self._name} are not in the host's memory, so its layers are missing."
+            self._recorder.note("not_captured", f"{message} Run the cell as a script, with `--on local`.")
         else:
-            layers = Layers(self._core, model, compiled, counters)
-            for call in self.sample.calls[:_MOST_SAMPLED] if self.sample else ():
-                layers.sample(call.inputs)
-            kernels = layers.kernels(intervals)
-        graph = source.graph(model) if model else None
-        return {"name": self._name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
+            self._recorder.missed("OpenVINO")
+        return None
 
     def _replay(self, model: ov.Model, sample: Sample) -> CapturedModel:
         """Make the sampled calls again, on a copy that has counters and one stream."""
         device = settings.without_batching(self._device) if isinstance(self._device, str) else self._device
         config = {**self._config, **settings.one_stream_of(self._compiled), "PERF_COUNT": "YES"}
         # If the user has let go of the model, the copy can take its memory.
-        del self._compiled
+        del self._compiled, self._request
         compiled = self._core.compile_model(model, device, config)
         request = compiled.create_infer_request()
-        counters = _counters(self._core, compiled, request, model)
+        counters = self._counters_of(compiled, request)
         request.infer(sample.calls[0].inputs)
         counters.read_counters(1)
         counters.read_counters(sample.replay(request))
         return self._found(model, compiled, counters, [1])
 
-
-def _file_state(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_mtime_ns, status.st_size
-
-
-class _Counted(_Model):
-    """A model that has counters of its own. They are running means, which include the slow first call.
-
-    That call can be taken out only if it ran alone and every call was seen, on one stream. Otherwise it is replayed.
-    """
-
-    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
-        super().__init__(recorder, compiled, how)
-        self._request, self._model, self._path = None, None, None
-        self._counters: Counters | None = None
-        with suppress(RuntimeError, OSError):
-            if _is_path(how.model) and how.weights is None:
-                # A file is read only at the end, since a second copy of its weights would add to the peak of memory.
-                self._state, self._path = _file_state(how.model), os.path.abspath(how.model)
-            elif how.model is not None:
-                self._model = how.read()
-        self._has_source = self._path is not None or self._model is not None
-        self._is_exact = how.model is not None and settings.ask(compiled, "OPTIMAL_NUMBER_OF_INFER_REQUESTS") == 1
-
-    def _source(self) -> ov.Model | None:
-        """None if it is unknown, or if its file has changed or gone."""
-        with suppress(RuntimeError, OSError):
-            if self._path and _file_state(self._path) == self._state:
-                return self._core.read_model(self._path)
-        return self._model
-
-    def _open(self) -> Counters:
-        is_split = len(settings.execution_devices(self._compiled)) > 1
-        return _counters(self._core, self._compiled, self._request, self._source() if is_split else None)
-
-    def calling(self, request: Any, waited: bool) -> None:
-        if self._has_source and self.sample is None:
-            # Where shapes vary, one call does not stand for the others in a replay.
-            varies = not (self._is_exact and waited) and any(p.partial_shape.is_dynamic for p in request.model_inputs)
-            with _unrecorded():
-                has_state = bool(request.query_state())
-            self.sample = Sample(_VARYING_BYTES if varies else _SCRIPT_BYTES, in_order=has_state)
-
-    def called(self, request: Any, waited: bool) -> None:
-        self._calls += 1
-        if self._calls == 1:
-            self._request = ov.InferRequest(request)
-            if self._is_exact and waited:
-                with self.recorder.off_the_clock():
-                    self._counters = self._open()
-                    self._counters.read_counters(1)
-
-    @_unrecorded()
-    def finish(self) -> CapturedModel | None:
-        if self._request is None:
-            return None
-        self._request.wait()
-        model = self._source()
-        if self._counters is None and model and self.sample and self.sample.calls:
-            self._request = None
-            return self._replay(model, self.sample)
-        warm = self._counters is not None and self._calls > 1
-        counters = self._counters or self._open()
-        if warm or not self._counters:
-            counters.read_counters(self._calls - warm)
-        if not warm:
-            message = f"The times of {self._name} are means over all of its calls, the slow first one included."
-            self.recorder.note("captured", message)
-        return self._found(model, self._compiled, counters, [1] if warm else [])
-
-
-class _Replayed(_Model):
-    """A model without counters, whose calls are made again on a copy."""
-
-    def __init__(self, recorder: Recorder, compiled: Any, how: _Compilation) -> None:
-        super().__init__(recorder, compiled, how)
-        self._model = how.read()
-        self.sample = Sample(_CELL_BYTES, in_order=bool(self._model.get_variables()))
-
-    @_unrecorded()
-    def finish(self) -> CapturedModel | None:
-        try:
-            if self.sample and self.sample.calls:
-                return self._replay(self._model, self.sample)
-            if self._calls:
-                message = f"The inputs of {self._name} are not in the host's memory, so its layers are missing."
-                self.recorder.note("not_captured", f"{message} Run the cell as a script, with `--on local`.")
-            return None
-        finally:
-            # The user's objects still refer to this one.
-            del self._model
-            self.sample = None
-
-
-def _has_counters(compiled: Any) -> bool:
-    return str(settings.ask(compiled, "PERF_COUNT")) in ("True", "YES")
+    def _found(self, model: Any, compiled: Any, counters: Counters, intervals: Sequence[int]) -> CapturedModel:
+        if model is None:
+            kernels, graph = counters.kernels(intervals), None
+        else:
+            layers = Layers(self._core, model, compiled, counters)
+            for call in self.sample.calls[:_MOST_SAMPLED] if self.sample else ():
+                layers.sample(call.inputs)
+            kernels, graph = layers.kernels(intervals), source.graph(model)
+        return {"name": self._name, "runtime": "openvino", "calls": self._calls, "kernels": kernels, "graph": graph}
 
 
 def hook(recorder: Recorder) -> None:
@@ -238,28 +193,19 @@ def hook(recorder: Recorder) -> None:
     recorder.at_stop(owners.clear)
 
     def model_of(holder: Any, compiled: Any) -> Handle:
-        """A model from before this recorder is taken up when it is first used."""
+        """The model of a request, a queue or a compiled model. One from before this recorder is taken up here."""
         found = getattr(holder, _TAG, None)
         if found is None or found.recorder is not recorder:
-            own = compiled()
-            found = recorder.track((_Counted if _has_counters(own) else _Model)(recorder, own, _Compilation(ov.Core())))
+            found = recorder.track(_Model(recorder, compiled(), ov.Core()))
             setattr(holder, _TAG, found)
         return found
 
     def compiling(original: Any) -> Any:
         def compile_model(self: Any, model: Any, device_name: Any = None, config: Any = None, **more: Any) -> Any:
-            config = dict(config or {})
-            forced = {"PERF_COUNT": "YES"} if recorder.ends_with_process else {}
-            compiled = original(self, model, device_name, {**config, **forced}, **more)
+            config = {**(config or {}), **({"PERF_COUNT": "YES"} if recorder.ends_with_process else {})}
+            compiled = original(self, model, device_name, config, **more)
             with recorder.off_the_clock():
-                how = _Compilation(self, model, device_name, config, more.get("weights"))
-                recorded = _Model(recorder, compiled, how)
-                if forced or _has_counters(compiled):
-                    recorded = _Counted(recorder, compiled, how)
-                else:
-                    # What was compiled from a cache or a blob may have no source that can be read.
-                    with suppress(RuntimeError):
-                        recorded = _Replayed(recorder, compiled, how)
+                recorded = _Model(recorder, compiled, self, model, device_name, config, more.get("weights"))
             setattr(compiled, _TAG, recorder.track(recorded))
             return compiled
 
@@ -288,7 +234,8 @@ def hook(recorder: Recorder) -> None:
                 index = self.get_idle_request_id() if is_queue else None
                 request = self[index] if is_queue else self
                 model = model_of(self, request.get_compiled_model).model
-                model.calling(request, waited)
+                if model.sample is None:
+                    model.start_sample(request, waited)
                 place = model.sample and model.sample.place_for((id(self), index))
                 if place is not None:
                     with recorder.off_the_clock():
