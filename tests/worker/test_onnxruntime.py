@@ -15,7 +15,8 @@ import nbprofile
 from nbprofile import importers
 from nbprofile.models.sources.network import Network
 from nbprofile.worker import capture
-from nbprofile.worker.runtimes.onnxruntime import BACKEND, events
+from nbprofile.worker.measure import overhead
+from nbprofile.worker.runtimes.onnxruntime import BACKEND, events, probe
 from nbprofile.worker.runtimes.onnxruntime.capture import is_repeatable
 from nbprofile.worker.runtimes.onnxruntime.values import as_array, as_input
 from nbprofile.worker.runtimes.session import Counting
@@ -79,6 +80,7 @@ def test_a_measured_run_and_an_import_of_its_own_profile_have_the_same_rows(cnn,
     (tmp_path / "graph.json").write_text(json.dumps(outline))
     paths = {"model": str(cnn), "graph": str(tmp_path / "graph.json"), "folder": str(tmp_path)}
     read_calls, raw = events.read_calls, tmp_path / "raw.json"
+    monkeypatch.setattr(probe, "costs", lambda *_: probe.Costs(0.0, 0.0))
     monkeypatch.setattr(events, "read_calls", lambda path: shutil.copy(path, raw) and read_calls(path))
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "0")
     session = BACKEND.open_session({**paths, "label": "cnn", "device": "CPU", "seed": 0, "first": True}, Counting({}))
@@ -232,6 +234,12 @@ def test_onnxruntime_takes_its_own_settings(cnn):
     assert run.summary["threads"] == 1
 
 
+def test_a_node_that_seems_cheaper_than_its_event_keeps_the_time_of_an_empty_one():
+    kernels = list(_kernels([_event("tiny", 10, 4, "Relu"), _event("model_run", 0, 20)]).values())
+    probe.Costs(event_ms=0.005, node_ms=0.0003).set_floors(kernels)
+    assert overhead.remove(kernels, 0.005, None)[0]["time_ms"] == pytest.approx(0.0003)
+
+
 def test_warm_up_calls_are_left_out_of_a_profile(cnn, tmp_path, monkeypatch):
     def call(start, duration_us):
         return [_event("a", start + 1, duration_us, "Relu"), _event("model_run", start, 9900)]
@@ -244,7 +252,7 @@ def test_warm_up_calls_are_left_out_of_a_profile(cnn, tmp_path, monkeypatch):
         reader = Reader()
         calls = list(reader.calls([*call(0, 9000), *call(10_000, 1000), *call(20_000, 3000)]))
         monkeypatch.setattr(events, "read_calls", lambda path: (reader, calls))
-        monkeypatch.setattr("nbprofile.worker.runtimes.onnxruntime.probe.event_cost_ms", lambda *_: 0.0)
+        monkeypatch.setattr(probe, "costs", lambda *_: probe.Costs(0.0, 0.0))
     finally:
         (model,) = recorder.stop()["models"]
     assert [kernel["time_ms"] for kernel in model["kernels"]] == [pytest.approx(2)]
@@ -253,8 +261,9 @@ def test_warm_up_calls_are_left_out_of_a_profile(cnn, tmp_path, monkeypatch):
 @pytest.mark.timed
 def test_the_profilers_cost_is_not_layer_time(tmp_path):
     # With its cost, they add up to about 10 times the latency. benchmarks/layer_sums.py has the exact target.
-    summary = quick(_tiny_layers(tmp_path / "tiny.onnx"), runtime="onnxruntime", threads=1, seconds=0.3).summary
-    assert 0.3 < summary["layers_ms"] / summary["latency_ms"] < 2.5
+    run = quick(_tiny_layers(tmp_path / "tiny.onnx"), runtime="onnxruntime", threads=1, seconds=0.3)
+    assert 0.3 < run.summary["layers_ms"] / run.summary["latency_ms"] < 2.5
+    assert (run.layers["time_ms"] > 0).all()
 
 
 @pytest.mark.timed

@@ -10,6 +10,7 @@ import pytest
 
 from nbprofile.worker.measure import timing
 from nbprofile.worker.protocol import Failure
+from nbprofile.worker.runtimes.openvino import counters as counters_module
 from nbprofile.worker.runtimes.openvino import open_session, settings
 from nbprofile.worker.runtimes.openvino.counters import Counters
 from nbprofile.worker.runtimes.session import Counting
@@ -74,6 +75,17 @@ def test_kernels_below_a_tick_of_the_counters_have_rows_and_times(session_of):
     kernels = _kernels(session_of([last], [first], ONE_THREAD))
     assert [kernel["name"] for kernel in kernels] == [f"tiny{number}" for number in range(100)]
     assert all(kernel["time_ms"] > 0 for kernel in kernels)
+
+
+@pytest.mark.parametrize(("size", "threads"), [(1, 1), (4, 2)])
+def test_a_kernel_below_a_tick_costs_the_waking_of_the_threads_that_it_uses(session_of, monkeypatch, size, threads):
+    monkeypatch.setattr(counters_module, "least_kernel_ms", lambda threads: 1000 + threads)
+    # Every kernel is below this tick, however busy the machine is.
+    monkeypatch.setattr(counters_module, "_TICK_MS", 1e6)
+    x = ops.parameter([size], np.float32)
+    session = session_of([ops.sin(x)], [x], ONE_THREAD, threads=2)
+    threads = min(threads, session.describe()["settings"]["threads"])
+    assert [kernel["time_ms"] for kernel in _kernels(session)] == [1000 + threads]
 
 
 def _product():

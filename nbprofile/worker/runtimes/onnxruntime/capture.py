@@ -40,9 +40,9 @@ def is_repeatable(ops: Iterable[str]) -> bool:
 
 
 class _Model:
-    def __init__(self, session: Any, given: Any, recorder: Recorder, event_cost_ms: Callable[[int], float]) -> None:
+    def __init__(self, session: Any, given: Any, recorder: Recorder, costs: Callable[[int], probe.Costs]) -> None:
         # The session inside the user's, so that theirs can go.
-        self._session, self._recorder, self._event_cost_ms = session._sess, recorder, event_cost_ms
+        self._session, self._recorder, self._costs = session._sess, recorder, costs
         self._name = os.path.basename(given) if isinstance(given, (str, os.PathLike)) else "model"
         self._threads = session.get_session_options().intra_op_num_threads
         self._outputs = [output.name for output in session.get_outputs()]
@@ -75,15 +75,18 @@ class _Model:
                 self._uncounted_ms.append((time.perf_counter() - started) * 1e3)
 
     def _without_cost(self, kernels: list[RuntimeKernel], calls_are_alike: bool) -> list[RuntimeKernel]:
-        cost_ms = self._event_cost_ms(self._threads)
+        costs = self._costs(self._threads)
+        costs.set_floors(kernels)
         # A later call's latency tells about these kernels only if it did the same work, and nothing overlapped.
         if not calls_are_alike or len(self._callers) > 1 or not all("events" in kernel for kernel in kernels):
-            return overhead.remove(kernels, cost_ms, None)
+            return overhead.remove(kernels, costs.event_ms, None)
         counted_ms = sum(kernel["time_ms"] or 0 for kernel in kernels)
-        is_notable = cost_ms * sum(kernel["events"] for kernel in kernels) > _NOTABLE_COST * counted_ms
+        is_notable = costs.event_ms * sum(kernel["events"] for kernel in kernels) > _NOTABLE_COST * counted_ms
         if is_notable and self._last_inputs:
             self._replay(kernel["op"] for kernel in kernels)
-        return overhead.remove(kernels, cost_ms, statistics.median(self._uncounted_ms) if self._uncounted_ms else None)
+        return overhead.remove(
+            kernels, costs.event_ms, statistics.median(self._uncounted_ms) if self._uncounted_ms else None
+        )
 
     def finish(self) -> CapturedModel | None:
         try:
@@ -115,7 +118,7 @@ class _Model:
 
 
 def hook(recorder: Recorder) -> None:
-    event_cost_ms = functools.cache(lambda threads: probe.event_cost_ms(threads, recorder.scratch))
+    costs = functools.cache(lambda threads: probe.costs(threads, recorder.scratch))
 
     def creating(original: Any) -> Any:
         @functools.wraps(original)
@@ -138,7 +141,7 @@ def hook(recorder: Recorder) -> None:
             # The session shows a copy of its options, from which the user may make another.
             shown = self.get_session_options()
             shown.enable_profiling, shown.profile_file_prefix = False, prefix
-            setattr(self, _TAG, recorder.track(_Model(self, path_or_bytes, recorder, event_cost_ms)))
+            setattr(self, _TAG, recorder.track(_Model(self, path_or_bytes, recorder, costs)))
 
         return initialise
 

@@ -20,11 +20,11 @@ from ...inputs.feed import Array, Feed
 from ...inputs.shapes import Port
 from ...protocol import Failure, note
 from ...shared.measurements import Note, RuntimeGraph, RuntimeKernel, Span
-from ...shared.messages import Variant
+from ...shared.messages import Figures, Variant
 from ...shared.onnxruntime_profile import Totals, subgraph_note
 from ...system import hardware
 from .. import attempt, quantizing
-from ..session import Counting, Description, Figures, Session, elapsed_ms, overlap_on_threads
+from ..session import Counting, Description, Session, elapsed_ms, overlap_on_threads
 from . import events, probe, providers, settings
 from .values import as_array, as_input
 
@@ -172,9 +172,7 @@ class _Loaded(Session):
         return self._timeline
 
     def figures(self) -> Figures:
-        blocking = self._providers.arguments() if self._providers.kind == "CUDA" else []
-        cost_ms = probe.event_cost_ms(self._options.intra_op_num_threads, self._variant["folder"], blocking)
-        figures = Figures(event_cost_ms=cost_ms, notes=self._notes)
+        figures = Figures(event_cost_ms=self._costs.event_ms, notes=self._notes)
         # `config` may have switched TF32 off, and the peaks are measured without it.
         if self._providers.gpu and providers.uses_tf32(self._session, self._providers.gpu) is False:
             figures["peak_precision"] = "fp32"
@@ -199,6 +197,9 @@ class _Loaded(Session):
         self._timeline = reader.timeline(totals.fastest, gpu)
         kernels, tensors = events.read_kernels(totals, self._edges, providers.uses_tf32(self._session, gpu))
         providers.place(kernels, gpu)
+        blocking = self._providers.arguments() if self._providers.kind == "CUDA" else []
+        self._costs = probe.costs(self._options.intra_op_num_threads, self._variant["folder"], blocking)
+        self._costs.set_floors(kernels)
         # Without knowing what a compiled subgraph covers, its layers would be put down to the kernels beside it.
         self._graph = {"tensors": tensors} if self._providers.cover(kernels, self._session) else None
         if message := subgraph_note(kernels):

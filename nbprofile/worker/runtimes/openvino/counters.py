@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...shared.kernels import new_kernel
 from ...shared.measurements import RuntimeKernel
 from ...shared.openvino_counters import HOST_LAYERS, NO_KERNELS
 from ...shared.operations import has_body
+from . import settings
 from .probes import least_kernel_ms
 
 _TICK_MS = 0.001
@@ -77,6 +79,7 @@ def _read_graph(compiled: ov.CompiledModel) -> list[Json]:
         node["reads"] = [position[value.get_node().get_name()] for value in op.input_values()]
         node["origins"] = openvino_counters.origins(node)
         node["input_types"] = [value.get_element_type().get_type_name() for value in op.input_values()]
+        node["is_scalar"] = all(out.partial_shape.is_static and math.prod(out.shape) < 2 for out in op.outputs())
         node["follows_input"] = node.get("layerType") == "Input" or any(
             nodes[at]["follows_input"] for at in node["reads"]
         )
@@ -178,6 +181,17 @@ class Counters:
             graph=mean_over(intervals, np.array(self._graph_us), gpu_counts) if self.has_gpu else np.array([]),
         )
 
+    def _cpu_ms(self, counted_ms: float, is_scalar: bool = False) -> float:
+        """A kernel's likely time. The CPU plugin cuts each call's time, and then their mean, to whole ticks."""
+        if counted_ms >= _TICK_MS:
+            return counted_ms + _TICK_MS / 2
+        # A kernel that writes several elements shares them among the threads.
+        return min(_TICK_MS, max(counted_ms, least_kernel_ms(1 if is_scalar else self._threads)))
+
+    @cached_property
+    def _threads(self) -> int:
+        return int(settings.arithmetic_of(self._compiled, "CPU").get("INFERENCE_NUM_THREADS", 1)) or 1
+
     def _of_graph(self, matched: dict[int, int], times: _Times, booleans: set[str]) -> Iterator[_Placed]:
         """The kernels of the execution graph."""
         rows, subgraph = self._rows[-1], 0
@@ -197,7 +211,7 @@ class Counters:
             if not on_gpu:
                 if index is None and not _runs_on_cpu(node):
                     continue
-                kernel["time_ms"] = _cpu_ms(0 if index is None else times.cpu[index])
+                kernel["time_ms"] = self._cpu_ms(0 if index is None else times.cpu[index], node["is_scalar"])
             elif not node["execTimeMcs"].isdigit() and not has_body(op):
                 continue
             elif origins or index is None:
@@ -229,7 +243,7 @@ class Counters:
                 # The NPU plugin reports the last inference.
                 time_ms = times.last[index]
                 if device.startswith(("CPU", "GPU")):
-                    time_ms = _cpu_ms(times.cpu[index]) if device.startswith("CPU") else times.gpu[index]
+                    time_ms = self._cpu_ms(times.cpu[index]) if device.startswith("CPU") else times.gpu[index]
                 kernel = new_kernel(row.name, row.op, device, [row.name], time_ms)
                 yield _Placed((row.subgraph, index), None, {**kernel, "kernel": row.kernel})
 
@@ -274,11 +288,6 @@ def _runs_on_cpu(node: Json) -> bool:
     """
     is_view = node["primitiveType"].startswith(("unknown", "undef")) or node["layerType"] == "Reorder"
     return bool(node["follows_input"]) and not is_view
-
-
-def _cpu_ms(counted_ms: float) -> float:
-    """A kernel's likely time. The CPU plugin cuts each call's time, and then their mean, to whole ticks."""
-    return counted_ms + _TICK_MS / 2 if counted_ms >= _TICK_MS else min(_TICK_MS, max(counted_ms, least_kernel_ms()))
 
 
 def _in_order_of(rows: Sequence[_Row], other: Sequence[_Row]) -> list[_Row]:

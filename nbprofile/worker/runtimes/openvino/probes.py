@@ -35,15 +35,16 @@ def extra_ms(call: Callable[[], object], baseline: Callable[[], object], seconds
 
 
 @cache
-def least_kernel_ms() -> float:
-    """What the CPU plugin takes for a kernel that has next to nothing to do."""
+def least_kernel_ms(threads: int) -> float:
+    """What the CPU plugin takes for a kernel that gives one element to each thread. Waking them is most of it."""
     core, calls = ov.Core(), []
     for length in (1 + _CHAIN, 1):
-        last = first = ops.parameter([1], np.float32)
+        last = first = ops.parameter([threads], np.float32)
         # The plugin fuses neither of these.
         for number in range(length):
             last = (ops.sin, ops.cos)[number % 2](last)
-        request = core.compile_model(ov.Model([last], [first]), "CPU").create_infer_request()
+        compiled = core.compile_model(ov.Model([last], [first]), "CPU", {"INFERENCE_NUM_THREADS": threads})
+        request = compiled.create_infer_request()
         request.get_input_tensor().data[...] = 0.5
         calls.append(partial(request.infer, share_outputs=True))
     return extra_ms(calls[0], calls[1], seconds=0.02) / _CHAIN
