@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..storage.fileformat import Record
+from ..record.schema import Entry, Outline, Record
 from ..views.data import ComparisonData, Data, Tuning
 from .run import Run, run_data, whole_record
 
@@ -25,7 +25,7 @@ class Comparison:
 
     def __init__(
         self,
-        entries: Sequence[Record],
+        entries: Sequence[Entry],
         fallback_labels: Sequence[str | None] | None = None,
         tuning: Tuning | None = None,
     ) -> None:
@@ -107,7 +107,7 @@ def comparison_data(comparison: Comparison) -> ComparisonData:
     return comparison._data
 
 
-def whole_entries(result: Run | Comparison) -> Sequence[Record]:
+def whole_entries(result: Run | Comparison) -> Sequence[Entry]:
     """Its records and failures with their private values, which must not reach a view or a file."""
     return [whole_record(result)] if isinstance(result, Run) else result._whole
 
@@ -117,12 +117,12 @@ def as_shown(result: Run | Comparison) -> Run | Comparison:
     return result.runs[0] if isinstance(result, Comparison) and result._data.shown is not result._data else result
 
 
-def from_outline(outline: Mapping[str, Any], records: Sequence[Record]) -> Comparison:
-    """The comparison that was stored as this schema.Outline. A run without a record counts as failed."""
+def from_outline(outline: Outline, records: Sequence[Record]) -> Comparison:
+    """The comparison that was stored as this outline. A run without a record counts as failed."""
     by_id = {record["id"]: record for record in records}
-    entries = [
+    entries: Any = [
         by_id.get(variant["id"]) or {"error": f"Its run {variant['id']} was deleted or is damaged.", **variant}
         for variant in outline["variants"]
     ]
     labels = [variant["fallback_label"] for variant in outline["variants"]]
-    return Comparison(entries, labels, outline["tuning"] and Tuning.from_json(outline["tuning"]))
+    return Comparison(entries, labels, Tuning.from_json(outline["tuning"]) if outline["tuning"] else None)

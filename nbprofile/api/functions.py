@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from ..record.schema import Record
 from ..request.request import expand, single_request
 from ..storage import results
 from ..storage.fileformat import SUFFIX
@@ -49,7 +50,7 @@ def profile(model: Any = None, **options: Any) -> Run:
     """
     from .job import measure
 
-    return measure([single_request(model, options)], lambda entries: Run(entries[0]))
+    return measure([single_request(model, options)], lambda entries: Run(cast(Record, entries[0])))
 
 
 def sweep(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = None, **options: Any) -> Comparison:

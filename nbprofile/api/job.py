@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..dispatch.jobs import JobRunner
+from ..record.schema import Entry
 from ..request.request import Request
 from ..storage import results, script_output, store
-from ..storage.fileformat import Record
 from ..user.errors import Error, printable
 from ..views.progress import progress_bar
 from .comparison import Comparison, comparison_data, whole_entries
@@ -15,36 +15,37 @@ from .comparison import Comparison, comparison_data, whole_entries
 _Result = TypeVar("_Result")
 
 
-def conclude(dispatch: JobRunner) -> list[Record]:
-    """A job's records and failures, unless all failed."""
+def conclude(dispatch: JobRunner) -> list[Entry]:
+    """A job's records and failures. It is an Error if all variants failed."""
     entries = dispatch.entries()
-    if all("error" in entry for entry in entries):
-        messages = list(dict.fromkeys(map(script_output.error_text, entries)))
+    failures = [entry for entry in entries if "error" in entry]
+    if len(failures) == len(entries):
+        messages = list(dict.fromkeys(map(script_output.error_text, failures)))
         raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
     return entries
 
 
-def measure(requests: Sequence[Request], shape: Callable[[list[Record]], _Result]) -> _Result:
-    """Measure and wait. `shape` makes the result of the records and failures."""
+def measure(requests: Sequence[Request], make_result: Callable[[list[Entry]], _Result]) -> _Result:
+    """Measure and wait. `make_result` gets the records and failures."""
     with progress_bar() as progress:
         dispatch = JobRunner.start(requests, progress, waiting=True)
         with dispatch.abandoned_on_failure():
             dispatch.wait(progress)
     dispatch.forget()
-    result = shape(conclude(dispatch))
+    result = make_result(conclude(dispatch))
     if dispatch.unsaved:
         error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
         error.result = result
         raise error from dispatch.unsaved
     if isinstance(result, Comparison):
         tuning = comparison_data(result).tuning
-        results.save(whole_entries(result), tuning and tuning.as_json())
+        results.save(whole_entries(result), tuning.as_json() if tuning else None)
     return result
 
 
-def try_out(requests: Sequence[Request]) -> list[Record]:
-    """Latencies alone, for rating and tuning. They stay out of the history."""
-    entries: list[Record] = measure([replace(request, with_layers=False) for request in requests], list)
+def try_out(requests: Sequence[Request]) -> list[Entry]:
+    """Measure latencies alone, for rating and tuning. The runs stay out of the history."""
+    entries: list[Entry] = measure([replace(request, with_layers=False) for request in requests], list)
     store.discard(*(entry["id"] for entry in entries if "error" not in entry))
     return entries
 

@@ -7,15 +7,16 @@ import os
 import secrets
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ..analysis import scores
+from ..record.schema import Record
 from ..request.options import OPTIONS
 from ..request.request import make_request
 from ..storage import ratings
-from ..storage.fileformat import Record
 from ..user.errors import Error
 from ..views.progress import progress_bar
+from ..worker.shared.json_types import JsonView
 from ..worker.shared.runtime_table import DEFAULT
 from ..worker.shared.runtimes import known_runtimes, runtime_named
 from .job import try_out
@@ -37,7 +38,7 @@ def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> li
     if runtime.eager:
         # The suite has always rated a GPU on inputs that are in its memory already.
         common = {**common, "config": {"transfers": False}}
-    points, measured = [(network, mode) for mode in modes for network in scores.GFLOP], dict[Any, Record]()
+    points, measured = [(network, mode) for mode in modes for network in scores.GFLOP], dict[Any, JsonView]()
     for batch in batches:
         left = [point for point in points if "rounds" not in measured.get(point, ())]
         options = {**common, **_EFFORT, "precision": precision, "batch": batch}
@@ -99,7 +100,7 @@ def rate(
 
     # A trial tells what the machine has, and fails early if the device does not work.
     (trial,) = try_out([make_request("demo:rated-lstm", {**common, "rounds": 1, "iterations": 1})])
-    environment = trial["environment"]
+    environment: JsonView = cast(Record, trial)["environment"]
     half = environment["cpu_half"] if common["device"].startswith("CPU") else "fp16"
     batches = scores.batches_for(common["device"], environment["cpu_count"])
     workloads = [each for precision in filter(None, ["fp32", half]) for each in _workloads(common, precision, batches)]

@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..record.schema import Record
 from ..storage import privacy
-from ..storage.fileformat import Record
 from ..views.data import RunData
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import Any
 from ..analysis.phrases import is_known
 from ..analysis.tuning import candidates, quality
 from ..dispatch import quantizing
+from ..record.schema import Entry, Record
 from ..request.options import is_list, with_batch
 from ..request.request import Request, is_script, is_sweep, make_request
 from ..user.errors import Error
@@ -56,7 +57,7 @@ class _Search:
             )
         self._shapes, self._own_batch = make_request(model, options).options.get("shapes"), None
         self.trials: list[Json] = []
-        self.failures: list[Json] = []
+        self.failures: list[Entry] = []
         # Quantized on made-up inputs. They cannot win, and are measured once to show what real data would bring.
         self.unfit: list[Json] = []
 
@@ -73,7 +74,7 @@ class _Search:
         self.trials += [row for row in found.compared.rows if not row["error"]]
         return found
 
-    def families(self) -> tuple[Json, list[tuple[Json, Json]]]:
+    def families(self) -> tuple[Json, list[tuple[Json, Record]]]:
         """The baseline, and each device, runtime and precision that stays in, with its record."""
         fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
         if "precision" in fixed:
@@ -88,7 +89,8 @@ class _Search:
                 {**point, "precision": own} for point in points for own in _precisions(self.request(point, {}).options)
             ]
         found = self._trial(points, with_answers=True)
-        tried = [each for each in zip(points, found.entries, found.compared.rows, strict=True) if not each[2]["error"]]
+        variants = zip(points, found.entries, found.compared.rows, strict=True)
+        tried = [(point, entry, row) for point, entry, row in variants if "error" not in entry]
         baseline, _, base_row = tried[0]
         self.unfit = [point for point, _, row in tried if not quality.is_fit_to_ship(row)]
         self._own_batch = base_row["batch"]
@@ -105,7 +107,7 @@ class _Search:
         kept += [at for at, (_, _, row) in enumerate(tried) if row["device"] != "CPU" and at not in kept]
         return baseline, [tried[at][:2] for at in kept]
 
-    def finalists(self, families: Sequence[tuple[Json, Json]]) -> list[Json]:
+    def finalists(self, families: Sequence[tuple[Json, Record]]) -> list[Json]:
         given = {name: self._lists[name] for name in _LOADS if name in self._lists}
         points: list[Json] = []
         costly: list[Json] = []
@@ -130,6 +132,7 @@ class _Search:
 def search(
     model: Any, max_latency_ms: float | None = None, min_accuracy: float | None = None, **options: Any
 ) -> Comparison:
+    """What `tune` does, without printing."""
     within = quality.limits(max_latency_ms, min_accuracy)
     if is_script(model) or isinstance(model, list | tuple):
         raise Error("`tune` takes one model. To compare scripts or several models, use `sweep`.")
@@ -141,11 +144,11 @@ def search(
     points = [baseline, *(point for point in searching.finalists(families) if point not in (baseline, plain))]
     points += [point for point in searching.unfit if point != baseline]
 
-    def shape(entries: list[Json]) -> Comparison:
+    def make_result(entries: list[Entry]) -> Comparison:
         return Comparison([*entries, *searching.failures], tuning=Tuning(searching.within, searching.trials))
 
     # The finalists are measured afresh, so that a lucky trial wins nothing.
-    return measure(searching.final(points), shape)
+    return measure(searching.final(points), make_result)
 
 
 def tune(

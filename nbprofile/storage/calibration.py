@@ -1,13 +1,14 @@
 """Earlier releases named an INT8 file whatever it was calibrated on. Their runs must not offer such a file either."""
 
 import re
-from typing import Any
+
+from ..record.schema import Record
 
 # How those releases told of made-up values that matter, and of pixels whose range they guessed.
 _GUESSED = re.compile(r"random ids|from 0 to 255|(?<!mask) all ones")
 
 
-def _is_in_doubt(record: dict[str, Any]) -> bool:
+def _is_in_doubt(record: Record) -> bool:
     notes = record["notes"]
     if any(note["kind"] == "not_calibrated" for note in notes):
         return True
@@ -20,13 +21,13 @@ def _is_in_doubt(record: dict[str, Any]) -> bool:
     return may_hide_floats or bool(_GUESSED.search(assumed))
 
 
-def withdraw_uncalibrated(record: dict[str, Any]) -> None:
+def withdraw_uncalibrated(record: Record) -> None:
     """Drop the INT8 file's path from the record, unless the file was calibrated on real inputs."""
     environment = record["environment"]
     if "quantized_model" not in environment or not _is_in_doubt(record):
         return
-    for key in ("quantized_model", "model_file"):
-        environment.pop(key, None)
+    del environment["quantized_model"]
+    environment.pop("model_file", None)
     message = (
         "The INT8 model is not known to have been calibrated on real inputs only, so it shows the speed but is not fit "
         "to ship. Measure it again, with every input in `data`."

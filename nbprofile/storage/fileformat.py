@@ -3,7 +3,7 @@
 A comparison's file also has "comparison": its failed variants, its labels and its limits.
 
 Version 1 is the only one so far. A key may be added within a version if readers can do without it. Any other change
-raises VERSION and comes with a migration in `_contents`. schema.py describes a record and a comparison.
+raises VERSION and comes with a migration in `_contents`. record/schema.py describes a record and a comparison.
 
 An HTML report holds such a file, gzipped and in base64, in its element "nbprofile-runs". An exported notebook holds it
 in the same way, in a cell that sets RUNS.
@@ -20,8 +20,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..record import schema
 from ..record.checking import check, validate
+from ..record.schema import Outline, Record
 from ..user.errors import Error
 from .calibration import withdraw_uncalibrated
 
@@ -33,13 +33,11 @@ _RUNS_IN_REPORT = re.compile(rb'<script id="nbprofile-runs"[^>]*>([^<]*)</script
 NOTEBOOK_CELL = '# The runs: a .nbprofile file, gzipped.\nRUNS = """\n'
 _RUNS = re.compile(rb'"format": *"nbprofile"')
 
-Record = dict[str, Any]
-
 
 class Contents(NamedTuple):
     records: Sequence[Record]
-    # A schema.Outline, if the runs were exported as a comparison.
-    outline: dict[str, Any] | None = None
+    # It is there if the runs were exported as a comparison.
+    outline: Outline | None = None
 
 
 @contextmanager
@@ -59,7 +57,7 @@ def is_id(text: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{8}", text))
 
 
-def encode(records: Sequence[Record], outline: dict[str, Any] | None = None) -> bytes:
+def encode(records: Sequence[Record], outline: Outline | None = None) -> bytes:
     content = {
         "format": "nbprofile",
         "version": VERSION,
@@ -111,7 +109,7 @@ def _payload(raw: bytes, path: Path) -> bytes:
     return _from_report(raw, path) if _REPORT.search(_head(raw)) else raw
 
 
-def fill_in_kind(record: Record) -> None:
+def _fill_in_kind(record: dict[str, Any]) -> None:
     """Earlier releases told the kind by these two keys, which are still written so that they can read our files."""
     if "kind" not in record:
         record["kind"] = "imported" if "imported" in record else "script" if record.get("script") else "model"
@@ -123,15 +121,15 @@ def _contents(content: dict[str, Any], path: Path) -> Contents:
             f"{path} was written by a newer nbprofile (format version {content['version']}; this one reads up to "
             f"{VERSION}). Upgrade nbprofile."
         )
-    records: list[Record] = content["runs"]
+    records = content["runs"]
     if not records:
         raise ValueError("no runs")
     for record in records:
-        fill_in_kind(record)
+        _fill_in_kind(record)
         validate(record)
         withdraw_uncalibrated(record)
     if (outline := content.get("comparison")) is not None:
-        check(outline, schema.Outline)
+        check(outline, Outline)
         if [each["id"] for each in outline["variants"] if "error" not in each] != [each["id"] for each in records]:
             # Someone has edited the list of runs.
             outline = None

@@ -3,23 +3,23 @@
 import json
 import time
 from contextlib import suppress
-from typing import Any
 
 from ..user.errors import Error
+from ..worker.shared.measurements import Peaks
 from . import files
 
 _KEEP_S = 7 * 24 * 3600
 
 
-def known() -> dict[str, Any]:
-    """Peaks by the worker's key for machine, runtime, device and settings."""
+def known() -> dict[str, Peaks]:
+    """The peaks that are recent enough, by the worker's key for machine, runtime, device and settings."""
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
         stored = json.loads((files.home() / "peaks.json").read_bytes())
         return {key: peaks for key, peaks in stored.items() if time.time() - peaks["measured_at"] < _KEEP_S}
     return {}
 
 
-def remember(key: str, peaks: dict[str, Any]) -> None:
+def remember(key: str, peaks: Peaks) -> None:
     with suppress(Error):
         content = {**known(), key: {**peaks, "measured_at": time.time()}}
         files.write(files.home() / "peaks.json", json.dumps(content).encode())

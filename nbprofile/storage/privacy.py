@@ -13,10 +13,11 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from ..record.schema import Entry
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
+from ..worker.shared.json_types import Json, JsonView
 from . import files
 from .harmless import is_flag, is_harmless
 
@@ -29,6 +30,7 @@ _PART = re.compile(r"""(?<![^{}\[\],;:="'])[^{}\[\],;:="']{5,}(?![^{}\[\],;"'])(
 _BEFORE_OUTPUT = re.compile(r"(?: Its output ends:|(?<=Raise `timeout`\.))\n")
 _KEY_OF_PROCESS = secrets.token_bytes(32)
 _VALUES: dict[str, str] = {}
+_Entry = TypeVar("_Entry", bound=Entry)
 
 
 def _key() -> bytes:
@@ -156,7 +158,7 @@ def concealed(text: str, patterns: Sequence[tuple[str, str]]) -> str:
     return text
 
 
-def whole_options(record: Json) -> Json:
+def whole_options(record: JsonView) -> Json:
     """A record's options. Earlier releases left some variables out, and named them in `env_not_stored`."""
     options = record["options"]
     dropped = dict.fromkeys(record.get("environment", {}).get("env_not_stored", ()), _UNKNOWN)
@@ -169,8 +171,7 @@ def split_error(error: str) -> tuple[str, str]:
     return message, "".join(output)
 
 
-def public(entry: Json) -> Json:
-    """A run's record or a failed variant, without private values and without a script's output."""
+def _public(entry: JsonView) -> Json:
     options = whole_options(entry)
     shown, patterns = {**entry, "options": public_options(options)}, replacements(options)
     if "error" in entry:
@@ -187,3 +188,8 @@ def public(entry: Json) -> Json:
             for key, value in environment["properties"].items()
         }
     return shown
+
+
+def public(entry: _Entry) -> _Entry:
+    """A run's record or a failed variant, without private values and without a script's output."""
+    return cast(_Entry, _public(entry))

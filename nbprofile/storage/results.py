@@ -9,41 +9,46 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from ..record import schema
 from ..record.checking import check
+from ..record.schema import Entry, Outline, Tuning, Variant
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
 from . import fileformat, files, privacy
-from .fileformat import Record
+
+
+class Stored(Outline):
+    version: int
+    created: str
 
 
 def path_of(result_id: str) -> Path:
     return files.home() / "results" / f"{result_id}.json"
 
 
-def id_of(entries: Sequence[Record]) -> str:
+def id_of(entries: Sequence[Entry]) -> str:
     return hashlib.sha256(" ".join(entry["id"] for entry in entries).encode()).hexdigest()[:8]
 
 
-def outline_of(entries: Sequence[Record], fallback_labels: Sequence[str | None], tuning: Json | None) -> Json:
-    """The schema.Outline of a comparison, from entries that hold no private values."""
-    variants = [
-        {**{key: entry[key] for key in schema.Variant.__annotations__ if key in entry}, "fallback_label": label}
+def outline_of(entries: Sequence[Entry], fallback_labels: Sequence[str | None], tuning: Tuning | None) -> Outline:
+    """The outline of a comparison, from entries that hold no private values."""
+    variants: Any = [
+        {**{key: value for key, value in entry.items() if key in Variant.__annotations__}, "fallback_label": label}
         for entry, label in zip(entries, fallback_labels, strict=True)
     ]
     return {"variants": variants, "tuning": tuning}
 
 
-def save(entries: Sequence[Record], tuning: Json | None = None) -> None:
+def save(entries: Sequence[Entry], tuning: Tuning | None = None) -> None:
     """Store that these runs and failures belong together, unless it is a single run. A failure to do so only warns."""
-    entries = getattr(entries, "_whole", entries)  # OLD
     created = [entry["created"] for entry in entries if "error" not in entry]
     if not created or (len(entries) == 1 and not tuning):
         return
     # A machine that was out of reach may deliver later, through its job, which knows nothing of limits.
-    tuning = tuning or (read(id_of(entries)) or {}).get("tuning")
+    if not tuning and (earlier := read(id_of(entries))):
+        tuning = earlier["tuning"]
     public = outline_of(list(map(privacy.public, entries)), [None] * len(entries), tuning)
     content = {"version": fileformat.VERSION, "created": max(created), **public}
     try:
@@ -53,25 +58,25 @@ def save(entries: Sequence[Record], tuning: Json | None = None) -> None:
         console.warn(f"The runs are stored, but not that they belong together. {error}")
 
 
-def read(result_id: str) -> Json | None:
+def read(result_id: str) -> Stored | None:
     """The stored outline of a comparison. If that is damaged, its runs are still there, each by itself."""
     if not fileformat.is_id(result_id):
         return None
     with suppress(OSError, ValueError, KeyError, TypeError):
-        content: Json = json.loads(path_of(result_id).read_bytes())
-        check(content, schema.Outline)
+        content: Stored = json.loads(path_of(result_id).read_bytes())
+        check(content, Stored)
         if content["version"] <= fileformat.VERSION and datetime.fromisoformat(content["created"]):
             return content
     return None
 
 
-def outlines() -> Iterator[tuple[str, Json]]:
+def outlines() -> Iterator[tuple[str, Stored]]:
     for path in path_of("*").parent.glob(path_of("*").name):
         if outline := read(path.stem):
             yield path.stem, outline
 
 
-def run_ids(outline: Json) -> list[str]:
+def run_ids(outline: Outline) -> list[str]:
     return [variant["id"] for variant in outline["variants"] if "error" not in variant]
 
 

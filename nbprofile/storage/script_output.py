@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from ..record.schema import Failed
 from ..user import console
 from ..user.errors import Error
 from . import files, privacy
@@ -39,9 +39,9 @@ def keep_with(message: str, run_id: str, output: str | None) -> str:
     return f"{message} What it printed is in {path_of(run_id)}."
 
 
-def error_text(failure: dict[str, Any]) -> str:
+def error_text(failure: Failed) -> str:
     """A failed variant's error, to raise: with the end of a script's output, unless a notebook would save that."""
     if console.in_notebook() or console.FRONTEND.get():
-        return str(privacy.public(failure)["error"])
+        return privacy.public(failure)["error"]
     output = (read(failure["id"]) or "")[-_MOST_IN_ERROR:].strip()
-    return f"{failure['error']} It ends:\n{output}" if output else str(failure["error"])
+    return f"{failure['error']} It ends:\n{output}" if output else failure["error"]

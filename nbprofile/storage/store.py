@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..record.schema import Record
 from ..user.errors import Error
 from ..version import VERSION
 from . import fileformat, files, leftovers, privacy, results, script_output
-from .fileformat import Record
 
 
 def _path(run_id: str) -> Path:

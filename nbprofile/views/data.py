@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..storage import fileformat, privacy, results
-from ..storage.fileformat import Contents, Record
+from ..record import schema
+from ..record.schema import Entry, Record
+from ..storage import privacy, results
+from ..storage.fileformat import Contents
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,18 +33,16 @@ class Tuning(NamedTuple):
     # The summaries of the candidates, as they were briefly measured.
     trials: Sequence[Mapping[str, Any]]
 
-    def as_json(self) -> dict[str, Any]:
-        trials = [{"run": row["run"], **{key: _finite(row[key]) for key in _TRIAL_FIGURES}} for row in self.trials]
-        return {**{name: _finite(limit) for name, limit in self.within._asdict().items()}, "trials": trials}
+    def as_json(self) -> schema.Tuning:
+        trials: Any = [{"run": row["run"], **{key: _finite(row[key]) for key in _TRIAL_FIGURES}} for row in self.trials]
+        max_latency_ms, min_accuracy = map(_finite, self.within)
+        return {"max_latency_ms": max_latency_ms, "min_accuracy": min_accuracy, "trials": trials}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Tuning:
+    def from_json(cls, stored: schema.Tuning) -> Tuning:
         from ..analysis.tuning.quality import Limits
 
-        trials = [
-            {"run": trial["run"], **{key: math.nan if trial[key] is None else trial[key] for key in _TRIAL_FIGURES}}
-            for trial in stored["trials"]
-        ]
+        trials = [{key: math.nan if value is None else value for key, value in row.items()} for row in stored["trials"]]
         return cls(Limits(stored["max_latency_ms"], stored["min_accuracy"]), trials)
 
 
@@ -61,9 +61,8 @@ class RunData:
 
     def __init__(self, record: Record) -> None:
         self.record = privacy.public(record)
-        fileformat.fill_in_kind(self.record)  # OLD
-        self.id, self.name = str(record["id"]), str(record["name"])
-        self.entries = [self.record]
+        self.id, self.name = record["id"], record["name"]
+        self.entries: Sequence[Entry] = [self.record]
         self.labelled = [Labelled(self.name, self.record, range(len(record["kernels"])))]
         self._output = str(record["environment"].get("output") or "")
 
@@ -109,11 +108,13 @@ class ComparisonData:
     """Several runs. An entry is a run's record, or the heading and the `error` of a variant that failed."""
 
     def __init__(
-        self, entries: Sequence[Record], fallback_labels: Sequence[str | None] | None, tuning: Tuning | None
+        self, entries: Sequence[Entry], fallback_labels: Sequence[str | None] | None, tuning: Tuning | None
     ) -> None:
         self.runs = [RunData(entry) for entry in entries if "error" not in entry]
         records = (run.record for run in self.runs)
-        self.entries = [privacy.public(entry) if "error" in entry else next(records) for entry in entries]
+        self.entries: Sequence[Entry] = [
+            privacy.public(entry) if "error" in entry else next(records) for entry in entries
+        ]
         self.id, self.tuning = results.id_of(entries), tuning
         self._fallback_labels = fallback_labels or [None] * len(entries)
 
@@ -125,7 +126,9 @@ class ComparisonData:
     @property
     def contents(self) -> Contents:
         """What an exported file holds of it."""
-        outline = results.outline_of(self.entries, self._fallback_labels, self.tuning and self.tuning.as_json())
+        outline = results.outline_of(
+            self.entries, self._fallback_labels, self.tuning.as_json() if self.tuning else None
+        )
         return Contents([run.record for run in self.runs], outline if self.shown is self else None)
 
     @cached_property

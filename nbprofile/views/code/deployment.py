@@ -8,8 +8,8 @@ import numpy as np
 
 from ...analysis.phrases import count, is_known, ms, number
 from ...analysis.tuning.quality import best, quality
+from ...record.schema import Record
 from ...storage import privacy
-from ...storage.fileformat import Record
 from ...user.errors import Error, printable
 from ..data import OLD, ComparisonData, Data
 from . import repeat
@@ -53,7 +53,7 @@ def _image_reader(preprocess: Mapping[str, Any], shape: list[int]) -> list[str]:
 
 def _inputs(record: Record) -> tuple[dict[str, list[int]], list[str]]:
     """The inputs' shapes, and the lines that make values for them: from the run's data, as far as that gave any."""
-    environment, path = record["environment"], record["options"].get("data")
+    environment, path = record["environment"], record["options"].get("data") or ""
     shapes, lines, values = {}, [], []
     for name, described in environment["inputs"].items():
         kind, _, rest = described.partition("[")

@@ -4,15 +4,16 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...request.options import OPTIONS
+from ...record.schema import Record
+from ...request.options import DEFAULTS, OPTIONS
 from ...request.request import condense
 from ...storage import privacy, results
-from ...storage.fileformat import Record
 from ..data import OLD, Data, RunData
 
 _IMPORT = "import nbprofile as nbp\n\n"
 _WIDTH = 96
-_IMPLIED = {"on": "local", "seed": 0}
+# These defaults go without saying. The device and the runtime are always named.
+_IMPLIED = {name: DEFAULTS[name] for name in ("on", "seed")}
 
 
 class Name(str):
@@ -35,7 +36,7 @@ def python(function: str, arguments: Mapping[str, Any], into: str = "result") ->
     return _IMPORT + line
 
 
-def repeating(records: Sequence[Record]) -> str | None:
+def repeating(records: Sequence[Entry]) -> str | None:
     """The Python that measures these runs and failed variants again. None if no call of ours made one of them."""
     if not all(record["options"] and record.get("kind") != "imported" for record in records):
         return None
@@ -79,9 +80,10 @@ def _flag_values(name: str, value: Any) -> Iterator[str]:
 
 def command(record: Record) -> str | None:
     """The command that measures this run again. None for a model that has no file."""
-    if not record.get("reference") or not record["options"]:
+    reference = record.get("reference")
+    if not reference or not record["options"]:
         return None
-    words = ["nbprofile", "run", record["reference"]]
+    words = ["nbprofile", "run", reference]
     for name, value in record["options"].items():
         for text in _flag_values(name, value) if name in OPTIONS and _IMPLIED.get(name) != value else ():
             flag = OPTIONS[name].flags[-1]

@@ -35,7 +35,7 @@ def _events(run: Labelled, pid: int) -> Iterator[Json]:
             "tid": tracks[kernel["device"]],
             "ts": start_ns / 1e3,
             "dur": duration_ns / 1e3,
-            "args": {key: kernel[key] for key in _DETAILS if kernel.get(key) is not None},
+            "args": {key: value for key in _DETAILS if (value := kernel.get(key)) is not None},
         }
         start_ns += duration_ns
 

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 
 from ...analysis.advice.readings import by_device
 from ...analysis.phrases import listing, ms, number
-from ...record.schema import Peaks
 from ...worker.shared.json_types import JsonView
+from ...worker.shared.measurements import Peaks
 from ..data import Data
 from .style import HOVER, colour, figure, plain, short
 

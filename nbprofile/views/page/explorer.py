@@ -12,7 +12,7 @@ from typing import Any
 from ...analysis.compare.comparison import Compared
 from ...analysis.layers.columns import layer_columns
 from ...analysis.layers.kernel_shapes import kernel_shapes
-from ...storage.fileformat import Record
+from ...record.schema import Record
 from ...worker.shared.json_types import Json
 from ..data import OLD, Data, RunData
 from ..figures import kinds
@@ -33,7 +33,11 @@ def _rounded(value: float | None) -> float | None:
 def _run_table(record: Record) -> Json:
     own = layer_columns(record)
     choices = [name for name in ("op", "phase", "device", "precision") if name in own]
-    kinds_of = {"layer": "text", **dict.fromkeys(choices, "choice"), **dict.fromkeys(LAYER_FIGURES, "number")}
+    kinds_of: dict[str, str] = {
+        "layer": "text",
+        **dict.fromkeys(choices, "choice"),
+        **dict.fromkeys(LAYER_FIGURES, "number"),
+    }
     columns = [column(own[name].heading, "percent" if name == "share" else kind) for name, kind in kinds_of.items()]
     values = [own[name].compute(record) for name in ("layer", *choices)]
     values += [list(map(_rounded, own[name].compute(record))) for name in LAYER_FIGURES]
