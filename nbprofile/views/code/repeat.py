@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...record.schema import Record
+from ...record.schema import Entry, Record
 from ...request.options import DEFAULTS, OPTIONS
 from ...request.request import condense
 from ...storage import privacy, results

@@ -114,8 +114,8 @@ def comparison_page(comparison: ComparisonData, most: int | None) -> Page:
     )
     subtitle = f"Baseline {base.label}: {setup(base.summary, base.record['environment'])}"
     # Labels that the user chose need not name the machines.
-    elsewhere = [entry["settings"]["machine"] for entry in comparison.entries]
-    elsewhere = [name for name in dict.fromkeys(elsewhere) if name not in (None, "local", base.summary["machine"])]
+    machines = dict.fromkeys(entry["settings"]["machine"] for entry in comparison.entries)
+    elsewhere = [name for name in machines if name and name not in ("local", base.summary["machine"])]
     subtitle += f" · compared with {', '.join(elsewhere)}" if elsewhere else ""
     has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
     tables = [
