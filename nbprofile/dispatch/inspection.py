@@ -10,7 +10,6 @@ import msgspec
 from ..analysis.advice.rules import busy_from
 from ..analysis.phrases import count
 from ..hosts import registry
-from ..hosts.agent import version_of
 from ..hosts.faults import STEPS, Fault, is_connection_fault
 from ..hosts.host import Host, Progress, host_of
 from ..hosts.install.worker import install_worker
@@ -21,6 +20,7 @@ from ..user.errors import Error
 from ..worker.shared.json_types import Json
 from ..worker.shared.messages import SurveyEvent, SurveyRequest
 from ..worker.shared.runtime_table import BUILT_IN, DEFAULT
+from ..worker.shared.runtimes import version_here
 from . import recovery, tasks
 from .inputs import ports_of
 
@@ -107,7 +107,7 @@ def _judged(step: str, detail: str, remedy: str | None) -> Step:
 
 def _runtime_step(survey: SurveyEvent, not_installed: Fault | None) -> Step:
     versions = {name: version for name, found in survey["runtimes"].items() if (version := found.get("version"))}
-    other = [f"{name} {here}" for name, there in versions.items() if (here := version_of(name)) not in (there, None)]
+    other = [f"{name} {here}" for name, there in versions.items() if (here := version_here(name)) not in (there, None)]
     remedies = [str(not_installed)] if not_installed else []
     if other:
         remedies.append(f"This machine has {', '.join(other)}, so comparisons include that difference.")

@@ -68,7 +68,7 @@ def _has_worked(entry: Entry) -> bool:
 
 def _check_name(earlier: Entry, machine: Machine, replace: bool) -> None:
     old = earlier.machine
-    if earlier.settled and not registry.is_same_place(old, machine):
+    if earlier.has_files and not registry.is_same_place(old, machine):
         raise Error(
             f"{old.name} is already {old.target}, with files in {old.dir}. Remove it first, or choose another name."
         )
@@ -79,7 +79,7 @@ def _check_name(earlier: Entry, machine: Machine, replace: bool) -> None:
 
 def _set_up(machine: Machine, earlier: Entry | None, progress: Progress) -> list[inspection.Step]:
     def save(machine: Machine) -> None:
-        registry.save(Entry(machine, "connecting", pid=os.getpid(), settled=bool(earlier and earlier.settled)))
+        registry.save(Entry(machine, "connecting", pid=os.getpid(), has_files=bool(earlier and earlier.has_files)))
 
     save(machine)
     if machine.scheduler is None or schedulers.members(machine.scheduler):
@@ -97,7 +97,7 @@ def _set_up(machine: Machine, earlier: Entry | None, progress: Progress) -> list
 def _undo(name: str, earlier: Entry | None) -> str:
     """Put the list back as it was. Returns a sentence that says so."""
     tried = registry.lookup(name)
-    left = tried and tried.settled and not (earlier and earlier.settled)
+    left = tried and tried.has_files and not (earlier and earlier.has_files)
     stays = f" What was put into {tried.machine.dir} there stays for the next try." if tried and left else ""
     if earlier:
         registry.save(earlier)
@@ -216,7 +216,7 @@ def remove(name: str) -> str | None:
         raise Error('"local" is this machine, and cannot be removed. `nbprofile machine list` shows the others.')
     try:
         with user_action():
-            left = list(_empty(remote)) if entry is None or entry.settled or _open_parts(machine) else []
+            left = list(_empty(remote)) if entry is None or entry.has_files or _open_parts(machine) else []
         for job, part in _open_parts(machine):
             # Its settings may be newer than those that the job has.
             with job.locked():

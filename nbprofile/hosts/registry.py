@@ -65,7 +65,7 @@ class Entry(msgspec.Struct, frozen=True):
     # The process that is connecting or configuring.
     pid: int | None = None
     # Whether anything was put there.
-    settled: bool = False
+    has_files: bool = msgspec.field(default=False, name="settled")
     # As last seen: each device's runtimes, and whether each node type has a GPU.
     devices: dict[str, list[str]] = {}
     node_types: dict[str, bool] = {}
@@ -258,7 +258,7 @@ def note_available(machine: Machine) -> None:
 
 
 def note_files(machine: Machine) -> None:
-    update(machine, settled=True)
+    update(machine, has_files=True)
 
 
 def note_answer(machine: Machine) -> None:

@@ -1,9 +1,11 @@
 """Measuring on an SSH host, and what is put there."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +16,9 @@ import nbprofile
 from nbprofile import Error, machines
 from nbprofile.hosts import agent, link
 from nbprofile.hosts.host import Host, host_of
+from nbprofile.hosts.install import wheels
 from nbprofile.hosts.remote import Remote
+from nbprofile.worker.shared.runtimes import version_here
 from tests.support import models, sshd
 from tests.support.running import QUICK_FLAGS, command, need, need_root, quick, quick_sweep, refusal, wait_for
 
@@ -171,9 +175,7 @@ def test_concurrent_set_ups_agree(server, register):
 
 def test_a_target_with_an_index_installs_for_itself(server, register, tmp_path, python39):
     # A folder of wheels stands in for the package index.
-    import zipfile
-
-    version = agent.version_of("openvino")
+    version = version_here("openvino")
     with zipfile.ZipFile(tmp_path / f"openvino-{version}-py3-none-any.whl", "w") as wheel:
         wheel.writestr("openvino/__init__.py", "")
         for name, text in (
@@ -193,6 +195,27 @@ def test_a_hosts_build_for_a_gpu_is_not_hidden_by_the_plain_one(server, register
     (tmp_path / "onnxruntime_gpu-1.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1")
     machine = register(server, python=python39, setup=f"export PYTHONPATH={tmp_path} PIP_NO_INDEX=1")
     assert _installed(machine, "onnxruntime") is None
+
+
+@pytest.mark.parametrize(
+    ("runtime", "build", "version"), [("tensorflow", "tensorflow-cpu", "2.20.0+other"), ("torch", "torch", "1.0")]
+)
+def test_a_hosts_runtime_is_used_if_it_has_our_version_in_any_build_or_fits_its_driver(
+    server, register, tmp_path, monkeypatch, runtime, build, version
+):
+    def version_here_of(name):
+        if name != build:
+            raise importlib.metadata.PackageNotFoundError(name)
+        return "2.20.0+local"
+
+    monkeypatch.setattr(importlib.metadata, "version", version_here_of)
+    assert wheels.release(version_here(runtime)) == "2.20.0"
+    assert wheels.release(version_here("openvino")) is None
+    metadata = tmp_path / f"{build.replace('-', '_')}-1.dist-info/METADATA"
+    metadata.parent.mkdir()
+    metadata.write_text(f"Name: {build}\nVersion: {version}")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", tmp_path.as_uri())
+    assert _installed(register(server, setup=f"export PYTHONPATH={tmp_path} PIP_NO_INDEX=1"), runtime) is None
 
 
 def test_own_runtime_installs_nothing_and_says_what_is_missing(server, register, python39, cnn):

@@ -17,7 +17,7 @@ from typing import BinaryIO
 from .batch import await_exit, note_submitted, over_for, stage, submit, watch_batch
 from .commands import execute
 from .outputs import keep_outputs, make_writable, note_inputs, pack_outputs, read_chunk
-from .packages import describe, is_accelerated, pip_install, unpack, version_of
+from .packages import describe, pip_install, unpack, versions_of
 from .storage import create_root, exists, receive, remove_root, take_cached
 from .workers import can_follow, discard, start, stop, watch
 
@@ -30,7 +30,6 @@ __all__ = [
     "discard",
     "execute",
     "exists",
-    "is_accelerated",
     "keep_outputs",
     "make_writable",
     "note_inputs",
@@ -47,7 +46,7 @@ __all__ = [
     "submit",
     "take_cached",
     "unpack",
-    "version_of",
+    "versions_of",
     "watch",
     "watch_batch",
 ]

@@ -8,7 +8,6 @@ import platform
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,17 +18,11 @@ from .storage import find_root, scratch_folder
 if TYPE_CHECKING:
     from ...worker.shared.json_types import Json
 
-# The builds for accelerators that a runtime may be installed as. An index is asked for its plain name only.
-_ACCELERATED = {
-    "onnxruntime": ("onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-migraphx", "onnxruntime-openvino"),
-    "tensorflow": ("tensorflow-gpu", "tensorflow-rocm"),
-}
-_OTHER_NAMES = {"tensorflow": ("tensorflow-cpu", "tf-nightly")}
 _PIP_FLAGS = "--quiet --no-input --no-cache-dir --disable-pip-version-check --only-binary :all: --retries 0 --timeout 5"
 
 
 def describe(folder: str) -> Json:
-    """What decides which builds of a runtime fit here."""
+    """Returns the facts that decide which builds of a runtime fit here."""
     return {
         "python": platform.python_version(),
         "executable": sys.executable,
@@ -40,20 +33,13 @@ def describe(folder: str) -> Json:
     }
 
 
-def _first_version(names: Iterable[str]) -> str | None:
-    for name in names:
+def versions_of(distributions: list[str]) -> dict[str, str]:
+    """Returns the versions of those that this Python has."""
+    found = {}
+    for name in distributions:
         with suppress(importlib.metadata.PackageNotFoundError):
-            return importlib.metadata.version(name)
-    return None
-
-
-def version_of(package: str) -> str | None:
-    return _first_version([package, *_ACCELERATED.get(package, ()), *_OTHER_NAMES.get(package, ())])
-
-
-def is_accelerated(package: str) -> bool:
-    """Whether this Python has a build of it for devices that the plain one cannot use."""
-    return _first_version(_ACCELERATED.get(package, ())) is not None
+            found[name] = importlib.metadata.version(name)
+    return found
 
 
 def _publish(built: Path, target: str) -> None:
@@ -75,7 +61,7 @@ def unpack(root: str, archive: str, target: str) -> None:
 
 
 def pip_install(root: str, requirement: str, target: str, timeout_s: float) -> bool:
-    """Whether this machine's own pip and network could do it."""
+    """Install into `target` with this machine's own pip and network. Returns whether that worked."""
     with scratch_folder(root) as scratch:
         command = [sys.executable, "-m", "pip", "install", *_PIP_FLAGS.split(), "--target", str(scratch / "new")]
         env = {"TMPDIR": str(scratch), "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}

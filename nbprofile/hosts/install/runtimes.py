@@ -1,20 +1,24 @@
 """Gives another machine the version of a runtime that this one has, unless its own is the better choice."""
 
-from .. import agent, registry
+from ...worker.shared.runtimes import runtime_named, version_here
+from .. import registry
 from ..remote import INSTALL_TIMEOUT_S, Remote
 from ..transport import Progress
 from . import archives, wheels
 
 
-def install_runtime(remote: Remote, runtime: str, progress: Progress) -> str | None:
+def install_runtime(remote: Remote, name: str, progress: Progress) -> str | None:
     """Returns the runtime's folder there, or None if the machine's own is to be used."""
-    machine, facts, version = remote.machine, remote.facts, wheels.release(agent.version_of(runtime))
-    theirs = remote.call("version_of", package=runtime)
-    # Their Python may have it without its package's metadata, so the worker has the last word.
-    if machine.own_runtime or (theirs and version in (wheels.release(str(theirs)), None)):
+    machine, facts, row = remote.machine, remote.facts, runtime_named(name)
+    if machine.own_runtime or not row.package:
+        # Their Python may have it without its package's metadata, so the worker has the last word.
         return None
-    # Their torch, or their build for a GPU, fits their driver. Another would take gigabytes, or hide the GPU.
-    if theirs and (runtime == "torch" or remote.call("is_accelerated", package=runtime)):
+    runtime, version = row.package, wheels.release(version_here(name))
+    builds = remote.call("versions_of", distributions=row.builds)
+    theirs = next((wheels.release(str(builds[build])) for build in row.builds if build in builds), None)
+    # Their build for a GPU fits their driver. Another would take gigabytes, or hide the GPU.
+    fits_driver = row.keeps_remote_version or any(build in builds for build in row.accelerated_builds)
+    if theirs and (fits_driver or version in (theirs, None)):
         return None
     target = f"{facts['root']}/code/{wheels.build_name(runtime, version, facts)}"
     if not remote.call("exists", path=target):
