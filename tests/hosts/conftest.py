@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from nbprofile.dispatch import inspection
-from nbprofile.hosts import registry
+from nbprofile.hosts import cluster, host, registry
 from tests.support import sshd
 from tests.support.gated import Gated
 from tests.support.running import need, need_root
@@ -29,6 +29,21 @@ def no_machines_left():
     yield
     for entry in registry.entries():
         registry.forget(entry.machine.name)
+
+
+@pytest.fixture(autouse=True)
+def quick_polling(monkeypatch):
+    """These schedulers have no other users to spare, and their files no NFS to wait for."""
+    monkeypatch.setattr(cluster, "POLL_S", (0.05, 0.1))
+    monkeypatch.setattr(cluster, "QUERY_S", (0.1, 0.3))
+    monkeypatch.setattr(cluster, "LATE_FILES_S", (cluster.LATE_FILES_S[0], 0.1))
+
+
+@pytest.fixture
+def worker_in_place(monkeypatch):
+    """Machines run the worker from this checkout, which saves packing, sending and compiling it for each test."""
+    for module in (host, inspection):
+        monkeypatch.setattr(module, "install_worker", lambda remote, progress: None)
 
 
 @pytest.fixture
@@ -81,7 +96,7 @@ def how(server, tmp_path):
 
 
 @pytest.fixture
-def box(server, register, how, empty_store):
+def box(server, register, how, empty_store, worker_in_place):
     """Such a machine, called "box"."""
     register(server, "box", **how)
     return server

@@ -27,6 +27,8 @@ from tests.support.running import (
     workers_of,
 )
 
+pytestmark = pytest.mark.usefixtures("worker_in_place")
+
 LONG = {"seconds": 300}
 
 

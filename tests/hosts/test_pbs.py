@@ -160,13 +160,12 @@ def pbs(tmp_path, monkeypatch, request):
     folder = tmp_path / "pbs"
     fake_pbs.install(folder, getattr(request, "param", "torque"))
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.setattr(cluster, "QUERY_S", (0.1, 0.3))
-    monkeypatch.setattr(cluster, "LATE_FILES_S", (1.5, 0.1))
+    monkeypatch.setattr(cluster, "LATE_FILES_S", (0.3, 0.1))
     return folder
 
 
 @pytest.fixture
-def cloud(pbs, tmp_path):
+def cloud(pbs, tmp_path, worker_in_place):
     """Submits a job that runs for as long as the file `busy` is in `pbs`."""
     settings = {"scheduler": (pbs / "dialect").read_text(), "dir": str(tmp_path / "a 'b' $(c)")}
     registry.save(registry.Entry(registry.make("cloud", "local", settings), "available"))

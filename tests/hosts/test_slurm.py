@@ -1,23 +1,26 @@
 """A real Slurm with three node types, from its login node and through SSH."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import nbprofile
 from nbprofile import Error, machines
-from nbprofile.hosts import cluster, registry
+from nbprofile.hosts import registry
 from nbprofile.hosts.schedulers import node_types
 from nbprofile.hosts.schedulers.base import Answer
 from nbprofile.hosts.schedulers.slurm import Slurm, parse_nodes
 from tests.support.running import command, quick_sweep, wait_for
+from tests.support.slurm import started_slurm
 
 
 @pytest.fixture
-def hpc(slurm, tmp_path):
+def hpc(slurm, tmp_path, worker_in_place):
     def add(**settings):
         settings = {"scheduler": "slurm", "dir": str(tmp_path / "100% 'x' $(y)"), **settings}
         registry.save(registry.Entry(registry.make("hpc", "local", settings), "available"))
@@ -26,10 +29,27 @@ def hpc(slurm, tmp_path):
     return add
 
 
-@pytest.fixture
-def sleeper(tmp_path):
-    (tmp_path / "sleep.py").write_text("import time\nprint('epoch 1 of many')\ntime.sleep(300)\n")
-    return tmp_path / "sleep.py"
+@pytest.fixture(scope="module")
+def sleeper(tmp_path_factory):
+    path = tmp_path_factory.mktemp("script") / "sleep.py"
+    path.write_text("import time\nprint('epoch 1 of many')\ntime.sleep(300)\n")
+    return path
+
+
+@pytest.fixture(scope="module")
+def overdue(sleeper, tmp_path_factory):
+    """A job past its wall time, and its environment. Slurm checks every 30 s, so an early test asks for this too."""
+    folder = tmp_path_factory.mktemp("overdue")
+    with started_slurm() as own:
+        environment = {"PATH": f"{own}/bin:{os.environ['PATH']}", "NBPROFILE_HOME": str(folder / "store")}
+        with mock.patch.dict(os.environ, environment):
+            settings = {"scheduler": "slurm", "dir": str(folder / "there"), "walltime": "5m"}
+            registry.save(registry.Entry(registry.make("hpc", "local", settings), "available"))
+            job = nbprofile.submit(sleeper, on="hpc:gpu")
+            wait_for(lambda: "epoch 1 of many" in job.log)
+            (number,) = _slurm("squeue", "-h", "-t", "running", "-o", "%i")
+            _slurm("scontrol", "update", f"JobId={number}", "EndTime=now+1")
+        yield job, environment
 
 
 def _slurm(*words):
@@ -56,6 +76,7 @@ def test_the_cores_kept_for_the_system_are_counted_where_an_older_slurm_does_not
     assert node.cores == 12
 
 
+@pytest.mark.usefixtures("overdue")
 def test_a_crlf_script_is_compared_on_two_node_types_across_a_restart(slurm, tmp_path):
     assert command("machine", "add", "hpc", "local").returncode == 0
     types = json.loads(command("machine", "nodes", "hpc", "--json").stdout)
@@ -130,8 +151,7 @@ def test_a_counted_gpu_is_asked_about_before_anything_is_queued(hpc, cnn):
     assert not _slurm("squeue", "-ah", "-t", "pending")
 
 
-def test_a_job_waits_for_the_one_of_its_hidden_partitions_that_allows_its_wall_time(hpc, sleeper, monkeypatch):
-    monkeypatch.setattr(cluster, "QUERY_S", (0.1, 0.3))
+def test_a_job_waits_for_the_one_of_its_hidden_partitions_that_allows_its_wall_time(hpc, sleeper):
     hpc(queue="accel,short", walltime="5m")
     _slurm("scontrol", "update", "PartitionName=accel", "State=DOWN")
     try:
@@ -205,16 +225,22 @@ def test_cancel_takes_running_and_queued_jobs_out_of_the_queue(hpc, sleeper):
     [
         (["scancel", "{}"], "cancelled", "cancelled from outside"),
         (["scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test"], "failed", "lost its node"),
-        (["scontrol", "update", "JobId={}", "EndTime=now+1"], "failed", "passed its wall time"),
     ],
-    ids=["scancel", "node", "walltime"],
+    ids=["scancel", "node"],
 )
 def test_a_job_that_slurm_ends_is_explained(hpc, sleeper, ending, status, expected):
-    hpc(walltime="5m")
-    job = nbprofile.submit(sleeper, on="hpc:gpu" if "wall" in expected else "hpc:cpu")
+    job = nbprofile.submit(sleeper, on="hpc:cpu")
     wait_for(lambda: "epoch 1 of many" in job.log)
     (number,) = _slurm("squeue", "-h", "-t", "running", "-o", "%i")
     _slurm(*(word.format(number) for word in ending))
     with pytest.raises(Error, match=expected):
         job.result()
     assert job.status == status
+
+
+def test_a_job_that_passes_its_wall_time_is_explained(overdue):
+    job, environment = overdue
+    with mock.patch.dict(os.environ, environment):
+        with pytest.raises(Error, match="passed its wall time"):
+            job.result()
+        assert job.status == "failed"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,8 @@ import pytest
 from tests.support.running import need, need_root
 
 
-@pytest.fixture(scope="session")
-def slurm_folder():
+@contextmanager
+def started_slurm():
     need("slurmctld"), need_root()
     script, folder = Path(__file__).with_suffix(".sh"), Path(tempfile.mkdtemp(prefix="slurm-"))
     try:
@@ -21,6 +22,12 @@ def slurm_folder():
     finally:
         subprocess.run([script, "stop", folder], check=True)
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def slurm_folder():
+    with started_slurm() as folder:
+        yield folder
 
 
 @pytest.fixture
