@@ -30,7 +30,7 @@ def lab(user):
     need(sshd.SSHD), need_root()
     server = sshd.Server(password=PASSWORD)
     machine = registry.make("lab", server.target, {"fingerprint": server.fingerprint, "python": sys.executable})
-    registry.save(registry.Entry(machine, "available", settled=True))
+    registry.save(registry.Entry(machine, "available", has_files=True))
     yield server
     server.close()
 
