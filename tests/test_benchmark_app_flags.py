@@ -4,14 +4,14 @@ import shlex
 import pytest
 
 from nbprofile import Error
-from nbprofile.cli.commands import _asked_for
+from nbprofile.cli.commands import asked_for
 from nbprofile.cli.parser import parse
 from nbprofile.request.request import make_request
 from tests.support.running import command
 
 
 def _options(line):
-    model, options = _asked_for(parse(["run", *shlex.split(line)]))
+    model, options = asked_for(parse(["run", *shlex.split(line)]))
     assert model == "m.xml"
     return make_request(model, options).options
 

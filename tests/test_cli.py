@@ -49,7 +49,7 @@ def test_a_partly_failed_sweep_prints_its_results_and_exits_with_2(cnn, cli):
 
 def test_show_history_and_delete(empty_store, cnn_run, cli):
     assert "none yet" in cli("history")[1]
-    store.save(cnn_run)
+    store.save(cnn_run._record)
     assert "heavy" in cli("show", cnn_run.id)[1]
     assert cnn_run.id in cli("history")[1]
     assert _strict(cli("history", "--json")[1])[0]["latency_ms"] == cnn_run.summary["latency_ms"]
@@ -168,8 +168,8 @@ def test_the_gate_judges_named_runs_without_the_failures_of_their_sweep(cli, emp
     broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
     sweep = records.compared(base, quick, {**broken, "error": "It crashed."})
     for run in sweep.runs:
-        store.save(run)
-    results.save(sweep)
+        store.save(run._record)
+    results.save(sweep._entries)
     assert cli("compare", base["id"], quick["id"], "--fail-slower", "5%")[0] == 0
 
 

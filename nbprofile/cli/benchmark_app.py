@@ -1,4 +1,4 @@
-"""benchmark_app's flags, as words of `nbprofile run`."""
+"""Translates benchmark_app's flags into those of `nbprofile run`."""
 
 import json
 import re
@@ -18,7 +18,8 @@ _SAME = {
     "-infer_precision": "--precision",
     "-hint": "--hint",
 }
-_WITH_VALUES = {*_SAME, "-m", "-api", "-load_config"}
+_WITH_VALUES = ("-m", *_SAME, "-api", "-load_config")
+FLAGS = (*_WITH_VALUES, "-pc")
 _LONG = {
     "--path_to_model": "-m",
     "--target_device": "-d",
@@ -67,7 +68,7 @@ def _last(words: Sequence[str], *flags: str) -> str | None:
 
 
 def _for_device(flag: str, value: str, device: str) -> str:
-    """Such a value may be given per device, as in CPU:2,GPU:4."""
+    """The device's own value, where one is given per device as in CPU:2,GPU:4."""
     if ":" not in value:
         return value
     pairs = {name.upper(): own for name, _, own in (part.partition(":") for part in value.split(","))}
@@ -140,7 +141,7 @@ def _values(flag: str, value: str, words: Sequence[str]) -> list[str]:
 
 
 def translate(given: Sequence[str]) -> list[str]:
-    known, words = {*_WITH_VALUES, *_INSTEAD, "-pc"}, []
+    known, words = {*FLAGS, *_INSTEAD}, []
     for word in given:
         name, equals, value = word.partition("=")
         # benchmark_app takes most of its flags with one dash or two.

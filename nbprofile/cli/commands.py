@@ -1,40 +1,25 @@
 """What each command does. The command line prints the outcome, and the magic returns it."""
 
-from __future__ import annotations
-
 import argparse
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, cast
 
-from ..api import functions
-from ..api.comparison import Comparison
+from ..api import functions, gate, stored
+from ..api.comparison import Comparison, comparison_data
+from ..api.job import describe
 from ..api.run import Run
 from ..request.options import OPTIONS
 from ..request.request import is_sweep
-from ..storage import store
 from ..user.errors import Error, did_you_mean
 from .lab import open_lab
+from .outcome import Failure, Outcome
+from .parser import FAILED
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from ..api.job import Job
-
-FAILED = 2
 _GATE_STATUS = {"passed": 0, "failed": 1, "unclear": 3}
 
 
-class Outcome(NamedTuple):
-    result: Run | Comparison | Job | pd.DataFrame | str | None
-    status: int = 0
-    # For standard error.
-    messages: Sequence[str] = ()
-    # To print as it is, after the result.
-    code: str = ""
-
-
-def _asked_for(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    """The model or models, and the options."""
+def asked_for(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """The model or models that the words name, and their options."""
     options = {}
     for name, option in OPTIONS.items():
         values = getattr(arguments, name)
@@ -50,59 +35,37 @@ def _tune(arguments: argparse.Namespace) -> Outcome:
     from ..api.tuning import search
     from ..views.code.deployment import announcement, winner
 
-    model, options = _asked_for(arguments)
+    model, options = asked_for(arguments)
     result = search(model, arguments.max_latency_ms, arguments.min_accuracy, **options)
-    sentence, lines = winner(result)
-    return Outcome(result, code=announcement(result)) if lines else Outcome(result, FAILED, [f"error: {sentence}"])
+    tuned = comparison_data(result)
+    sentence, lines = winner(tuned)
+    return Outcome(result, code=announcement(tuned)) if lines else Outcome(result, [Failure(sentence)])
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    models, options = _asked_for(arguments)
+    models, options = asked_for(arguments)
     if arguments.detach:
         job = functions.submit(models, **options)
-        return Outcome(job, 0, [f"Submitted. `nbprofile jobs {job.id}` waits for it, and shows the result."])
+        return Outcome(job, [f"Submitted. `nbprofile jobs {job.id}` waits for it, and shows the result."])
+    measure = functions.sweep if is_sweep(models, options) else functions.profile
     try:
-        result = (
-            functions.sweep(models, **options) if is_sweep(models, options) else functions.profile(models, **options)
-        )
+        return _with_failures(measure(models, **options))
     except Error as error:
         if error.result is None:
             raise
-        return Outcome(error.result, FAILED, [f"error: {error.__cause__}"])
-    return _with_failures(result)
+        return Outcome(error.result, [Failure(str(error.__cause__))])
 
 
 def _with_failures(result: Run | Comparison) -> Outcome:
-    rows = result._compared.rows if isinstance(result, Comparison) else []
-    failures = [f"error: {row['run']} failed: {row['error']}" for row in rows if row["error"]]
-    return Outcome(result, FAILED if failures else 0, failures)
-
-
-def _show(arguments: argparse.Namespace) -> Outcome:
-    return Outcome(functions.open_result(arguments.run))
+    return Outcome(result, list(map(Failure, gate.failures(result))))
 
 
 def _compare(arguments: argparse.Namespace) -> Outcome:
     comparison = functions.compare(*arguments.runs)
     if arguments.fail_slower is None:
         return Outcome(comparison)
-    from ..analysis.compare import gate
-
-    # A variant that failed has not been shown to be fast enough, and a failed baseline leaves nothing to judge by.
-    # Runs that are named one by one are judged by themselves, whatever else failed in their sweep.
-    names_a_result = any(isinstance(functions.open_result(each), Comparison) for each in arguments.runs)
-    if names_a_result and (failed := _with_failures(comparison)).status:
-        return failed
-    # Where the first file holds several runs, each later run is checked against its like.
-    baselines = 1 if len(arguments.runs) == 1 else len(functions.runs_in(arguments.runs[0]))
-    sides = comparison._compared.sides
-    candidates = [(side.label, side.record) for side in sides[baselines:]]
-    verdict, lines = gate.check([side.record for side in sides[:baselines]], candidates, arguments.fail_slower)
-    return Outcome(comparison, _GATE_STATUS[verdict], lines)
-
-
-def _delete(arguments: argparse.Namespace) -> Outcome:
-    return Outcome(None, 0, store.delete(*arguments.runs))
+    verdict, lines = gate.judge(comparison, arguments.runs, arguments.fail_slower)
+    return _with_failures(comparison) if verdict == "incomplete" else Outcome(comparison, lines, _GATE_STATUS[verdict])
 
 
 def _jobs(arguments: argparse.Namespace) -> Outcome:
@@ -112,9 +75,10 @@ def _jobs(arguments: argparse.Namespace) -> Outcome:
     if arguments.job is None:
         if arguments.log or arguments.cancel:
             raise Error("--log and --cancel need a job's id. `nbprofile jobs` lists them.")
-        rows = [{"status": job.status, **job._dispatch.describe()} for job in jobs.values()]
+        # Asking for the status polls the job's machines, so it comes first.
+        rows = [{"status": job.status, **describe(job)} for job in jobs.values()]
         lost = [row["unreached"] for row in rows if row["unreached"]]
-        return Outcome(tables.jobs(rows), 0, [f"warning: a status may be out of date. {error}" for error in lost[:1]])
+        return Outcome(tables.jobs(rows), [f"warning: a status may be out of date. {error}" for error in lost[:1]])
     if arguments.job not in jobs:
         raise Error(
             f'There is no job "{arguments.job}".{did_you_mean(arguments.job, jobs)} `nbprofile jobs` lists them.'
@@ -122,7 +86,7 @@ def _jobs(arguments: argparse.Namespace) -> Outcome:
     job = jobs[arguments.job]
     if arguments.cancel:
         job.cancel()
-        return Outcome(None, 0, [f"The job {job.id} is {job.status}."])
+        return Outcome(None, [f"The job {job.id} is {job.status}."])
     return Outcome(job.log) if arguments.log else _with_failures(job.result())
 
 
@@ -132,7 +96,7 @@ def _machine(arguments: argparse.Namespace) -> Outcome:
     action = arguments.command.removeprefix("machine ")
     given = {key: value for key, value in vars(arguments).items() if key not in ("command", "output", "json")}
     result = getattr(machines, action)(**given)
-    return Outcome(result, FAILED if action == "check" and "failed" in set(result["status"]) else 0)
+    return Outcome(result, status=FAILED if action == "check" and "failed" in set(result["status"]) else 0)
 
 
 def _rate(arguments: argparse.Namespace) -> Outcome:
@@ -150,10 +114,10 @@ def _leaderboard(arguments: argparse.Namespace) -> Outcome:
 _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
     "run": _run,
     "tune": _tune,
-    "show": _show,
+    "show": lambda arguments: Outcome(functions.open_result(arguments.run)),
     "compare": _compare,
     "history": lambda arguments: Outcome(functions.history()),
-    "delete": _delete,
+    "delete": lambda arguments: Outcome(None, stored.delete(*arguments.runs)),
     "jobs": _jobs,
     "rate": _rate,
     "leaderboard": _leaderboard,
@@ -164,7 +128,7 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
 
 
 def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace], Outcome] | None = None) -> Outcome:
-    """Do a command and write its files. A file that cannot be written does not cost the result."""
+    """Run the command, or `instead`, and write its files. A file that cannot be written does not cost the result."""
     targets = arguments.output or []
     if targets and (
         vars(arguments).get("detach")
@@ -177,10 +141,11 @@ def execute(arguments: argparse.Namespace, instead: Callable[[argparse.Namespace
         for target in targets:
             check_target(target)
     outcome = (instead or _COMMANDS[arguments.command.split()[0]])(arguments)
+    messages = list(outcome.messages)
     for target in targets:
         try:
             cast(Run, outcome.result).export(target)
-            outcome = outcome._replace(messages=[*outcome.messages, f"Wrote {target}"])
+            messages.append(f"Wrote {target}")
         except Error as error:
-            outcome = outcome._replace(status=FAILED, messages=[*outcome.messages, f"error: {error}"])
-    return outcome
+            messages.append(Failure(str(error)))
+    return outcome._replace(messages=messages)

@@ -10,12 +10,22 @@ from ..user.errors import Error, did_you_mean
 from ..version import VERSION
 from . import benchmark_app
 
+# The exit status after any error. 1 and 3 are the gate's.
+FAILED = 2
 _ATTACHED_VALUE = re.compile(r"-[A-Za-z].+")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return self._option_string_actions
+
+    @property
+    def first_positional(self) -> argparse.Action | None:
+        return next(iter(self._get_positional_actions()), None)
 
 
 if TYPE_CHECKING:
@@ -53,10 +63,7 @@ def _run_commands(commands: "_Commands") -> None:
     run = _command(
         commands, "run", "measure a model; several models or a repeated flag make a comparison", exports=True
     )
-    run.epilog = (
-        "benchmark_app's flags work too: -m -niter -hint -nstreams -nthreads -nireq -api -shape -data_shape -i "
-    )
-    run.epilog += "-infer_precision -load_config -pc."
+    run.epilog = f"benchmark_app's flags work too: {' '.join(benchmark_app.FLAGS)}."
     run.add_argument(
         "models",
         nargs="*",
@@ -143,7 +150,8 @@ def _machine_commands(commands: "_Commands") -> None:
     remove.add_argument("name", metavar="NAME")
 
 
-def _commands(of_machine: bool) -> tuple[_Parser, "_Commands"]:
+def _parser_for(words: Sequence[str]) -> tuple[_Parser, dict[str, _Parser], int]:
+    """The parser that chooses a command, the parsers of its commands, and how many of the words name one."""
     parser = _Parser(prog="nbprofile", description="Per-layer timings of neural networks.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"nbprofile {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -152,51 +160,43 @@ def _commands(of_machine: bool) -> tuple[_Parser, "_Commands"]:
     lab = _command(commands, "lab", "open JupyterLab on a starter notebook in this folder", prints=False)
     lab.add_argument("passed_on", nargs="*", metavar="FLAG", help="JupyterLab's own, such as --no-browser")
     machine = _command(commands, "machine", "add, list, check and remove SSH hosts and clusters", prints=False)
-    if of_machine:
-        parser, commands = machine, machine.add_subparsers(dest="command", metavar="ACTION")
-        _machine_commands(commands)
-    return parser, commands
-
-
-def _find(words: Sequence[str]) -> tuple[_Parser, int]:
-    """The parser of the command that the first words name, and how many words that takes."""
-    used = 2 if words and words[0] == "machine" else 1
-    parser, commands = _commands(of_machine=used == 2)
-    if len(words) < used or words[used - 1] not in commands.choices:
-        parser.parse_args(words[used - 1 :] or ["--help"])
-        parser.error("a command must come first")
-    return commands.choices[words[used - 1]], used
+    if not words or words[0] != "machine":
+        return parser, commands.choices, 1
+    actions = machine.add_subparsers(dest="command", metavar="ACTION")
+    _machine_commands(actions)
+    return machine, actions.choices, 2
 
 
 def what_follows(words: Sequence[str]) -> tuple[list[str], argparse.Action | None]:
     """The commands or flags that can come after these words, and the argument whose value can."""
-    used = 2 if words and words[0] == "machine" else 1
-    commands = _commands(of_machine=used == 2)[1].choices
+    _, commands, used = _parser_for(words)
     if len(words) < used or words[used - 1] not in commands:
         return list(commands) if len(words) < used else [], None
     own = commands[words[used - 1]]
-    last = own._option_string_actions.get(words[-1])
+    last = own.flags.get(words[-1])
     if last and last.nargs != 0:
         return [], last
-    return list(own._option_string_actions), next(iter(own._get_positional_actions()), None)
+    return list(own.flags), own.first_positional
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    own, used = _find(words)
+    parser, commands, used = _parser_for(words)
+    if len(words) < used or words[used - 1] not in commands:
+        parser.parse_args(words[used - 1 :] or ["--help"])
+        parser.error("a command must come first")
+    own = commands[words[used - 1]]
     if words[0] == "lab" and not {"-h", "--help"} & set(words):
         words = ["lab", "--", *(word for word in words[1:] if word != "--")]
     passed_on: Sequence[str] = []
-    if words[0] == "run" and "--" in words:
-        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
     if words[0] == "run":
-        words = benchmark_app.translate(words)
-    flags = list(own._option_string_actions)
+        end = words.index("--") if "--" in words else len(words)
+        words, passed_on = benchmark_app.translate(words[:end]), words[end + 1 :]
     for word in words[1 : words.index("--") if "--" in words else None]:
         name = word.partition("=")[0]
         if (_ATTACHED_VALUE.fullmatch(word) and " " not in word) or (
-            re.fullmatch(r"--[\w-]+", name) and name not in flags
+            re.fullmatch(r"--[\w-]+", name) and name not in own.flags
         ):
-            hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in flags if flag[1] == "-"], prefix="--")
+            hint = did_you_mean(name.lstrip("-"), [flag[2:] for flag in own.flags if flag[1] == "-"], prefix="--")
             raise Error(f"There is no flag {name}.{hint} See `{own.prog} --help`; a value is a word of its own.")
     # Mixing would read the words after `--` as flags again.
     read = own.parse_args if words[0] == "lab" else own.parse_intermixed_args

@@ -1,21 +1,22 @@
 """%%nbprofile: records what a cell's own code does."""
 
+import argparse
 import ast
 import os
-import secrets
 import tempfile
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
+from ..api import cells
 from ..api.run import Run
-from ..dispatch.script_records import script_parts
-from ..storage import files, privacy, store
+from ..cli.commands import execute
+from ..cli.outcome import Outcome
+from ..request.options import OPTIONS
+from ..storage import files
 from ..user.errors import Error
-from ..version import VERSION
 from ..worker import capture
 from ..worker.system import hardware
 
@@ -25,16 +26,11 @@ _TELEMETRY = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISA
 def as_script(shell: InteractiveShell, cell: str) -> Path:
     if "get_ipython()" in shell.transform_cell(cell):
         raise Error("A cell that runs as a script can hold no magics or ! commands. Write it in plain Python.")
-    # Its path goes into exports, and a plain hash would let a guess at a password in the cell be checked.
-    folder = files.folder("cells") / privacy.keyed_digest("cell", cell)[:12]
-    with files.writing(folder):
-        folder.mkdir(exist_ok=True)
-    files.write(folder / "cell.py", cell.encode())
-    return folder / "cell.py"
+    return cells.script_file(cell)
 
 
-def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
-    """Run it in the kernel, where its variables stay."""
+def _record(shell: InteractiveShell, cell: str, name: str | None) -> Run:
+    """Run the cell in the kernel, where its variables stay."""
     __tracebackhide__ = True
     source = shell.transform_cell(cell)
     if shell.should_run_async(cell, transformed_cell=source):
@@ -54,41 +50,22 @@ def record_cell(shell: InteractiveShell, cell: str, name: str | None) -> Run:
         try:
             exec(code, shell.user_global_ns, shell.user_ns)
             value = eval(shown, shell.user_global_ns, shell.user_ns)
-            times = {
-                "wall_ms": (time.perf_counter() - started) * 1e3 - recorder.own_ms,
-                "cpu_time_ms": (time.process_time() - cpu_started) * 1e3 - recorder.own_cpu_ms,
-            }
+            wall_ms = (time.perf_counter() - started) * 1e3 - recorder.own_ms
+            cpu_time_ms = (time.process_time() - cpu_started) * 1e3 - recorder.own_cpu_ms
         finally:
             captured = recorder.stop()
     if value is not None and not source.rstrip().endswith(";"):
         display(value)
-    if not captured["notes"]:
-        captured["notes"] = [
-            {
-                "kind": "not_captured",
-                "message": "The cell ran no model through OpenVINO, ONNX Runtime, PyTorch or a Keras fit.",
-            }
-        ]
-    # The kernel's peak of memory may be from any earlier cell.
-    parts = script_parts(
-        [{**times, **captured, "company": secrets.token_hex(4), "peak_memory_mb": None, "output": None}]
-    )
-    unknown = dict.fromkeys(("device", "batch", "streams", "threads"))
-    run = Run(
-        {
-            **parts,
-            "id": secrets.token_hex(4),
-            "name": name or "cell",
-            "named": name is not None,
-            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-            "options": {},
-            "settings": {"model": "cell", "machine": "local", **unknown, **parts["settings"]},
-            "environment": {**hardware.describe(), "nbprofile_version": VERSION},
-        }
-    )
-    try:
-        store.save(run)
-    except Error as error:
-        error.result = run
-        raise
-    return run
+    return cells.store_run(name, captured, wall_ms, cpu_time_ms, hardware.describe())
+
+
+def execute_cell(shell: InteractiveShell, cell: str, arguments: argparse.Namespace) -> Outcome:
+    if arguments.models:
+        raise Error("%%nbprofile profiles its cell, and takes no model. For a model, use %nbprofile run.")
+    if arguments.on:
+        arguments.models = [as_script(shell, cell)]
+        return execute(arguments)
+    others = [name for name in (*OPTIONS, "detach") if name != "name" and getattr(arguments, name)]
+    if others:
+        raise Error(f"A cell that runs in the kernel cannot take `{others[0]}`. Set it in the cell, or add --on local.")
+    return execute(arguments, lambda _: Outcome(_record(shell, cell, arguments.name and arguments.name[-1])))

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
+from ..api import stored
 from ..cli.parser import what_follows
 from ..hosts import registry
 from ..models.catalogue import DEMO_NAMES, RUNTIMES
-from ..storage import store
 
 _LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
 
@@ -21,7 +21,7 @@ def _paths(start: str) -> list[str]:
 
 
 def _runs(start: str) -> list[str]:
-    return [*(row[key] for row in store.rows() for key in ("id", "name") if " " not in row[key]), *_paths(start)]
+    return [*(row[key] for row in stored.rows() for key in ("id", "name") if " " not in row[key]), *_paths(start)]
 
 
 def _machines(start: str) -> list[str]:

@@ -9,10 +9,8 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from .. import cli
-from ..cli.commands import Outcome, execute
 from ..cli.parser import parse
-from ..request.options import OPTIONS
+from ..user.console import say
 from ..user.errors import Error
 from .completion import matcher
 
@@ -49,6 +47,8 @@ def _split(line: str, evaluate: Any) -> tuple[list[str], list[Any]]:
 
 
 def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
+    """Put the objects in place of the marks that `_split` left."""
+
     def restored(word: Any) -> Any:
         if isinstance(word, list):
             return [
@@ -61,18 +61,20 @@ def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
         setattr(arguments, name, list(map(restored, value)) if isinstance(value, list) else restored(value))
 
 
-def _run_cell(shell: InteractiveShell, cell: str, arguments: argparse.Namespace) -> Outcome:
-    from .cell import as_script, record_cell
+def _execute(shell: InteractiveShell, arguments: argparse.Namespace, cell: str | None) -> Any:
+    from ..cli.commands import execute
+    from ..cli.outcome import Failure, as_json
+    from .cell import execute_cell
 
-    if arguments.models:
-        raise Error("%%nbprofile profiles its cell, and takes no model. For a model, use %nbprofile run.")
-    if arguments.on:
-        arguments.models = [as_script(shell, cell)]
-        return execute(arguments)
-    others = [name for name in (*OPTIONS, "detach") if name != "name" and getattr(arguments, name)]
-    if others:
-        raise Error(f"A cell that runs in the kernel cannot take `{others[0]}`. Set it in the cell, or add --on local.")
-    return execute(arguments, lambda _: Outcome(record_cell(shell, cell, arguments.name and arguments.name[-1])))
+    outcome = execute(arguments) if cell is None else execute_cell(shell, cell, arguments)
+    for message in filter(None, [*outcome.messages, outcome.code]):
+        (say if isinstance(message, Failure) else print)(message)
+    if arguments.json and outcome.result is not None:
+        print(as_json(outcome.result))
+    elif isinstance(outcome.result, str):
+        print(outcome.result)
+        return None
+    return outcome.result
 
 
 def register(shell: InteractiveShell) -> None:
@@ -104,18 +106,7 @@ def register(shell: InteractiveShell) -> None:
         if arguments.command == "lab":
             raise Error("`lab` starts JupyterLab from a terminal. In a notebook, %nbprofile alone opens the dashboard.")
         _restore(arguments, values)
-        outcome = execute(arguments) if cell is None else _run_cell(shell, cell, arguments)
-        for message in filter(None, [*outcome.messages, outcome.code]):
-            if message.startswith("error"):
-                cli.say(message)
-            else:
-                print(message)
-        if arguments.json and outcome.result is not None:
-            print(cli.as_json(outcome.result))
-        elif isinstance(outcome.result, str):
-            print(outcome.result)
-            return None
-        return outcome.result
+        return _execute(shell, arguments, cell)
 
     shell.register_magic_function(nbprofile, "line_cell", "nbprofile")
     completer: Any = getattr(shell, "Completer", None)

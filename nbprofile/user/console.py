@@ -67,8 +67,13 @@ def sleep(seconds: float) -> None:
         check_cancelled()
 
 
+def say(message: object) -> None:
+    """Print a line on standard error, so that it stays out of a command's result."""
+    print(printable(f"nbprofile: {message}"), file=sys.stderr)
+
+
 def warn(message: str) -> None:
-    """Python would show a thread's warning in no cell, or in the wrong one."""
+    """Warn through the frontend if there is one: Python would show a thread's warning in no cell, or in the wrong one."""
     if frontend := FRONTEND.get():
         frontend.warn(printable(message))
     else:

@@ -116,7 +116,7 @@ def test_a_model_is_tuned_and_its_advice_is_tried(user, tmp_path):
 
 def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
     for _ in range(2):
-        store.save(run([1.0]))
+        store.save(run([1.0])._record)
     user.open("History")
     user.one("TickTable").ticked = [0]
     user.click("Delete")
@@ -129,7 +129,7 @@ def test_a_result_is_in_the_notebook_and_in_python_before_it_shows(user, monkeyp
     handle = SimpleNamespace(update=lambda bundle, raw: kept.append(bundle["text/html"]))
     monkeypatch.setattr("nbprofile.notebook.dashboard.stand_in.display", lambda *_, **__: handle)
     user.dashboard._ipython_display_()
-    store.save(run([1.0]))
+    store.save(run([1.0])._record)
     user.open("Results")
     user.one("Tab").observe(lambda _: when_shown.append((list(kept), user.dashboard.result)), "children")
     user.open("History")
@@ -255,8 +255,8 @@ def test_history_lists_sweeps_and_damaged_runs_and_names_what_it_deletes(user, e
     first, second, failed = record([1.0]), record([2.0], device="GPU"), record([1.0], device="NPU")
     sweep = compared(first, second, {**failed, "error": "No NPU answers."})
     for each in sweep.runs:
-        store.save(each)
-    results.save(sweep)
+        store.save(each._record)
+    results.save(sweep._entries)
     (empty_store / "runs/0badf11e.nbprofile").write_text("cut short")
     user.open("History")
     user.sees("0badf11e.nbprofile")

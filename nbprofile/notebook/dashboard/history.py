@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from ...analysis.phrases import count
-from ...api import functions
-from ...storage import results, store
+from ...api import functions, stored
+from ...storage import results
 from ...user.errors import printable
 from . import parts
 from .activity import Activity, look_up
@@ -65,7 +65,7 @@ class Tab(parts.Pane):
         look_up(self._read, self._draw, lambda words: self._activity.say(words, "nbp-error"))
 
     def _read(self) -> list[Row]:
-        runs, damaged = store.listing()
+        runs, damaged = stored.listing()
         self._damaged.value = parts.markup("\n".join(printable(run["problem"]) for run in damaged), "nbp-notice")
         return [
             *runs,
@@ -112,7 +112,7 @@ class Tab(parts.Pane):
         going = [row for row in self._rows or () if row["id"] in meant]
 
         def work() -> str:
-            kept = store.delete(*(row["id"] for row in going))
+            kept = stored.delete(*(row["id"] for row in going))
             self._draw(self._read())
             return " ".join([f"Deleted {count(len(going), 'run')}.", *kept])
 

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ...api import functions
-from ...api.job import Job
+from ...api.job import Job, describe, needs_polling
 from ...user.errors import printable
 from ...views.progress import Progress, progress_bar
 from . import parts
@@ -71,10 +71,11 @@ class Tab(parts.Pane):
         older = f"These are the newest {_MOST_JOBS}; `nbprofile.jobs()` has all." if len(jobs) > _MOST_JOBS else ""
         self._older.value = parts.markup(older, "nbp-quiet")
         self._draw()
-        going = [job._dispatch for job in self._jobs.values() if not job._dispatch.is_cleaned_up]
-        for number, dispatch in enumerate(going):
-            progress(f"asking about {dispatch.id}", number / len(going))
-            dispatch.poll()
+        going = list(filter(needs_polling, self._jobs.values()))
+        for number, job in enumerate(going):
+            progress(f"asking about {job.id}", number / len(going))
+            # Asking for the status polls the job's machines.
+            _ = job.status
             self._draw()
 
     def _draw(self) -> None:
@@ -82,11 +83,11 @@ class Tab(parts.Pane):
         with self._drawing:
             jobs, lines = list(self._jobs.values()), {}
             for job in jobs:
-                facts, drawn = job._dispatch.describe(), self._lines.get(job.id)
+                facts, drawn = describe(job), self._lines.get(job.id)
                 lines[job.id] = drawn if drawn and drawn[0] == facts else (facts, self._line(job, facts))
             self._lines = lines
             parts.replace(self._list, [line for _, line in lines.values()] or [parts.text(empty, "nbp-quiet")])
-            self._timer.running = not all(job._dispatch.is_cleaned_up for job in jobs)
+            self._timer.running = any(map(needs_polling, jobs))
 
     def _button(self, label: str, job: Job, work: Callable[[Job], str | None], style: str = "") -> Any:
         def attended() -> str | None:
@@ -104,7 +105,7 @@ class Tab(parts.Pane):
     @staticmethod
     def _cancel(job: Job) -> str:
         job.cancel()
-        status = job._dispatch.status
+        status = describe(job)["status"]
         return f"Cancelled the job {job.id}." if status == "cancelled" else f"The job {job.id} had already ended."
 
     def _line(self, job: Job, facts: dict[str, Any]) -> Any:

@@ -12,6 +12,8 @@ from ...request.request import condense, is_sweep
 from ...storage import privacy
 from ...user.errors import Error
 from ...views.code import repeat
+from ...worker.shared.runtimes import known_runtimes
+from ...worker.shared.workloads import INFER, MODES, WORKLOADS
 from . import parts
 from .activity import Activity
 from .model_picker import ModelPicker
@@ -26,15 +28,16 @@ class Tab(parts.Pane):
         self._model_version: object = None
         self._picker, self._places = ModelPicker(self._update), Places(self._update)
         self._runtimes = {
-            name: parts.tick(title, False, partial(self._toggle, name))
-            for name, title in catalogue.RUNTIMES.items()
-            if importlib.util.find_spec(name)
+            name: parts.tick(row.title, False, partial(self._toggle, name))
+            for name, row in known_runtimes().items()
+            if not row.package or importlib.util.find_spec(row.package)
         }
         # Those that can run the model, and those that the user ticked, in that order. None until the first click.
         self._usable: list[str] = []
         self._wanted: list[str] | None = None
         self._left_out = parts.text()
-        self._trains = parts.tick("Time a training step", False, self._update)
+        others = (WORKLOADS[mode] for mode in MODES if mode != INFER.name)
+        self._modes = {each.name: parts.tick(f"Time {each.call}", False, self._update) for each in others}
         run, submit, tune = buttons = [
             parts.button("Run", partial(self._start, None), "primary"),
             parts.button("Submit as a job", partial(self._start, "submit"), tooltip="It goes on without this kernel"),
@@ -43,7 +46,7 @@ class Tab(parts.Pane):
         self._settings, self._activity, self._code = Settings(self._update, tune), Activity(*buttons), parts.text()
         self._tuning_code = parts.text()
         self._for_tuning = parts.field("To tune", self._tuning_code)
-        runtimes = parts.row(*self._runtimes.values(), self._trains, self._left_out)
+        runtimes = parts.row(*self._runtimes.values(), *self._modes.values(), self._left_out)
         self._for_models = [parts.field("Runtimes", runtimes), self._settings]
         super().__init__(
             self._picker,
@@ -69,15 +72,18 @@ class Tab(parts.Pane):
             self._update()
 
     def _ticked(self) -> list[str]:
-        """The user's choice lasts from model to model. Where none of it can run this one, the default stands in."""
+        """The user's choice lasts from model to model. Where none of it can run this one, the default is used."""
         return [name for name in self._wanted or () if name in self._usable] or self._usable[: self._wanted != []]
+
+    def _can_run(self, mode: str) -> bool:
+        return bool(self._ticked()) and all(mode in known_runtimes()[name].workloads for name in self._ticked())
 
     def _offer_runtimes(self) -> None:
         self._usable = [name for name in catalogue.runtimes_for(self._picker.model()[0]) if name in self._runtimes]
         for name, box in self._runtimes.items():
             parts.set_shown(box, name in self._usable)
             box.value = name in self._ticked()
-        unable = [catalogue.RUNTIMES[name] for name in self._wanted or () if name not in self._usable]
+        unable = [known_runtimes()[name].title for name in self._wanted or () if name not in self._usable]
         words = f"{' and '.join(unable)} cannot run this model." if unable else ""
         self._left_out.value = parts.markup(words, "nbp-quiet")
 
@@ -85,7 +91,8 @@ class Tab(parts.Pane):
         if not self._ticked():
             raise Error("Tick a runtime.")
         points, options = self._places.points(self._ticked()), self._settings.options()
-        options.update({"mode": "train"} if self._trains.value and self._ticked() == ["torch"] else {})
+        if modes := [mode for mode, box in self._modes.items() if box.value and self._can_run(mode)]:
+            options["mode"] = modes if len(modes) > 1 else modes[0]
         batches = given if isinstance(given := options.get("batch", []), list) else [given]
         if shapes := self._picker.shapes(next(iter(batches), None), batches):
             if len(batches) > 1 and not for_tuning:
@@ -122,7 +129,8 @@ class Tab(parts.Pane):
                 parts.set_shown(field, not self._picker.is_script)
             with suppress(Error):
                 self._offer_runtimes()
-            parts.set_shown(self._trains, self._ticked() == ["torch"])
+            for mode, box in self._modes.items():
+                parts.set_shown(box, self._can_run(mode))
             tunes = self._settings.has_limits and not self._picker.is_script
             parts.set_shown(self._for_tuning, tunes)
             self._code.value, self._tuning_code.value = self._in_python(None), self._in_python("tune") if tunes else ""

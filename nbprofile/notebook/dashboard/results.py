@@ -5,11 +5,13 @@ from typing import Any
 
 import ipywidgets
 
-from ...api import functions
-from ...api.comparison import Comparison
+from ...api.comparison import Comparison, data_of
 from ...api.run import Run
+from ...api.trials import Trial, trials
 from ...user.console import FRONTEND
-from ...views.code import repeat
+from ...views.code import deployment, repeat
+from ...views.page import explorer
+from ...views.page.content import page
 from ...views.templating import render
 from . import parts
 from .activity import Activity
@@ -19,41 +21,26 @@ from .sharing import exporter
 _ROWS = 12
 
 
-def _trial(model: Any, run: Run, advice: Any) -> Any:
-    """A piece of advice, with a button that measures it in turns with the run as it was."""
-    variants = [run._record["options"], advice.options]
-
-    def work() -> str:
-        from ...analysis.advice.remedies import outcome
-        from ...dispatch.model_files import check_unchanged
-
-        check_unchanged(run)
-        return outcome(functions.sweep(model, variants=variants)._compared.rows, *variants)
-
-    written = model if isinstance(model, str) else repeat.Name("model")
-    call = repeat.python("sweep", {"model": written, "variants": variants})
-    button = parts.button("Try it", lambda: activity.start(work), tooltip=call)
-    activity = Activity(button, outcome="nbp-lead")
-    return button, activity
+def _advice_card(message: str, trial: Trial | None) -> Any:
+    line = parts.row(parts.text(message).add_class("nbp-grows")).add_class("nbp-advice")
+    card = parts.column(line).add_class("nbp-card")
+    if trial:
+        model = trial.model if isinstance(trial.model, str) else repeat.Name("model")
+        call = repeat.python("sweep", {"model": model, "variants": trial.variants})
+        button = parts.button("Try it", lambda: activity.start(trial.measure), tooltip=call)
+        activity = Activity(button, outcome="nbp-lead")
+        line.children += (button,)
+        card.children += (activity,)
+    return card
 
 
-def _advice(result: Run | Comparison, messages: list[str], model: Any) -> list[Any]:
-    from ...analysis.advice.rules import advise
-
-    runs = [result] if isinstance(result, Run) else result.runs
-    triable = {
-        each.message: (run._record.get("reference") or model, run, each)
-        for run in reversed(runs)
-        for each in advise(run._record, run._summary)
-        if each.options and (run._record.get("reference") or model is not None)
-    }
-    lines = []
-    for message in messages:
-        # In a comparison it starts with its run's label.
-        trial = next((_trial(*found) for own, found in triable.items() if message.endswith(own)), ())
-        line = parts.row(parts.text(message).add_class("nbp-grows"), *trial[:1]).add_class("nbp-advice")
-        lines.append(parts.column(line, *trial[1:]).add_class("nbp-card"))
-    return [parts.column(parts.text("Advice", "nbp-heading"), *lines)] if lines else []
+def _advice(messages: list[str], triable: dict[str, Trial]) -> list[Any]:
+    # In a comparison, a message starts with its run's label.
+    cards = [
+        _advice_card(message, next((trial for own, trial in triable.items() if message.endswith(own)), None))
+        for message in messages
+    ]
+    return [parts.column(parts.text("Advice", "nbp-heading"), *cards)] if cards else []
 
 
 class Tab(parts.Pane):
@@ -61,19 +48,15 @@ class Tab(parts.Pane):
         super().__init__(parts.text("Nothing yet. Run a model under Profile, or open one under History.", "nbp-quiet"))
 
     def draw(self, result: Run | Comparison, model: Any) -> list[Any]:
-        from ...views.code.deployment import winner
-        from ...views.page import explorer
-        from ...views.page.content import page
-
         # The work is done and its runs are stored, so Cancel no longer holds.
         if frontend := FRONTEND.get():
             frontend.progress("drawing", 1)
-        content, charts = page(result, _ROWS), explorer.content(result)
-        deployment = winner(result)[1] if isinstance(result, Comparison) and result._tuning else ""
+        data = data_of(result)
+        content = page(data, _ROWS)
         return [
             ipywidgets.HTML(render("headline.html", page=content)),
             exporter(result.export, time.strftime("nbprofile-%Y%m%d-%H%M%S")),
-            Explorer(charts),
-            *_advice(result, content.advice, model),
-            ipywidgets.HTML(parts.code_block(deployment or repeat.reopening(result))),
+            Explorer(explorer.content(data)),
+            *_advice(content.advice, trials(data, model)),
+            ipywidgets.HTML(parts.code_block(deployment.winners_code(data) or repeat.reopening(data))),
         ]

@@ -9,7 +9,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from ...api import functions
-from ...api.comparison import Comparison
+from ...api.comparison import Comparison, data_of
 from ...api.run import Run
 from ...user.console import in_notebook
 from ...views.code import repeat
@@ -56,8 +56,8 @@ class StandIn(Scripted):
     def keep(self, result: Run | Comparison) -> None:
         from ...views.page.notebook import kept_bundle
 
-        self._output = kept_bundle(result, self.mark)
-        self._ids = repeat.references(result)
+        self._output = kept_bundle(data_of(result), self.mark)
+        self._ids = repeat.references(data_of(result))
         for handle in self._handles:
             handle.update(self._output, raw=True)
         self._tell_pages()
