@@ -1,10 +1,11 @@
-"""The words of the command line, which are also those of the magic."""
+"""Parses the words of the command line, which are also those of the magic."""
 
 import argparse
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from ..hosts import schedulers
 from ..request.options import OPTIONS
 from ..user.errors import Error, did_you_mean
 from ..version import VERSION
@@ -133,9 +134,7 @@ def _machine_commands(commands: "_Commands") -> None:
     add.add_argument("--replace", action="store_true", help="change the settings of a machine of this name")
     add.add_argument("--no-cache", action="store_true", help="delete models and data there after each job")
     add.add_argument("--cache-gb", type=float, metavar="GB", help="the size of the cache there; default: 10")
-    add.add_argument(
-        "--scheduler", choices=["slurm", "pbs", "torque", "pbspro", "none"], help="default: the one that answers"
-    )
+    add.add_argument("--scheduler", choices=schedulers.NAMES, help="default: the one that answers")
     add.add_argument("--queue", help="the queue or partition")
     add.add_argument("--account", help="the account to charge")
     add.add_argument("--walltime", metavar="HH:MM:SS", help="or 90m, 2h; default: the queue's")

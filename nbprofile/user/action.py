@@ -1,18 +1,13 @@
-"""One thing that the user asked for, such as a command, a call or a click. Polling belongs to none.
-
-A login that failed is tried only once in each, since repeated failures can lock an account.
-"""
+"""An action is one thing that the user asked for, such as a command, a call or a click. Polling belongs to none."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..hosts.faults import Fault
+from .errors import Error
 
-_NOT_REPEATED = "Asking for a job's state does not try again; asking for its result, or checking the machine, does."
-
-_LATEST: dict[Hashable, Fault] = {}
-FAILED_LOGINS: ContextVar[dict[Hashable, Fault]] = ContextVar("failed logins")
+# A login that failed is tried only once in each action, since repeated failures can lock an account.
+FAILED_LOGINS: ContextVar[dict[Hashable, Error]] = ContextVar("failed logins")
 
 
 @contextmanager
@@ -23,18 +18,3 @@ def user_action() -> Iterator[None]:
         yield
     finally:
         FAILED_LOGINS.reset(token)
-
-
-def raise_if_failed(login: Hashable) -> None:
-    """Repeat the fault that this login met in this action or, outside any action, the last time."""
-    if fault := FAILED_LOGINS.get(_LATEST).get(login):
-        raise fault.with_traceback(None)
-
-
-def note_failure(login: Hashable, fault: Fault) -> None:
-    FAILED_LOGINS.get({})[login] = fault
-    _LATEST[login] = type(fault)(fault.step, fault.cause, f"{fault.remedy} {_NOT_REPEATED}")
-
-
-def note_success(login: Hashable) -> None:
-    _LATEST.pop(login, None)

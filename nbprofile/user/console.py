@@ -1,4 +1,4 @@
-"""Where the user is: questions and warnings to them, and their wish to cancel. Answers are never kept."""
+"""Asks and warns the user, wherever they are, and notices when they cancel. Answers are never kept."""
 
 import getpass
 import sys
@@ -13,7 +13,7 @@ from .errors import printable
 
 # The longest that work waits for anything before it looks for a cancel.
 CANCEL_POLL_S = 0.05
-# What takes a progress bar off the terminal before a question.
+# Functions that take a progress bar off the terminal before a question.
 BEFORE_QUESTION: list[Callable[[], None]] = []
 
 
@@ -27,7 +27,7 @@ class Frontend:
         self._cancel_wanted = threading.Event()
 
     def cancel(self) -> None:
-        """What Ctrl-C is to the main thread. Any thread may call it.
+        """Interrupt the work, as Ctrl-C interrupts the main thread. Any thread may call this.
 
         The work gets one KeyboardInterrupt, cleans up, and passes it on with a text that says what state things are in.
         Another cancel interrupts the clean-up. Work that returns, or raises anything else, ended by itself.
@@ -40,7 +40,7 @@ class Frontend:
             raise KeyboardInterrupt
 
     def ask(self, question: str, secret: bool) -> str | None:
-        """While it waits for the answer, it must call `check_cancelled`."""
+        """The answer, or None if there is none. While it waits, it must call `check_cancelled`."""
         return None
 
     def progress(self, text: str, fraction: float) -> None:
@@ -54,7 +54,7 @@ FRONTEND: ContextVar[Frontend | None] = ContextVar("frontend", default=None)
 
 
 def check_cancelled() -> None:
-    """Call this while waiting, and before each step that cannot be undone."""
+    """Raise KeyboardInterrupt after a cancel. Call this while waiting, and before each step that cannot be undone."""
     if frontend := FRONTEND.get():
         frontend.check_cancelled()
 
@@ -73,7 +73,7 @@ def say(message: object) -> None:
 
 
 def warn(message: str) -> None:
-    """Warn through the frontend if there is one: Python would show a thread's warning in no cell, or in the wrong one."""
+    # Python would show a thread's warning in no cell, or in the wrong one.
     if frontend := FRONTEND.get():
         frontend.warn(printable(message))
     else:
@@ -95,7 +95,7 @@ def can_ask() -> bool:
 
 
 def ask(question: str, secret: bool) -> str | None:
-    """None where nobody can answer."""
+    """The answer, or None where nobody can answer."""
     if frontend := FRONTEND.get():
         return frontend.ask(printable(question), secret)
     if not can_ask():

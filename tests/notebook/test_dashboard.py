@@ -127,7 +127,7 @@ def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
 def test_a_result_is_in_the_notebook_and_in_python_before_it_shows(user, monkeypatch):
     kept, when_shown = [], []
     handle = SimpleNamespace(update=lambda bundle, raw: kept.append(bundle["text/html"]))
-    monkeypatch.setattr("nbprofile.notebook.dashboard.stand_in.display", lambda *_, **__: handle)
+    monkeypatch.setattr("nbprofile.notebook.dashboard.saved_output.display", lambda *_, **__: handle)
     user.dashboard._ipython_display_()
     store.save(run([1.0])._record)
     user.open("Results")
@@ -235,6 +235,16 @@ def test_ticked_runtimes_last_from_model_to_model(user, cnn):
     assert "runtime='openvino'" in user.sees("ONNX Runtime cannot run this model.")
     user.choose_file(cnn)
     assert "runtime='onnxruntime'" in user.sees("cnn.onnx")
+
+
+def test_training_is_offered_only_while_each_ticked_runtime_can_train(user):
+    user.one("Checkbox", description="PyTorch").value = True
+    assert user.all("Checkbox", description="Time a training step") == []
+    user.one("Checkbox", description="OpenVINO").value = False
+    user.one("Checkbox", description="Time a training step").value = True
+    user.sees("mode='train'")
+    user.one("Checkbox", description="OpenVINO").value = True
+    assert "mode=" not in user.sees("runtime=['torch', 'openvino']")
 
 
 def test_advice_is_not_tried_on_another_model(user, tmp_path):

@@ -128,10 +128,13 @@ def test_jobs_update_themselves_and_only_refresh_asks_for_the_password(user, lab
     user.sees("This state may be out of date.")
     timer = user.one("Tab").children[-1]
     assert (timer.running, user.all("Question")) == (True, [])
+    log = user.one("Button", description="Log")
     user.click("Refresh")
     _answer(user, PASSWORD)
     wait_for(lambda: send(timer) or not timer.running)
     assert "out of date" not in user.sees("done")
+    # A click that is on its way while the job's state changes must still find its button.
+    assert user.one("Button", description="Log") is log
     assert (lab.logins, lab.wrong_passwords) == (2, 0)
     user.click("Open")
     assert isinstance(wait_for(lambda: user.dashboard.result), nbprofile.Run)

@@ -325,13 +325,13 @@ def test_a_job_of_one_run_opens_as_history_opens_that_run(page, board, folder):
 
 
 def test_what_was_measured_after_a_reload_outlasts_the_kernel(page, board, folder):
-    last, stand_in = in_kernel(page, "print(dashboard.result.id)"), page.locator(".jp-OutputArea [class^=nbp-kept]")
-    expect(stand_in).to_be_hidden()
+    last, saved_output = in_kernel(page, "print(dashboard.result.id)"), page.locator(".jp-OutputArea [class^=nbp-kept]")
+    expect(saved_output).to_be_hidden()
     _save(page, folder, last)
     saved = wait_for(lambda: (text := (folder / NOTEBOOK).read_text()).endswith("}\n") and text)
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(board).to_be_hidden()
-    expect(stand_in).to_be_visible()
+    expect(saved_output).to_be_visible()
 
     # Under another name it gets a new kernel. Its saved widgets must not hide the result.
     (folder / "reopened.ipynb").write_text(saved)
@@ -340,12 +340,12 @@ def test_what_was_measured_after_a_reload_outlasts_the_kernel(page, board, folde
     # Whether ipywidgets draws them depends on how soon that kernel connects.
     expect(board.or_(page.get_by_text("model not found"))).to_be_attached()
     expect(board).to_be_hidden()
-    expect(stand_in).to_be_visible()
-    expect(stand_in).to_contain_text("This was its last result.")
-    expect(stand_in.locator(".nbp-title")).to_contain_text("a.onnx on CPU of lab")
+    expect(saved_output).to_be_visible()
+    expect(saved_output).to_contain_text("This was its last result.")
+    expect(saved_output.locator(".nbp-title")).to_contain_text("a.onnx on CPU of lab")
     run_all_cells(page)
     expect(board.locator(".nbp-title:visible")).to_contain_text("a.onnx on CPU of lab")
     assert in_kernel(page, "print(dashboard.result.id)") == last
-    expect(stand_in).to_contain_text(last)
+    expect(saved_output).to_contain_text(last)
     # Only that cell's dashboard has this result.
     assert in_kernel(page, "other = %nbprofile\ndisplay(other); print(other.result)") == "None"

@@ -4,11 +4,18 @@ import html
 import re
 import threading
 from contextlib import contextmanager
+from functools import cache
 
 import ipywidgets
+import pytest
 
 import nbprofile
+from nbprofile.notebook.dashboard import device_picker, model_picker
 from tests.support.running import wait_for
+
+# Each dashboard starts a worker to list the devices, and builds the default demo. Once per process is enough.
+_local_devices, _inputs_of = cache(device_picker._local_devices), model_picker._inputs_of
+_inputs_of_demo = cache(_inputs_of)
 
 
 def send(widget, **message):
@@ -75,6 +82,12 @@ class Driver:
 
 @contextmanager
 def driven_dashboard():
-    yield Driver()
-    wait_for(lambda: not any(thread.name == "nbprofile dashboard" for thread in threading.enumerate()))
+    def inputs_of(model):
+        return (_inputs_of_demo if str(model).startswith("demo:") else _inputs_of)(model)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device_picker, "_local_devices", _local_devices)
+        patch.setattr(model_picker, "_inputs_of", inputs_of)
+        yield Driver()
+        wait_for(lambda: not any(thread.name == "nbprofile dashboard" for thread in threading.enumerate()))
     ipywidgets.Widget.close_all()

@@ -10,8 +10,8 @@ from IPython.display import display
 from ...api.comparison import Comparison, as_shown
 from ...api.run import Run
 from . import parts
-from .activity import in_words
-from .stand_in import StandIn, last_result_of_cell
+from .activity import error_text
+from .saved_output import SavedOutput, last_result_of_cell
 
 # A tab is built when it is first opened. Each has a module with a class `Tab`.
 _TABS = ("Profile", "Results", "History", "Machines", "Jobs", "Leaderboard")
@@ -30,10 +30,10 @@ class Dashboard(ipywidgets.VBox):
         self._built: dict[str, Any] = {}
         self._tabs = ipywidgets.Tab([ipywidgets.Box() for _ in _TABS], titles=_TABS)
         self._tabs.observe(lambda change: self._tab(_TABS[change["new"]]).refresh(), "selected_index")
-        self._stand_in = StandIn()
+        self._saved_output = SavedOutput()
         super().__init__(
-            [ipywidgets.HTML(f"<style>{_style()}</style>", _dom_classes=["nbp-style"]), self._tabs, self._stand_in],
-            _dom_classes=["nbprofile", "nbp-dashboard", "mathjax_ignore", f"{self._stand_in.mark}-live"],
+            [ipywidgets.HTML(f"<style>{_style()}</style>", _dom_classes=["nbp-style"]), self._tabs, self._saved_output],
+            _dom_classes=["nbprofile", "nbp-dashboard", "mathjax_ignore", f"{self._saved_output.mark}-live"],
         )
         self._tab("Profile").refresh()
 
@@ -47,26 +47,26 @@ class Dashboard(ipywidgets.VBox):
         result, results = as_shown(result), self._tab("Results")
         drawn = results.draw(result, model)
         # Whoever sees a result may save the notebook, or read `result`, at once.
-        self._stand_in.keep(result)
+        self._saved_output.keep(result)
         self.result = result
         parts.replace(results, drawn)
         if switch:
             self._tabs.selected_index = _TABS.index("Results")
 
-    def _bring_back(self) -> None:
+    def _restore_last_result(self) -> None:
         try:
             if last := last_result_of_cell():
                 self._show(last)
         except Exception as error:
-            words = f"This cell's last result cannot be brought back. {in_words(error)}"
+            words = f"This cell's last result cannot be brought back. {error_text(error)}"
             parts.replace(self._tab("Results"), [parts.text(words, "nbp-notice")])
             self._tabs.selected_index = _TABS.index("Results")
 
     def _ipython_display_(self) -> None:
         display({**self._repr_mimebundle_(), "text/plain": repr(self)}, raw=True)
         if self.result is None:
-            self._bring_back()
-        self._stand_in.display()
+            self._restore_last_result()
+        self._saved_output.display()
 
     def __repr__(self) -> str:
         return "<nbprofile dashboard: it shows in JupyterLab and Jupyter Notebook, while its kernel runs>"

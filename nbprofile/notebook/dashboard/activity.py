@@ -17,7 +17,7 @@ from .scripted import PrivateHTML, Question
 _Work = Callable[[], str | None]
 
 
-def in_words(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     return printable(str(error) if isinstance(error, Error) else f"Unexpected {type(error).__name__}: {error}")
 
 
@@ -27,8 +27,8 @@ def _on_a_thread(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-class _Listener(console.Frontend):
-    """It collects warnings, and answers no question."""
+class _WarningCollector(console.Frontend):
+    """A frontend that collects warnings, and answers no question."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class _Listener(console.Frontend):
         return parts.markup("\n".join(self._warnings), "nbp-notice")
 
 
-class _Task(_Listener):
+class _Task(_WarningCollector):
     """The frontend of one piece of work."""
 
     can_ask = True
@@ -73,7 +73,7 @@ class _Task(_Listener):
 
 
 class Activity(ipywidgets.VBox):
-    """It does one thing at a time. The `buttons` are off until that has ended, also after Cancel."""
+    """Does one piece of work at a time. The `buttons` are off until that has ended, also after Cancel."""
 
     def __init__(self, *buttons: Any, outcome: str = "nbp-quiet", cancelled: str = "Cancelled.") -> None:
         self.buttons, self._outcome, self._cancelled = list(buttons), outcome, cancelled
@@ -92,6 +92,9 @@ class Activity(ipywidgets.VBox):
     def say(self, words: str, kind: str = "nbp-quiet") -> None:
         self._said.value, self._has_failed = parts.markup(words, kind), kind == "nbp-error"
 
+    def say_error(self, words: str) -> None:
+        self.say(words, "nbp-error")
+
     def withdraw_error(self) -> None:
         if self._has_failed:
             self.say("")
@@ -106,7 +109,7 @@ class Activity(ipywidgets.VBox):
             button.disabled = task is not None
 
     def _attempt(self, task: _Task, work: _Work, after: Sequence[threading.Thread]) -> tuple[str, str]:
-        """What has really happened, and the style to say it in."""
+        """Do the work, and return a sentence on how it ended and that sentence's CSS class."""
         try:
             while any(thread.is_alive() for thread in after):
                 console.sleep(console.CANCEL_POLL_S)
@@ -116,13 +119,13 @@ class Activity(ipywidgets.VBox):
             # Its text tells what state the work has left things in.
             return printable(str(interrupt)) or self._cancelled, "nbp-notice"
         except Exception as error:
-            return in_words(error), "nbp-error"
+            return error_text(error), "nbp-error"
         if task.cancelling:
             return f"Cancel came too late to stop it. {words}".strip(), "nbp-notice"
         return words, self._outcome
 
     def start(self, work: _Work, after: Sequence[threading.Thread] = ()) -> None:
-        """What `work` returns is shown. It begins once the threads in `after` have ended."""
+        """Call `work` on a thread once the threads in `after` have ended, and show the text that it returns."""
         if self._task:
             self.say("Wait for this to end, or cancel it.")
             return
@@ -131,7 +134,7 @@ class Activity(ipywidgets.VBox):
         task.progress("preparing", 0)
         self._set_task(task)
 
-        def attend() -> None:
+        def run() -> None:
             console.FRONTEND.set(task)
             try:
                 outcome = self._attempt(task, work, after)
@@ -139,10 +142,10 @@ class Activity(ipywidgets.VBox):
                 self._set_task(None)
             self.say(*outcome)
 
-        _on_a_thread(attend)
+        _on_a_thread(run)
 
     def cancel(self) -> None:
-        """The work then cleans up, which may take a machine's answer. A second cancel gives that up."""
+        """Interrupt the work. Its clean-up may have to wait for a machine, which a second cancel gives up."""
         if task := self._task:
             task.cancelling, self._cancel.description = True, "Stop waiting"
             self.show_progress("Cancelling…", self._bar.value)
@@ -151,8 +154,8 @@ class Activity(ipywidgets.VBox):
 
 @contextmanager
 def warnings_into(place: Any) -> Iterator[None]:
-    """The block's warnings replace the text in `place`. It asks the user nothing."""
-    listener = _Listener()
+    """Show the block's warnings in the HTML widget `place`. The block can ask the user nothing."""
+    listener = _WarningCollector()
     token = console.FRONTEND.set(listener)
     try:
         yield
@@ -161,16 +164,14 @@ def warnings_into(place: Any) -> Iterator[None]:
         place.value = listener.warnings_html
 
 
-def look_up(
-    find: Callable[[], Any], found: Callable[[Any], object], failed: Callable[[str], object]
-) -> threading.Thread:
-    """Fetch something for a form, without asking the user anything."""
+def in_background(work: Callable[[], object], failed: Callable[[str], object]) -> threading.Thread:
+    """Fetch something for a form on a thread, which asks the user nothing. `failed` gets an error's text."""
 
-    def attend() -> None:
+    def run() -> None:
         console.FRONTEND.set(console.Frontend())
         try:
-            found(find())
+            work()
         except Exception as error:
-            failed(in_words(error))
+            failed(error_text(error))
 
-    return _on_a_thread(attend)
+    return _on_a_thread(run)

@@ -13,7 +13,7 @@ _MOST_ENTRIES = 500
 
 
 class PathField(ipywidgets.Text):
-    """A relative path in it goes on naming the same file when the kernel changes its folder."""
+    """A field whose relative path goes on naming the same file when the kernel changes its folder."""
 
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
@@ -34,7 +34,7 @@ class PathField(ipywidgets.Text):
 
 
 class FilesMenu(ipywidgets.VBox):
-    """A path to type, over its folder's subfolders and files with one of the `suffixes`."""
+    """A field for a path, above a list of its folder's subfolders and of the files with one of the `suffixes`."""
 
     def __init__(self, suffixes: Collection[str], placeholder: str, changed: Callable[[], object]) -> None:
         self._suffixes, self._changed, self._folder = tuple(suffixes), changed, "."

@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from ...analysis.phrases import count
+from ...analysis.summary import COLUMNS
 from ...api import functions, stored
 from ...storage import results
 from ...user.errors import printable
 from . import parts
-from .activity import Activity, look_up
+from .activity import Activity, in_background
 from .scripted import TickTable
 
 Row = dict[str, Any]
@@ -17,13 +18,9 @@ Row = dict[str, Any]
 _COLUMNS = {
     "name": ("Run", "text"),
     "created": ("When", "text"),
-    "runtime": ("Runtime", "choice"),
-    "device": ("Device", "choice"),
-    "machine": ("Machine", "choice"),
-    "precision": ("Precision", "choice"),
-    "batch": ("Batch", "count"),
-    "streams": ("Streams", "count"),
-    "latency_ms": ("Latency, ms", "number"),
+    **{name: (COLUMNS[name].heading, "choice") for name in ("runtime", "device", "machine", "precision")},
+    **{name: (COLUMNS[name].heading, "count") for name in ("batch", "streams")},
+    "latency_ms": (f"{COLUMNS['latency_ms'].heading}, {COLUMNS['latency_ms'].unit}", "number"),
     "id": ("Id", "text"),
 }
 
@@ -40,7 +37,7 @@ def _cell(row: Row, key: str) -> Any:
 
 
 def _result_row(result: Row) -> Row:
-    """A sweep or a tuning as a whole, which opens with its failed variants and its limits."""
+    """The row of a whole sweep or tuning, which opens with its failed variants and its limits."""
     size = count(len(result["runs"]), "run") + (f", {result['failed']} failed" if result["failed"] else "")
     return {**result, "name": f"{result['kind'].title()} of {', '.join(result['models'])} ({size})"}
 
@@ -62,7 +59,7 @@ class Tab(parts.Pane):
         super().__init__(self._place, self._actions, self._question, self._activity, self._damaged)
 
     def refresh(self) -> None:
-        look_up(self._read, self._draw, lambda words: self._activity.say(words, "nbp-error"))
+        in_background(lambda: self._draw(self._read()), self._activity.say_error)
 
     def _read(self) -> list[Row]:
         runs, damaged = stored.listing()

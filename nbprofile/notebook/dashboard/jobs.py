@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import ipywidgets
 from markupsafe import Markup
 
 from ...api import functions
@@ -11,7 +12,7 @@ from ...api.job import Job, describe, needs_polling
 from ...user.errors import printable
 from ...views.progress import Progress, progress_bar
 from . import parts
-from .activity import Activity, look_up, warnings_into
+from .activity import Activity, in_background, warnings_into
 from .history import local_time
 from .scripted import PrivateHTML, Timer
 
@@ -21,13 +22,38 @@ _UPDATE_EVERY_S = 3
 _STOPPED = "Stopped asking. No job was changed."
 
 
+class _Card(ipywidgets.VBox):
+    """One job. It changes in place, since a click on a button that is being replaced would be lost."""
+
+    def __init__(self, job_id: str, log: Any, cancel: Any, show: Any) -> None:
+        self._state, self._about, self._remarks = parts.text(), parts.text().add_class("nbp-grows"), parts.text()
+        self._cancel, self._open = parts.hidden(cancel), parts.hidden(show)
+        line = parts.row(parts.text(job_id, "nbp-name"), self._state, self._about, log, cancel, show)
+        super().__init__([line, self._remarks], _dom_classes=["nbp-column", "nbp-card"])
+
+    def draw(self, facts: dict[str, Any]) -> None:
+        status = facts["status"]
+        colour = "warning" if status == "done" and facts["failed"] else status
+        about = f"{', '.join(facts['models'])} on {', '.join(facts['machines'])} · {local_time(facts['created'])}"
+        remarks = {
+            "nbp-error": facts["problem"],
+            "nbp-notice": facts["unreached"] and f"This state may be out of date. {facts['unreached']}",
+            "nbp-quiet": facts["files"] and f"What its scripts wrote is in {', '.join(facts['files'])}.",
+        }
+        is_going = status in ("queued", "running")
+        parts.set_shown(self._cancel, is_going)
+        parts.set_shown(self._open, facts["runs"] and not is_going)
+        self._about.value = parts.markup(about, "nbp-quiet")
+        self._remarks.value = "".join(parts.markup(printable(words), kind) for kind, words in remarks.items() if words)
+        self._state.value = parts.markup(status, f"nbp-state nbp-{colour}")
+
+
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
         self._show, self._list, self._log = show, parts.column(), PrivateHTML()
         self._older, self._left_out = parts.text(), parts.text()
         self._jobs: dict[str, Job] = {}
-        # Each job's line, after the facts that it shows. A line that is replaced would swallow a click.
-        self._lines: dict[str, tuple[dict[str, Any], Any]] = {}
+        self._cards: dict[str, _Card] = {}
         self._drawing = threading.Lock()
         self._polling: threading.Thread | None = None
         self._timer = Timer(_UPDATE_EVERY_S, self.refresh)
@@ -46,13 +72,9 @@ class Tab(parts.Pane):
         )
 
     def refresh(self) -> None:
-        """It asks for no password: only Refresh does."""
+        """Poll in the background. This asks for no password: only Refresh does."""
         if not (self._asking.is_busy or self._activity.is_busy or (self._polling and self._polling.is_alive())):
-            self._polling = look_up(
-                lambda: self._poll(lambda text, fraction: None),
-                lambda _: None,
-                lambda words: self._asking.say(words, "nbp-error"),
-            )
+            self._polling = in_background(lambda: self._poll(lambda text, fraction: None), self._asking.say_error)
 
     def _ask_machines(self) -> None:
         def work() -> None:
@@ -64,7 +86,7 @@ class Tab(parts.Pane):
         self._asking.start(work, after=[self._polling] if self._polling else [])
 
     def _poll(self, progress: Progress) -> None:
-        """What was last known is drawn before any machine is asked."""
+        """Draw what was last known, and then ask each job's machines."""
         with warnings_into(self._left_out):
             jobs = functions.jobs()
         self._jobs = {job.id: self._jobs.get(job.id, job) for job in jobs[:_MOST_JOBS]}
@@ -81,22 +103,25 @@ class Tab(parts.Pane):
     def _draw(self) -> None:
         empty = 'There is no job. "Submit as a job" under Profile starts one, which goes on without this kernel.'
         with self._drawing:
-            jobs, lines = list(self._jobs.values()), {}
+            jobs = list(self._jobs.values())
+            self._cards = {job.id: self._cards.get(job.id) or self._card(job) for job in jobs}
             for job in jobs:
-                facts, drawn = describe(job), self._lines.get(job.id)
-                lines[job.id] = drawn if drawn and drawn[0] == facts else (facts, self._line(job, facts))
-            self._lines = lines
-            parts.replace(self._list, [line for _, line in lines.values()] or [parts.text(empty, "nbp-quiet")])
+                self._cards[job.id].draw(describe(job))
+            parts.replace(self._list, list(self._cards.values()) or [parts.text(empty, "nbp-quiet")])
             self._timer.running = any(map(needs_polling, jobs))
 
-    def _button(self, label: str, job: Job, work: Callable[[Job], str | None], style: str = "") -> Any:
-        def attended() -> str | None:
-            try:
-                return work(self._jobs.get(job.id, job))
-            finally:
-                self._draw()
+    def _card(self, job: Job) -> _Card:
+        def button(label: str, action: Callable[[Job], str | None], style: str = "") -> Any:
+            def work() -> str | None:
+                try:
+                    return action(self._jobs.get(job.id, job))
+                finally:
+                    self._draw()
 
-        return parts.button(label, lambda: self._activity.start(attended), style)
+            return parts.button(label, lambda: self._activity.start(work), style)
+
+        show = button("Open", lambda job: self._show(job.result()), "primary")
+        return _Card(job.id, button("Log", self._show_log), button("Cancel job", self._cancel), show)
 
     def _show_log(self, job: Job) -> None:
         lines = printable(job.log) or "Nothing has happened yet."
@@ -107,26 +132,3 @@ class Tab(parts.Pane):
         job.cancel()
         status = describe(job)["status"]
         return f"Cancelled the job {job.id}." if status == "cancelled" else f"The job {job.id} had already ended."
-
-    def _line(self, job: Job, facts: dict[str, Any]) -> Any:
-        status = facts["status"]
-        about = f"{', '.join(facts['models'])} on {', '.join(facts['machines'])} · {local_time(facts['created'])}"
-        buttons = [self._button("Log", job, self._show_log)]
-        if status in ("queued", "running"):
-            buttons.append(self._button("Cancel job", job, self._cancel))
-        elif facts["runs"]:
-            buttons.append(self._button("Open", job, lambda job: self._show(job.result()), "primary"))
-        colour = "warning" if status == "done" and facts["failed"] else status
-        line = parts.row(
-            parts.text(job.id, "nbp-name"),
-            parts.text(status, f"nbp-state nbp-{colour}"),
-            parts.text(about, "nbp-quiet").add_class("nbp-grows"),
-            *buttons,
-        )
-        remarks = {
-            "nbp-error": facts["problem"],
-            "nbp-notice": facts["unreached"] and f"This state may be out of date. {facts['unreached']}",
-            "nbp-quiet": facts["files"] and f"What its scripts wrote is in {', '.join(facts['files'])}.",
-        }
-        said = [parts.text(printable(words), kind) for kind, words in remarks.items() if words]
-        return parts.column(line, *said).add_class("nbp-card")

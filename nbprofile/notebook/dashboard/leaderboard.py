@@ -7,10 +7,10 @@ from ...api import rating
 from ...views import leaderboard
 from . import parts
 from .activity import Activity
+from .device_picker import known_devices
+from .export import exporter
 from .files_menu import PathField
-from .places import known_devices
 from .scripted import Explorer
-from .sharing import exporter
 
 
 class Tab(parts.Pane):

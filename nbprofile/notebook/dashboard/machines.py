@@ -76,7 +76,7 @@ class Tab(parts.Pane):
         return parts.column(line, parts.text(problem or "", "nbp-error"), question).add_class("nbp-card")
 
     def _do(self, work: Callable[[Progress], str | None]) -> None:
-        def attended() -> str | None:
+        def run() -> str | None:
             try:
                 with progress_bar() as progress:
                     return work(progress)
@@ -85,7 +85,7 @@ class Tab(parts.Pane):
 
         self._steps.value = ""
         self._replacing.withdraw()
-        self._activity.start(attended)
+        self._activity.start(run)
 
     def _check(self, machine: registry.Machine, progress: Progress) -> None:
         from ...dispatch import inspection

@@ -18,7 +18,7 @@ from ...request.request import DEFAULT_MODEL, is_script
 from ...user.errors import Error
 from ...views.code.repeat import Name
 from . import parts
-from .activity import look_up
+from .activity import in_background
 from .files_menu import FilesMenu
 from .scripted import PrivateText, Upload
 
@@ -43,7 +43,7 @@ def _inputs_of(model: Any) -> Any:
 
 
 def _fixed_shape(port: Any) -> str:
-    """Nothing for a dynamic input."""
+    """An input's shape as text, which is empty if the input is dynamic."""
     return ", ".join(map(str, port.dims)) if port.dims and all(isinstance(dim, int) for dim in port.dims) else ""
 
 
@@ -147,7 +147,7 @@ class ModelPicker(ipywidgets.VBox):
 
     @property
     def version(self) -> object:
-        """It changes with the choice of a model, and with that model's file."""
+        """A value that changes with the choice of a model, and with that model's file."""
         return self._read
 
     @property
@@ -155,7 +155,7 @@ class ModelPicker(ipywidgets.VBox):
         return bool(self._source.value == "Script")
 
     def model(self) -> tuple[Any, Any]:
-        """The model, and what stands for it in code."""
+        """The chosen model, and how it is written in Python."""
         source = self._source.value
         value = self._uploaded if source == "Upload" else self._menus[source].value
         model = _variables().get(str(value)) if source == "Variable" else value
@@ -174,7 +174,7 @@ class ModelPicker(ipywidgets.VBox):
             raise Error(f"The arguments cannot be read: {error}. Write them as you would in a shell.") from None
 
     def shapes(self, batch: int | None, batches: Sequence[int]) -> dict[str, list[int]]:
-        """Only those that were typed: the others are the model's own, whatever its file holds by then."""
+        """The shapes that were typed. The other inputs keep the model's own, whatever its file holds by then."""
         key = self._read[0]
         typed = self._typed.get(key, {})
         return {
@@ -195,13 +195,14 @@ class ModelPicker(ipywidgets.VBox):
                 parts.replace(self._inputs, lines)
                 self._changed()
 
-        def listed(inputs: list[Any]) -> None:
+        def read(model: Any) -> None:
+            inputs = _inputs_of(model)
             show([self._line(port, key) for port in inputs], {port.name: _fixed_shape(port) for port in inputs})
 
         parts.replace(self._inputs, [parts.text("Reading the model…" if key else "–", "nbp-quiet")])
         if key and not self.is_script:
             model = self.model()[0]
-            thread = look_up(lambda: _inputs_of(model), listed, lambda why: show([parts.text(why, "nbp-error")], {}))
+            thread = in_background(lambda: read(model), lambda why: show([parts.text(why, "nbp-error")], {}))
             self.reading = [*filter(threading.Thread.is_alive, self.reading), thread]
         self._changed()
 

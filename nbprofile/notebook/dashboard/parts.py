@@ -13,7 +13,7 @@ from ...views.templating import with_code
 
 class Show(Protocol):
     def __call__(self, result: Run | Comparison, model: Any = None, switch: bool = True) -> None:
-        """`model` is the one that was measured, for where it has no file."""
+        """Show a result. `model` is the one that was measured, which its advice needs if it has no file."""
 
 
 class Pane(ipywidgets.VBox):

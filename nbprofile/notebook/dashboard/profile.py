@@ -16,17 +16,17 @@ from ...worker.shared.runtimes import known_runtimes
 from ...worker.shared.workloads import INFER, MODES, WORKLOADS
 from . import parts
 from .activity import Activity
+from .device_picker import DevicePicker
 from .model_picker import ModelPicker
-from .places import Places
 from .scripted import OnReturn
 from .settings import Settings
 
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
-        self._show, self._looking, self._updating = show, None, threading.RLock()
+        self._show, self._listing, self._updating = show, None, threading.RLock()
         self._model_version: object = None
-        self._picker, self._places = ModelPicker(self._update), Places(self._update)
+        self._picker, self._devices = ModelPicker(self._update), DevicePicker(self._update)
         self._runtimes = {
             name: parts.tick(row.title, False, partial(self._toggle, name))
             for name, row in known_runtimes().items()
@@ -50,7 +50,7 @@ class Tab(parts.Pane):
         self._for_models = [parts.field("Runtimes", runtimes), self._settings]
         super().__init__(
             self._picker,
-            parts.field("Devices", self._places),
+            parts.field("Devices", self._devices),
             *self._for_models,
             parts.field("", parts.row(run, submit), self._activity),
             parts.field("In Python", self._code),
@@ -62,7 +62,7 @@ class Tab(parts.Pane):
         self._picker.refresh()
         self._settings.refresh()
         self._update()
-        self._looking = self._looking or self._places.look()
+        self._listing = self._listing or self._devices.find_local_devices()
 
     def _toggle(self, runtime: str) -> None:
         ticked = self._ticked()
@@ -72,7 +72,7 @@ class Tab(parts.Pane):
             self._update()
 
     def _ticked(self) -> list[str]:
-        """The user's choice lasts from model to model. Where none of it can run this one, the default is used."""
+        """The user's runtimes, which last from model to model, or the default if none of them can run this one."""
         return [name for name in self._wanted or () if name in self._usable] or self._usable[: self._wanted != []]
 
     def _can_run(self, mode: str) -> bool:
@@ -90,7 +90,7 @@ class Tab(parts.Pane):
     def _model_options(self, for_tuning: bool) -> dict[str, Any]:
         if not self._ticked():
             raise Error("Tick a runtime.")
-        points, options = self._places.points(self._ticked()), self._settings.options()
+        points, options = self._devices.points(self._ticked()), self._settings.options()
         if modes := [mode for mode, box in self._modes.items() if box.value and self._can_run(mode)]:
             options["mode"] = modes if len(modes) > 1 else modes[0]
         batches = given if isinstance(given := options.get("batch", []), list) else [given]
@@ -106,7 +106,7 @@ class Tab(parts.Pane):
         """The function that does what the form says, and its options."""
         self._picker.model()
         if self._picker.is_script:
-            options = {**condense(self._places.points([])), **self._picker.script_options()}
+            options = {**condense(self._devices.points([])), **self._picker.script_options()}
         else:
             options = self._model_options(function == "tune")
         if function == "tune" and "variants" in options:
@@ -124,7 +124,7 @@ class Tab(parts.Pane):
     def _update(self) -> None:
         # A model's inputs arrive on another thread.
         with self._updating:
-            self._places.draw(self._picker.is_script)
+            self._devices.draw(self._picker.is_script)
             for field in self._for_models:
                 parts.set_shown(field, not self._picker.is_script)
             with suppress(Error):
@@ -144,7 +144,7 @@ class Tab(parts.Pane):
         try:
             function, options = self._call(asked)
         except Error as error:
-            self._activity.say(str(error), "nbp-error")
+            self._activity.say_error(str(error))
             return
         model = self._picker.model()[0]
 
@@ -165,5 +165,5 @@ class Tab(parts.Pane):
             self._show(result, model)
             return None
 
-        # Our own looking around would load the machine that is being measured.
-        self._activity.start(work, after=[*self._picker.reading, *filter(None, [self._looking])])
+        # Listing devices and inputs would load the machine that is being measured.
+        self._activity.start(work, after=[*self._picker.reading, *filter(None, [self._listing])])

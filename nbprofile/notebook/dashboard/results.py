@@ -15,8 +15,8 @@ from ...views.page.content import page
 from ...views.templating import render
 from . import parts
 from .activity import Activity
+from .export import exporter
 from .scripted import Explorer
-from .sharing import exporter
 
 _ROWS = 12
 

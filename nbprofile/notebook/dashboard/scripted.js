@@ -1,4 +1,4 @@
-// The views of the widgets in scripted.py and stand_in.py. They need table.js, and Explorer also explorer.js.
+// The views of the widgets in scripted.py and saved_output.py. They need table.js, and Explorer also explorer.js.
 
 const PIECE_BYTES = 4 << 20;
 
@@ -27,7 +27,7 @@ function keepInNotebook(model, {output, key, ids}) {
 const KERNEL_ENDED = ["starting", "restarting", "autorestarting", "terminating", "dead"];
 
 const views = {
-  async StandIn(model, host) {
+  async SavedOutput(model, host) {
     const manager = model.widget_manager, mark = model.get("mark"), style = host.appendChild(element("style"));
     const hide = name => style.textContent = `.${name} { display: none !important; }`;
     const ended = () => hide(`${mark}-live`);
@@ -144,7 +144,7 @@ const views = {
 export default {
   // Once for each page, also while the cell is scrolled out of sight and has no view.
   initialize({model}) {
-    if (model.get("kind") !== "StandIn") return;
+    if (model.get("kind") !== "SavedOutput") return;
     model.on("msg:custom", message => keepInNotebook(model, message));
     model.send({});
   },

@@ -24,24 +24,23 @@ def script(name: str) -> str:
 
 
 class Scripted(anywidget.AnyWidget):
+    """A widget that the view of its class's name draws. `received` gets each message of a view, and its buffers."""
+
     _esm = asset("table.js") + script("scripted.js")
     kind = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, **traits: Any) -> None:
+    def __init__(self, received: Callable[[Json, list[Any]], object], **traits: Any) -> None:
         super().__init__(kind=type(self).__name__, **traits)
-        self.on_msg(lambda _, message, buffers: self._received(message, buffers))
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        raise NotImplementedError
+        self.on_msg(lambda _, message, buffers: received(message, buffers))
 
 
 class _Private(Scripted):
-    """Its `value` is no part of its state. Each view asks for it, and is told of changes."""
+    """A widget whose `value` is no part of its state. Each view asks for it, and is told of changes."""
 
     value: Any = traitlets.Unicode()
 
     def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
+        super().__init__(self._received, **traits)
         # The view in which the value is being typed, which is ahead of us.
         self._typed_in: str | None = None
         self.observe(lambda _: self.send({"value": self.value, "typed_in": self._typed_in}), "value")
@@ -67,36 +66,31 @@ class PrivateText(_Private):
 
 
 class PrivateHTML(_Private):
-    """For text that may quote what a script printed."""
+    """HTML that may quote what a script printed."""
 
     def __init__(self) -> None:
         super().__init__(_dom_classes=["nbp-private"])
 
 
 class OnReturn(Scripted):
-    """It calls back when the pointer or the focus comes into its parent. Files may have changed in the meantime."""
+    """Calls back when the pointer or the focus comes into its parent, since files may have changed meanwhile."""
 
     def __init__(self, returned: Callable[[], object]) -> None:
-        self._returned = returned
-        super().__init__(_dom_classes=["nbp-hidden"])
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        self._returned()
+        super().__init__(lambda *_: returned(), _dom_classes=["nbp-hidden"])
 
 
 class Timer(Scripted):
-    """It calls back while it is `running` and some page shows its parent, so a forgotten dashboard does no work."""
+    """Calls back while it is `running` and some page shows its parent, so a forgotten dashboard does no work."""
 
     running: Any = traitlets.Bool().tag(sync=True)
     every_s = traitlets.Float().tag(sync=True)
 
     def __init__(self, every_s: float, due: Callable[[], object]) -> None:
-        self._due = due
-        super().__init__(every_s=every_s, _dom_classes=["nbp-hidden"])
+        def received(*_: object) -> None:
+            self.send({})
+            due()
 
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        self.send({})
-        self._due()
+        super().__init__(received, every_s=every_s, _dom_classes=["nbp-hidden"])
 
 
 class FileList(Scripted):
@@ -106,13 +100,10 @@ class FileList(Scripted):
     chosen: Any = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, picked: Callable[[str], object]) -> None:
-        self._picked = picked
-        super().__init__(_dom_classes=["widget-select"])
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
         # The second half of a double click may name an entry of the folder that the first has left.
-        if message["name"] in self.names:
-            self._picked(message["name"])
+        super().__init__(
+            lambda message, _: message["name"] in self.names and picked(message["name"]), _dom_classes=["widget-select"]
+        )
 
 
 class Explorer(Scripted):
@@ -122,7 +113,7 @@ class Explorer(Scripted):
 
     def __init__(self, content: Json) -> None:
         self._content = json.dumps(content).encode()
-        super().__init__()
+        super().__init__(self._received)
 
     def _received(self, message: Json, buffers: list[Any]) -> None:
         from plotly.offline import get_plotlyjs
@@ -131,16 +122,12 @@ class Explorer(Scripted):
 
 
 class TickTable(Scripted):
-    """`ticked` holds the positions of the ticked rows, in the order of ticking."""
+    """A table whose `ticked` holds the positions of the ticked rows, in the order of ticking."""
 
     ticked: Any = traitlets.List().tag(sync=True)
 
     def __init__(self, table: Json) -> None:
-        self._content = json.dumps(table).encode()
-        super().__init__()
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        self.send({}, [self._content])
+        super().__init__(lambda *_: self.send({}, [json.dumps(table).encode()]))
 
 
 class Question(Scripted):
@@ -148,20 +135,16 @@ class Question(Scripted):
     secret = traitlets.Bool().tag(sync=True)
 
     def __init__(self, question: str, secret: bool, answered: Callable[[str], object]) -> None:
-        self._answered = answered
-        super().__init__(question=question, secret=secret)
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        self._answered(str(message["answer"]))
+        super().__init__(lambda message, _: answered(str(message["answer"])), question=question, secret=secret)
 
 
 class Upload(Scripted):
-    """It takes files in pieces. ipywidgets' own sends each whole, and Jupyter drops a message of over 10 MB."""
+    """Uploads files in pieces. ipywidgets' own sends each whole, and Jupyter drops a message of over 10 MB."""
 
     def __init__(self, arrived: Callable[[list[Path]], None]) -> None:
         self._arrived = arrived
         self._paths: list[Path] = []
-        super().__init__()
+        super().__init__(self._received)
 
     def _received(self, message: Json, buffers: list[Any]) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Ticks for the devices of each machine and node type. It draws what was last seen, and connects to nothing."""
+"""Check boxes for the devices of each machine and node type, as last seen. No other machine is contacted."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ import ipywidgets
 from ...hosts import registry
 from ...user.errors import Error
 from . import parts
-from .activity import look_up
+from .activity import in_background
 
 
 class _Place(NamedTuple):
@@ -30,6 +30,10 @@ def _local_devices() -> dict[str, list[str]]:
     return _LOCAL
 
 
+def _with_machines(local: _Place) -> list[_Place]:
+    return [local, *(place for entry in registry.entries() for place in _places_of(entry))]
+
+
 def _places_of(entry: registry.Entry) -> list[_Place]:
     name, remark = entry.machine.name, "" if entry.state == "available" else f"{entry.state}: see Machines"
     if entry.node_types:
@@ -42,14 +46,12 @@ def _places_of(entry: registry.Entry) -> list[_Place]:
 
 
 def known_devices() -> list[tuple[str, str]]:
-    """Each place and device."""
-    others = [place for entry in registry.entries() for place in _places_of(entry)]
-    return [
-        (place.on, device) for place in [_Place("local", _LOCAL or {"CPU": None}), *others] for device in place.devices
-    ]
+    """Each pair of `on` and `device` that was last seen."""
+    places = _with_machines(_Place("local", _LOCAL or {"CPU": None}))
+    return [(place.on, device) for place in places for device in place.devices]
 
 
-class Places(ipywidgets.VBox):
+class DevicePicker(ipywidgets.VBox):
     def __init__(self, changed: Callable[[], object]) -> None:
         self._changed, self._for_script, self._drawing = changed, False, threading.Lock()
         self._local = _Place("local", {"CPU": None}, "looking for more devices…")
@@ -58,16 +60,16 @@ class Places(ipywidgets.VBox):
         self._ticked: dict[tuple[str, str | None], None] = dict.fromkeys([("local", "CPU"), ("local", None)])
         super().__init__(_dom_classes=["nbp-column"])
 
-    def look(self) -> Any:
+    def find_local_devices(self) -> threading.Thread:
         def seen(devices: Mapping[str, Sequence[str] | None], remark: str = "") -> None:
             self._local = _Place("local", {"CPU": None, **devices}, remark)
             self.draw(self._for_script)
 
-        return look_up(_local_devices, seen, lambda words: seen({}, words))
+        return in_background(lambda: seen(_local_devices()), lambda words: seen({}, words))
 
     def draw(self, for_script: bool) -> None:
         self._for_script = for_script
-        places = [self._local, *(place for entry in registry.entries() for place in _places_of(entry))]
+        places = _with_machines(self._local)
         with self._drawing:
             if self._drawn != (places, for_script):
                 self._drawn = (places, for_script)
@@ -88,7 +90,7 @@ class Places(ipywidgets.VBox):
         return parts.row(name, *boxes, parts.text(place.remark, "nbp-quiet")).add_class("nbp-place")
 
     def points(self, runtimes: Sequence[str]) -> list[dict[str, Any]]:
-        """Each ticked device with those of the runtimes that can use it."""
+        """The options of a variant for each ticked device and each of the runtimes that can use it."""
         offered = {place.on: place.devices for place in self._drawn[0]} if self._drawn else {}
         points: list[dict[str, Any]] = []
         for on, device in self._ticked:

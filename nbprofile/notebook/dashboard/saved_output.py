@@ -1,4 +1,4 @@
-"""What a notebook's file keeps of a dashboard, whose widgets end with their kernel."""
+"""Keeps a dashboard's last result in the notebook's file, since widgets end with their kernel."""
 
 import re
 import secrets
@@ -14,7 +14,6 @@ from ...api.run import Run
 from ...user.console import in_notebook
 from ...views.code import repeat
 from ...views.templating import render
-from ...worker.shared.json_types import Json
 from .scripted import Scripted, script
 
 # In the cell's metadata, which outlasts running the cell again, and which JupyterLab sends along with its code.
@@ -22,7 +21,7 @@ _KEY = "nbprofile"
 
 
 def last_result_of_cell() -> Run | Comparison | None:
-    """What a dashboard last showed under the cell that is running."""
+    """The result that a dashboard last showed under the cell that is running, if any."""
     shell: Any = get_ipython()
     match shell.get_parent().get("metadata", {}).get(_KEY) if in_notebook() else None:
         # A notebook may come from anyone, and must not name files to open.
@@ -31,7 +30,7 @@ def last_result_of_cell() -> Run | Comparison | None:
     return None
 
 
-class StandIn(Scripted):
+class SavedOutput(Scripted):
     """An ordinary output with the last result. It shows in place of the dashboard once that has no kernel.
 
     The output has the CSS class `mark`, and the dashboard must have `{mark}-live`.
@@ -44,7 +43,9 @@ class StandIn(Scripted):
 
     def __init__(self) -> None:
         own_id = secrets.token_hex(16)
-        super().__init__(model_id=own_id, own_id=own_id, mark=f"nbp-kept-{own_id}", _dom_classes=["nbp-hidden"])
+        traits = {"own_id": own_id, "mark": f"nbp-kept-{own_id}", "_dom_classes": ["nbp-hidden"]}
+        # A page sends a message when it is opened, since it may have missed a result.
+        super().__init__(lambda *_: self._tell_pages(), model_id=own_id, **traits)
         self._handles: list[Any] = []
         self._ids: list[str] = []
         self._output = {"text/plain": "", "text/html": render("kept.html", mark=self.mark, page=None)}
@@ -65,7 +66,3 @@ class StandIn(Scripted):
     def _tell_pages(self) -> None:
         if self._ids:
             self.send({"output": self._output, "key": _KEY, "ids": self._ids})
-
-    def _received(self, message: Json, buffers: list[Any]) -> None:
-        """A page has been opened, and may have missed a result."""
-        self._tell_pages()
