@@ -18,9 +18,8 @@ from ..request.options import OPTIONS
 from ..storage import files
 from ..user.errors import Error
 from ..worker import capture
+from ..worker.shared import telemetry
 from ..worker.system import hardware
-
-_TELEMETRY = ("OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
 
 
 def as_script(shell: InteractiveShell, cell: str) -> Path:
@@ -41,7 +40,7 @@ def _record(shell: InteractiveShell, cell: str, name: str | None) -> Run:
     code = compile(tree, filename, "exec")
     # As in any cell, the value of a last expression is shown.
     shown = compile(ast.Expression(last.value) if isinstance(last, ast.Expr) else "None", filename, "eval")
-    for switch in _TELEMETRY:
+    for switch in telemetry.SWITCHES:
         os.environ.setdefault(switch, "1")
     with tempfile.TemporaryDirectory(dir=files.folder("jobs")) as scratch:
         recorder = capture.Recorder(scratch)

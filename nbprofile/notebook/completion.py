@@ -3,14 +3,15 @@
 import glob
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
 from ..api import stored
 from ..cli.parser import what_follows
 from ..hosts import registry
-from ..models.catalogue import DEMO_NAMES, RUNTIMES
+from ..models.catalogue import DEMO_NAMES
+from ..request.options import OPTIONS
 
 _LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
 
@@ -30,15 +31,18 @@ def _machines(start: str) -> list[str]:
 
 _VALUES: dict[str, Callable[[str], list[str]]] = {
     "models": lambda start: [*(f"demo:{name}" for name in DEMO_NAMES), *_paths(start)],
-    "device": lambda start: ["CPU", "GPU", "NPU", "AUTO", "cuda"],
-    "runtime": lambda start: list(RUNTIMES),
-    "precision": lambda start: ["fp32", "fp16", "bf16", "int8"],
-    "hint": lambda start: ["latency", "throughput"],
-    "mode": lambda start: ["infer", "train"],
     "on": _machines,
     **dict.fromkeys(("run", "runs"), _runs),
-    **dict.fromkeys(("output", "data", "labels", "files", "extensions", "key"), _paths),
+    **dict.fromkeys(("output", "key"), _paths),
+    **{name: _paths for name, option in OPTIONS.items() if option.names_files},
 }
+
+
+def _values(command: str, argument: str, start: str) -> Sequence[str]:
+    """The values that an argument may have, where the parser does not list them."""
+    if find := _machines if (command, argument) == ("machine", "name") else _VALUES.get(argument):
+        return find(start)
+    return OPTIONS[argument].choices() if argument in OPTIONS else ()
 
 
 def _completions(words: list[str], start: str) -> list[str]:
@@ -47,14 +51,13 @@ def _completions(words: list[str], start: str) -> list[str]:
         return [f"{flag}={each}" for each in _completions([*words, flag], value)]
     offered, argument = what_follows(words)
     if argument and not start.startswith("-"):
-        values = _machines if words[:1] == ["machine"] and argument.dest == "name" else _VALUES.get(argument.dest)
-        offered = list(argument.choices or (values(start) if values else offered))
+        offered = list(argument.choices or _values(words[0], argument.dest, start) or offered)
     return [word for word in dict.fromkeys(offered) if word.startswith(start)]
 
 
 @context_matcher(identifier="nbprofile")  # type: ignore[untyped-decorator]
 def matcher(context: CompletionContext) -> SimpleMatcherResult:
-    """Within the magic's line it silences Python's own names, except inside braces."""
+    """The completions within the magic's line, where Python's own names are offered only inside braces."""
     found = _LINE.fullmatch(context.text_until_cursor)
     if not found or found[2].count("{") > found[2].count("}"):
         return {"completions": []}
