@@ -47,20 +47,22 @@ def test_a_partly_failed_sweep_prints_its_results_and_exits_with_2(cnn, cli):
     assert "NOPE failed" in err
 
 
-def test_show_history_and_delete(empty_store, cnn_run, cli):
+def test_show_history_and_delete(empty_store, cli):
+    run = records.run([3.0, 3.1, 2.9], [kernel("heavy", 2.0)])
     assert "none yet" in cli("history")[1]
-    store.save(cnn_run._record)
-    assert "heavy" in cli("show", cnn_run.id)[1]
-    assert cnn_run.id in cli("history")[1]
-    assert _strict(cli("history", "--json")[1])[0]["latency_ms"] == cnn_run.summary["latency_ms"]
-    assert cli("delete", cnn_run.id, "absent")[0] == 2
+    store.save(run._record)
+    assert "heavy" in cli("show", run.id)[1]
+    assert run.id in cli("history")[1]
+    assert _strict(cli("history", "--json")[1])[0]["latency_ms"] == run.summary["latency_ms"]
+    assert cli("delete", run.id, "absent")[0] == 2
     assert len(nbprofile.history()) == 1
-    assert cli("delete", cnn_run.id)[0] == 0
+    assert cli("delete", run.id)[0] == 0
     assert nbprofile.history().empty
 
 
-def test_show_takes_every_run_of_a_file(both_runtimes, tmp_path, cli):
-    path = both_runtimes.export(tmp_path / "both.nbprofile")
+def test_show_takes_every_run_of_a_file(tmp_path, cli):
+    both = records.compared(*(records.record([1.0], runtime=runtime) for runtime in ("openvino", "onnxruntime")))
+    path = both.export(tmp_path / "both.nbprofile")
     assert "onnxruntime against openvino" in cli("show", path)[1]
     with pytest.raises(nbprofile.Error, match=r"holds 2 runs.*compare"):
         nbprofile.load(path)
@@ -225,6 +227,7 @@ def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path, new_ms, flags, 
     assert process.returncode == status
 
 
-def test_importing_the_package_loads_no_library():
-    code = "import sys, nbprofile; print(*{'numpy', 'pandas', 'plotly', 'openvino', 'IPython'} & set(sys.modules))"
+@pytest.mark.parametrize("start", ["import nbprofile", "from nbprofile.cli import main; main(['no-command'])"])
+def test_importing_the_package_and_parsing_load_no_library(start):
+    code = f"import sys; {start}; print(*{{'numpy', 'pandas', 'plotly', 'openvino', 'IPython'}} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""

@@ -7,6 +7,9 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import nbprofile
+from nbprofile.storage import store
+from tests.support.records import compared, record
+from tests.support.records import kernel as layer
 from tests.support.running import is_alive, wait_for, workers_of
 
 QUICK = "--rounds 1 -t 0.05"
@@ -38,7 +41,7 @@ def _printed(outputs):
 def test_a_run_is_returned_and_shown_with_a_chart(cell, cnn, tmp_path):
     path = shutil.copy(cnn, tmp_path / "it's {a} $model.onnx")
     cell(f"import numpy; path, size, data = {str(path)!r}, 2, numpy.ones((4, 3, 32, 32))")
-    measuring = cell(f"run = %nbprofile run {{path}} -b {{size * 2}} --data {{data}} {QUICK}")
+    measuring = cell(f"run = %nbprofile run {{path}} -b {{size * 2}} --data {{data}} --threads 1 {QUICK}")
     bars = [output["data"]["text/html"] for output in measuring if output["type"] == "update_display_data"]
     assert "<progress" in bars[0]
     assert bars[-1] == ""
@@ -51,7 +54,13 @@ def test_a_run_is_returned_and_shown_with_a_chart(cell, cnn, tmp_path):
     assert len(json.dumps([table, chart])) < 50_000
 
 
-def test_a_comparison_is_shown_with_its_explanation(cell, both_runtimes):
+def test_a_comparison_is_shown_with_its_explanation(cell):
+    both_runtimes = compared(
+        record([3.0, 3.1, 2.9], [layer("heavy", 2.0)]),
+        record([6.0, 6.1, 5.9], [layer("heavy", 5.0)], runtime="onnxruntime"),
+    )
+    for run in both_runtimes.runs:
+        store.save(run._record)
     outputs = cell(f"%nbprofile compare {' '.join(run.id for run in both_runtimes.runs)}")
     table, chart = (output["data"] for output in outputs if output["type"] == "display_data")
     assert both_runtimes.summary["explanation"][1][:30] in table["text/html"]
