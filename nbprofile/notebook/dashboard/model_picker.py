@@ -157,7 +157,8 @@ class ModelPicker(ipywidgets.VBox):
     def model(self) -> tuple[Any, Any]:
         """The chosen model, and how it is written in Python."""
         source = self._source.value
-        value = self._uploaded if source == "Upload" else self._menus[source].value
+        # Another thread may ask while the source's menu is still being made.
+        value = self._uploaded if source == "Upload" else getattr(self._menus.get(source), "value", None)
         model = _variables().get(str(value)) if source == "Variable" else value
         if model is None:
             raise Error(_MISSING[source])

@@ -1,6 +1,5 @@
 """The Profile tab: what to measure, where and how."""
 
-import importlib.util
 import threading
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,7 @@ from ...request.request import condense, is_sweep
 from ...storage import privacy
 from ...user.errors import Error
 from ...views.code import repeat
-from ...worker.shared.runtimes import known_runtimes
+from ...worker.shared.runtimes import installed_runtimes, runtime_named
 from ...worker.shared.workloads import INFER, MODES, WORKLOADS
 from . import parts
 from .activity import Activity
@@ -28,9 +27,8 @@ class Tab(parts.Pane):
         self._model_version: object = None
         self._picker, self._devices = ModelPicker(self._update), DevicePicker(self._update)
         self._runtimes = {
-            name: parts.tick(row.title, False, partial(self._toggle, name))
-            for name, row in known_runtimes().items()
-            if not row.package or importlib.util.find_spec(row.package)
+            name: parts.tick(runtime_named(name).title, False, partial(self._toggle, name))
+            for name in installed_runtimes()
         }
         # Those that can run the model, and those that the user ticked, in that order. None until the first click.
         self._usable: list[str] = []
@@ -76,14 +74,14 @@ class Tab(parts.Pane):
         return [name for name in self._wanted or () if name in self._usable] or self._usable[: self._wanted != []]
 
     def _can_run(self, mode: str) -> bool:
-        return bool(self._ticked()) and all(mode in known_runtimes()[name].workloads for name in self._ticked())
+        return bool(self._ticked()) and all(mode in runtime_named(name).workloads for name in self._ticked())
 
     def _offer_runtimes(self) -> None:
         self._usable = [name for name in catalogue.runtimes_for(self._picker.model()[0]) if name in self._runtimes]
         for name, box in self._runtimes.items():
             parts.set_shown(box, name in self._usable)
             box.value = name in self._ticked()
-        unable = [known_runtimes()[name].title for name in self._wanted or () if name not in self._usable]
+        unable = [runtime_named(name).title for name in self._wanted or () if name not in self._usable]
         words = f"{' and '.join(unable)} cannot run this model." if unable else ""
         self._left_out.value = parts.markup(words, "nbp-quiet")
 
