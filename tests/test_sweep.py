@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import scipy.stats
 
 import nbprofile
 from nbprofile.analysis.compare.ratios import turn_groups
@@ -25,7 +24,13 @@ def test_runtimes_align_layer_by_layer(both_runtimes):
         groups = _grouped(both_runtimes, number)
         assert groups["time_ms"].sum() == pytest.approx(run.summary["layers_ms"], abs=1e-9)
         assert set(groups.loc["tail", "sources"]) == {"tail", "add", "tail.relu"}
-        assert groups["time_ms"].idxmax() == "heavy"
+        assert run.layers.set_index("layer")["flops"].idxmax() == "heavy"
+
+
+@pytest.mark.timed
+def test_the_heavy_layer_is_the_slowest_group_in_both_runtimes(cnn):
+    comparison = quick_sweep(cnn, runtime=["openvino", "onnxruntime"], threads=1, seconds=0.2)
+    assert [_grouped(comparison, number)["time_ms"].idxmax() for number in (0, 1)] == ["heavy", "heavy"]
 
 
 def test_variants_get_the_same_inputs_and_take_turns(both_runtimes):
@@ -45,7 +50,8 @@ def test_the_ratios_interval_comes_from_turns_that_were_taken_side_by_side(both_
         assert len(fewer) > 1
         beside = [[turns[min(turns, key=lambda own: abs(own - at))] for at in fewer] for turns in (base, other)]
         logs.append(np.median(np.log(np.divide(beside[1], beside[0]))))
-    low, high = np.exp(scipy.stats.t.interval(0.95, 2, np.mean(logs), scipy.stats.sem(logs)))
+    # Student's t for two degrees of freedom is 4.3027.
+    low, high = np.exp(np.mean(logs) + np.array([-4.30265, 4.30265]) * np.std(logs, ddof=1) / np.sqrt(3))
     base_ms, other_ms = (run.samples["latency_ms"].median() for run in both_runtimes.runs)
     ratio = other_ms / base_ms
     found = both_runtimes.summary.loc[1, ["ratio_low", "ratio", "ratio_high"]].tolist()
@@ -99,8 +105,7 @@ def test_unnamed_nodes_batches_and_external_data_align(tmp_path):
     assert {"stem.out", "heavy.out", "tail.out"} <= set(comparison.layers["group"])
 
 
-@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
-def test_int8_aligns_with_its_float_model(cnn, tmp_path, runtime):
+def test_int8_aligns_with_its_float_model(cnn, both_runtimes, tmp_path):
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
@@ -110,11 +115,13 @@ def test_int8_aligns_with_its_float_model(cnn, tmp_path, runtime):
             return next(self.batches, None)
 
     quantization.quantize_static(cnn, tmp_path / "int8.onnx", Samples(), activation_type=quantization.QuantType.QUInt8)
-    comparison = quick_sweep([cnn, tmp_path / "int8.onnx"], runtime=runtime)
-    assert comparison.summary["precision"][1] == "int8"
-    assert comparison.layers["matched"].all()
-    convolutions = _grouped(comparison, 1).query("op == 'Conv'")
-    assert convolutions.index.tolist() == ["stem", "heavy", "tail"]
+    quantized = quick_sweep(tmp_path / "int8.onnx", runtime=["openvino", "onnxruntime"])
+    for runs in zip(both_runtimes.runs, quantized.runs, strict=True):
+        comparison = nbprofile.compare(*runs)
+        assert comparison.summary["precision"][1] == "int8"
+        assert comparison.layers["matched"].all()
+        convolutions = _grouped(comparison, 1).query("op == 'Conv'")
+        assert convolutions.index.tolist() == ["stem", "heavy", "tail"]
 
 
 def test_failed_variants_become_rows_and_the_others_are_kept(cnn, tmp_path):

@@ -1,4 +1,4 @@
-"""A run as pandas tables."""
+"""Runs, devices, machines and jobs as pandas tables."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ def samples(record: Record) -> pd.DataFrame:
 
 
 def advice(found: Sequence[Advice]) -> pd.DataFrame:
-    return pd.DataFrame(copy.deepcopy(list(found)), columns=list(Advice._fields)).astype(
+    return pd.DataFrame(copy.deepcopy(list(found)), columns=list(Advice.__annotations__)).astype(
         {"saving_ms": float, "options": object}
     )
 
@@ -63,7 +63,7 @@ def monitor(record: Record) -> pd.DataFrame:
 
 
 def of_tuples(rows: Sequence[NamedTuple]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=list(rows[0]._fields), dtype=object)
+    return pd.DataFrame(list(rows), dtype=object)
 
 
 def machines(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...record.schema import Record
-from ...worker.shared.measurements import Reading
+from ...worker.shared.measurements import Note, Reading
 from ..phrases import listing, percent
 
 _MOST_SHOWN = 3
 # A GPU that touches its power limit now and then loses little.
 _NOTABLE_THROTTLING = 0.1
+_REMEDIES = {"power": "Raise its power limit, or plug the machine in"}
 _LEAST_READINGS = 4
 # A context on a GPU takes more than this.
 _UNTOUCHED_MB = 50
@@ -39,8 +40,8 @@ def _is_unused(readings: Sequence[Reading]) -> bool:
     return len(busy) >= _LEAST_READINGS and max(busy) < 0.01 and max(memory) - min(memory) < _UNTOUCHED_MB
 
 
-def findings(record: Record) -> Iterator[tuple[str, str]]:
-    """The kind and message of each piece of advice."""
+def notes(record: Record) -> Iterator[Note]:
+    """The notes on a device that was throttled, or that a script left idle."""
     devices = by_device(record)
     used = [f"{name}:0" if name == "cuda" else name for name in record["environment"].get("execution_devices", devices)]
     # With such an `env`, the run's numbers for the GPUs are not the monitor's.
@@ -51,18 +52,10 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
         share = causes.total() / len(devices[device])
         if share >= _NOTABLE_THROTTLING:
             cause = causes.most_common(1)[0][0]
-            remedy = (
-                "Raise its power limit, or plug the machine in"
-                if cause == "power"
-                else "Check its cooling and power supply"
-            )
-            yield (
-                "throttling",
-                (
-                    f"{device} lowered its clock because of {cause} in {percent(share)} of the readings, so it can "
-                    f'be faster than measured. {remedy}; `plot("monitor")` shows when.'
-                ),
-            )
+            remedy = _REMEDIES.get(cause, "Check its cooling and power supply")
+            lowered = f"{device} lowered its clock because of {cause} in {percent(share)} of the readings"
+            message = f'{lowered}, so it can be faster than measured. {remedy}; `plot("monitor")` shows when.'
+            yield Note(kind="throttling", message=message)
     gpus = {name: readings for name, readings in devices.items() if name != "CPU"}
     asked = record["settings"]["device"] or ""
     if asked.startswith("cuda:"):
@@ -71,10 +64,6 @@ def findings(record: Record) -> Iterator[tuple[str, str]]:
     # A laptop's built-in GPU is not given to a script unless it is named.
     given = asked or any(name.startswith("cuda") for name in gpus)
     if record["kind"] == "script" and given and given != "CPU" and gpus and all(map(_is_unused, gpus.values())):
-        yield (
-            "gpu_unused",
-            (
-                f"The script had {listing(list(gpus))}, which stayed idle all the time. Move the model and its inputs "
-                "there, and check that its framework is a GPU build."
-            ),
-        )
+        idle = f"The script had {listing(list(gpus))}, which stayed idle all the time."
+        remedy = "Move the model and its inputs there, and check that its framework is a GPU build."
+        yield Note(kind="gpu_unused", message=f"{idle} {remedy}")

@@ -254,13 +254,8 @@ def _noisy_machine(record: Record, summary: JsonView) -> Iterator[Advice]:
         yield Advice("wide_interval", message, math.nan, [])
 
 
-def _monitored(record: Record, summary: JsonView) -> Iterator[Advice]:
-    for kind, message in readings.findings(record):
-        yield Advice(kind, message, math.nan, [])
-
-
 def _notes(record: Record, summary: JsonView) -> Iterator[Advice]:
-    for note in record["notes"]:
+    for note in (*readings.notes(record), *record["notes"]):
         yield Advice(note["kind"], note["message"], math.nan, [])
 
 
@@ -271,7 +266,6 @@ RULES: tuple[Callable[[Record, JsonView], Iterator[Advice]], ...] = (
     _wide_precision,
     _small_model,
     _not_counted,
-    _monitored,
     _notes,
     _noisy_machine,
 )

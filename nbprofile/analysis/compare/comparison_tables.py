@@ -12,22 +12,12 @@ from ..summary import COLUMNS
 from .comparison import Compared
 from .explanation import Side, precisions
 
-_SUMMARY = (
-    "run",
-    *COLUMNS,
-    "ratio",
-    "ratio_low",
-    "ratio_high",
-    "verdict",
-    "error",
-    "output_error",
-    "explanation",
-    "agreement",
-)
+# A comparison's summary has these after each run's own.
+_RELATIVE = ("ratio", "ratio_low", "ratio_high", "verdict", "error", "output_error", "explanation", "agreement")
 
 
 def summary(compared: Compared) -> pd.DataFrame:
-    table = pd.DataFrame(compared.rows, columns=list(_SUMMARY))
+    table = pd.DataFrame(compared.rows, columns=["run", *COLUMNS, *_RELATIVE])
     for column in ("error", "explanation"):
         table[column] = pd.Series([row[column] for row in compared.rows], dtype=object)
     return table

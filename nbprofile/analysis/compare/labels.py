@@ -103,17 +103,11 @@ def _words_for_all(records: Sequence[Entry], as_ran: bool) -> list[dict[str, str
     named = zip(_model_names(records), records, strict=True)
     words = [{"model": name, **_words_for_settings(record, as_ran)} for name, record in named]
     # A variant that failed never learnt its batch, which is no difference.
-    usual_batch = next(
-        (
-            own["batch"]
-            for own, record in zip(words, records, strict=True)
-            if "batch" in own and "batch" not in record["options"]
-        ),
-        None,
-    )
-    for own, record in zip(words, records, strict=True):
-        if "error" in record and usual_batch:
-            own.setdefault("batch", usual_batch)
+    pairs = list(zip(words, records, strict=True))
+    usual_batches = [own["batch"] for own, record in pairs if "batch" in own and "batch" not in record["options"]]
+    for own, record in pairs:
+        if "error" in record and usual_batches:
+            own.setdefault("batch", usual_batches[0])
     return words
 
 

@@ -56,11 +56,9 @@ def _welch(first: Sequence[float], second: Sequence[float]) -> float:
     """Half of the 95% interval of the difference between two means."""
     parts = [(statistics.variance(values) / len(values), len(values) - 1) for values in (first, second)]
     variance = sum(part for part, _ in parts)
-    return (
-        t_975(variance**2 / sum(part**2 / freedom for part, freedom in parts)) * math.sqrt(variance)
-        if variance
-        else 0.0
-    )
+    if not variance:
+        return 0.0
+    return t_975(variance**2 / sum(part**2 / freedom for part, freedom in parts)) * math.sqrt(variance)
 
 
 def verdict(centre: float, low: float, high: float) -> str:

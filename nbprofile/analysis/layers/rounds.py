@@ -4,7 +4,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...record.schema import Kernel
 from ...worker.shared import operations
@@ -47,10 +47,9 @@ def join_rounds(rounds: Sequence[Sequence[RuntimeKernel]], graph: Graph) -> list
     for copies in joined.values():
         first = next(filter(None, copies))
         times = [copy["time_ms"] if copy else None for copy in copies]
-        reported: Any = first
         result.append(
             {
-                **reported,
+                **cast(Kernel, first),
                 "layer": first["name"],
                 "sources": [],
                 # Positions hold within a round only, and the first round's kernels come first.

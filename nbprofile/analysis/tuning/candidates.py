@@ -22,13 +22,10 @@ _GAIN = 1.1
 
 
 def _fewer(values: Sequence[Any], most: int) -> list[Any]:
-    """Evenly spread, with the first and the last."""
-    places = (
-        {round(step * (len(values) - 1) / (most - 1)) for step in range(most)}
-        if len(values) > most
-        else range(len(values))
-    )
-    return [values[place] for place in sorted(places)]
+    """At most this many of the values, evenly spread, with the first and the last."""
+    if len(values) <= most:
+        return list(values)
+    return [values[round(step * (len(values) - 1) / (most - 1))] for step in range(most)]
 
 
 def _loads(
