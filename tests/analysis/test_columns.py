@@ -23,7 +23,7 @@ def test_a_new_summary_column_reaches_the_tables_the_page_and_the_history(monkey
     assert run([2.0] * 3).summary["double_ms"] == 4.0
     assert compared(record([2.0]), record([3.0])).summary["double_ms"].tolist() == [4.0, 6.0]
     assert nbprofile.history()["double_ms"].tolist() == [4.0]
-    assert re.search(r"Doubled.*?4\.00 ms", run([2.0] * 3)._repr_html_(), re.DOTALL)
+    assert re.search(r"Doubled.*?4\.00 ms", str(run([2.0] * 3)), re.DOTALL)
 
 
 def test_a_new_layer_column_reaches_the_table(monkeypatch):
