@@ -1,0 +1,61 @@
+"""A comparison as pandas tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...storage.fileformat import collection_paused
+from .. import tables
+from ..summary import COLUMNS
+from .comparison import Compared
+from .explanation import Side, precisions
+
+# A comparison's summary has these after each run's own.
+_RELATIVE = ("ratio", "ratio_low", "ratio_high", "verdict", "error", "output_error", "explanation", "agreement")
+
+
+def summary(compared: Compared) -> pd.DataFrame:
+    table = pd.DataFrame(compared.rows, columns=["run", *COLUMNS, *_RELATIVE])
+    for column in ("error", "explanation"):
+        table[column] = pd.Series([row[column] for row in compared.rows], dtype=object)
+    return table
+
+
+def _sources(side: Side) -> list[list[str]]:
+    sources: list[list[str]] = [[] for _ in side.groups.present]
+    for kernel, group in zip(side.record["kernels"], side.assigned, strict=True):
+        sources[group] += kernel["sources"]
+    return [list(dict.fromkeys(names)) if len(names) > 1 else names for names in sources]
+
+
+@collection_paused()
+def layers(compared: Compared) -> pd.DataFrame:
+    sides, alignment = compared.sides, compared.alignment
+
+    def column(field: str) -> Any:
+        return np.stack([getattr(side.groups, field) for side in sides], axis=1).ravel()
+
+    def repeated(values: Sequence[str]) -> Any:
+        return np.repeat(np.array(values, object), len(sides))
+
+    sources = [names for group in zip(*map(_sources, sides), strict=True) for names in group]
+    return pd.DataFrame(
+        {
+            "group": repeated(alignment.names),
+            "op": repeated(alignment.ops),
+            "run": np.tile(np.array([side.label for side in sides], object), len(alignment.names)),
+            **{field: column(field) for field in ("time_ms", "delta_ms", "matched")},
+            "sources": pd.Series(sources, dtype=object),
+            "within_noise": column("within_noise"),
+            "precision": pd.Series(
+                [each for group in zip(*map(precisions, sides), strict=True) for each in group], dtype=object
+            ),
+        }
+    )
+
+
+def advice(compared: Compared) -> pd.DataFrame:
+    table = tables.advice([found for _, found in compared.findings])
+    return table.assign(run=pd.Series([label for label, _ in compared.findings], dtype=object))
