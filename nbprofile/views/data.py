@@ -143,9 +143,9 @@ class ComparisonData:
 
     def table(self, name: str) -> pd.DataFrame:
         """A new DataFrame: `summary`, `layers` or `advice`."""
-        from ..analysis.compare import comparison_tables
+        from ..analysis.compare import tables
 
-        table: pd.DataFrame = getattr(comparison_tables, name)(self.compared)
+        table: pd.DataFrame = getattr(tables, name)(self.compared)
         return table
 
     def limits(self, max_latency_ms: float | None = None, min_accuracy: float | None = None) -> Limits:
