@@ -18,8 +18,8 @@ from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
 from ..worker.shared.measurements import Reading
-from ..worker.shared.messages import Event, FinishedEvent, ProfileRequest
-from ..worker.shared.workloads import workload_of
+from ..worker.shared.messages import Event, FinishedEvent, ProfileRequest, Variant
+from ..worker.shared.workloads import WORKLOADS
 from . import plans
 from .assemble import Collector, read_event
 from .job_files import PartState
@@ -116,10 +116,10 @@ class Part:
         for variant in self.variants:
             self._fail(variant, message)
 
-    def _install(self, specs: Sequence[Json], progress: Progress) -> dict[str, str | None]:
+    def _install(self, specs: Sequence[Variant], progress: Progress) -> dict[str, str | None]:
         """Each runtime's folder. One that cannot be installed fails the variants that need it, and no others."""
         libraries = {}
-        for runtime in sorted({spec["runtime"] for spec in specs if workload_of(spec).uses_runtime}):
+        for runtime in sorted({spec["runtime"] for spec in specs if WORKLOADS[spec["workload"]].uses_runtime}):
             try:
                 libraries[runtime] = self.host.install_runtime(runtime, progress)
             except Fault as fault:
@@ -131,8 +131,8 @@ class Part:
         return libraries
 
     def prepare(
-        self, job_id: str, number: int, specs: Sequence[Json], progress: Progress, remember: Callable[[], None]
-    ) -> list[Json]:
+        self, job_id: str, number: int, specs: Sequence[Variant], progress: Progress, remember: Callable[[], None]
+    ) -> list[Variant]:
         """Set the machine up and send it the files. Returns the variants that can run, as its worker needs them."""
         self.host.check_node_type(self.state.get("node_type"))
         self.host.set_up(progress)
@@ -144,7 +144,7 @@ class Part:
         self.state.update({"folder": folder, "sent": list(usable)})
         remember()
         # A script runs in the user's own environment, and on this machine or a login node where it is.
-        scripted = {index for index, spec in usable.items() if not workload_of(spec).uses_runtime}
+        scripted = {index for index, spec in usable.items() if not WORKLOADS[spec["workload"]].uses_runtime}
         travelling = {n: spec for n, spec in usable.items() if self.machine.target != "local" or n not in scripted}
         paths = [path for spec in travelling.values() for path in plans.files_of(spec)]
         there = self.host.send(folder, paths, progress)
@@ -155,7 +155,6 @@ class Part:
             self.state["scripts"] = list(scripts)
         return [
             {
-                "workload": workload_of(spec).name,
                 **plans.relocated(spec, there if index in travelling else str),
                 "library": libraries.get(spec.get("runtime", "")),
             }

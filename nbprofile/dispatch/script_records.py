@@ -5,28 +5,22 @@ from collections.abc import Sequence
 
 from ..analysis.layers import attribution, work
 from ..analysis.layers.rounds import join_rounds, main_precision
-from ..worker.shared.json_types import Json, JsonView
-from ..worker.shared.measurements import Round, RuntimeKernel, Span, longest_spans
+from ..record.schema import Kernel
+from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import Graph, Node, Round, RuntimeKernel, Span, longest_spans
 from ..worker.shared.messages import CapturedModel, ScriptRound
 
 
-def _part_of(described: JsonView, prefix: str) -> Json:
-    return {"part_of": prefix + described["part_of"]} if "part_of" in described else {}
+def _node(name: str, op: str, inputs: list[str], outputs: list[str], part_of: str | None, prefix: str = "") -> Node:
+    inputs, outputs = ([prefix + tensor for tensor in side] for side in (inputs, outputs))
+    node = Node(name=prefix + name, op=op, inputs=inputs, outputs=outputs)
+    return node if part_of is None else {**node, "part_of": prefix + part_of}
 
 
-def _graph_of(kernels: Sequence[RuntimeKernel]) -> Json:
+def _graph_of(kernels: Sequence[RuntimeKernel]) -> Graph:
     """A graph with a layer for each kernel, for a model whose own graph is not at hand."""
     real = {kernel["name"]: kernel for kernel in kernels if not kernel["inserted"]}
-    nodes = [
-        {
-            "name": name,
-            "op": kernel.get("shared_op", kernel["op"]),
-            "inputs": [],
-            "outputs": [name],
-            **_part_of(kernel, ""),
-        }
-        for name, kernel in real.items()
-    ]
+    nodes = [_node(name, k.get("shared_op", k["op"]), [], [name], k.get("part_of")) for name, k in real.items()]
     return {"inputs": [], "tensors": {}, "nodes": nodes}
 
 
@@ -39,10 +33,10 @@ def _by_name(models: Sequence[CapturedModel]) -> dict[str, CapturedModel]:
     return named
 
 
-def _layers(events: Sequence[ScriptRound]) -> tuple[list[Json], Json]:
+def _layers(events: Sequence[ScriptRound]) -> tuple[list[Kernel], Graph]:
     rounds = [_by_name(event["models"]) for event in events]
-    kernels: list[Json] = []
-    nodes: list[Json] = []
+    kernels: list[Kernel] = []
+    nodes: list[Node] = []
     for name, model in rounds[0].items():
         graph = model["graph"] or _graph_of(model["kernels"])
         joined = join_rounds([each[name]["kernels"] if name in each else [] for each in rounds], graph)
@@ -55,8 +49,7 @@ def _layers(events: Sequence[ScriptRound]) -> tuple[list[Json], Json]:
             # The many operations of one Keras layer all have its name, so that they can be summed by it.
             kernels[-1]["layer"] = prefix + kernel.get("part_of", kernel["layer"])
         for node in graph["nodes"]:
-            ends = {side: [prefix + tensor for tensor in node[side]] for side in ("inputs", "outputs")}
-            nodes.append({"name": prefix + node["name"], "op": node["op"], **ends, **_part_of(node, prefix)})
+            nodes.append(_node(node["name"], node["op"], node["inputs"], node["outputs"], node.get("part_of"), prefix))
     return kernels, {"inputs": [], "nodes": nodes, "tensors": {}}
 
 

@@ -16,7 +16,6 @@ from ..hosts.host import Host, host_of
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.messages import ModelRequest, ModelTask, SurveyRequest, TaskEvent, Variant
-from ..worker.shared.workloads import workload_of
 
 _Answer = TypeVar("_Answer")
 
@@ -56,7 +55,7 @@ def ask(
 
 def run_here(task: ModelTask, variant: Variant, waiting: Callable[[], object]) -> TaskEvent:
     """Have the variant's runtime do a task on this machine, in a process whose crash does no harm."""
-    request = ModelRequest(task=task, variant={"workload": workload_of(variant).name, **variant})
+    request = ModelRequest(task=task, variant=variant)
     found = ask(host_of(registry.LOCAL), request, TaskEvent, math.inf, waiting)
     if "failure" in found:
         raise Error(without_colours(found["failure"]))

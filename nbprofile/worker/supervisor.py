@@ -88,7 +88,7 @@ def main(job_folder: str) -> None:
             if request["task"] == "profile":
                 _profile(folder, request, emit)
             elif request["task"] == "survey":
-                emit({"event": "survey", **survey(folder, request)})
+                emit(survey(folder, request))
             else:
                 emit({"event": "task", **_do_task(folder, request)})
             emit({"event": "end"})

@@ -1,18 +1,17 @@
-"""What a worker does besides measuring: it lists a machine's runtimes, devices and load, and runs errands."""
+"""Lists a machine's runtimes, devices and load."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from . import runtimes
-from .measure.process import Budget, Child
+from .measure.commands import ListDevices
+from .measure.process import run_once
 from .protocol import Failure
-from .shared.json_types import Json
+from .shared.messages import Device, RuntimeDevices, SurveyEvent, SurveyRequest
 from .shared.runtime_table import DEFAULT
 from .shared.runtimes import runtime_named
 from .system import drivers, hardware, nvidia
@@ -21,27 +20,16 @@ _TIMEOUT_S = 60
 _LOAD_S = 0.3
 
 
-def _ask(folder: Path, spec: Json, timeout_s: float | None, command: str, **arguments: Any) -> Json:
-    with closing(Child(folder, spec, Budget(timeout_s))) as child:
-        try:
-            child.ask("start", runtime=spec["runtime"])
-            return child.ask(command, **arguments)
-        except Failure as failure:
-            return {"failure": str(failure)}
-
-
-def errand(folder: Path, function: str, variant: Json) -> Json:
-    return _ask(folder, variant, variant.get("timeout"), function, variant=variant)
-
-
-def _devices(folder: Path, runtime: str, library: str | None) -> Json:
+def _devices(folder: Path, runtime: str, library: str | None) -> RuntimeDevices:
     if runtime_named(runtime).slow_to_import and not nvidia.driver():
         return {"devices": [hardware.cpu_device()]}
-    found = _ask(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, "devices")
-    return {"devices": [], **found}
+    try:
+        return run_once(folder, {"runtime": runtime, "library": library}, _TIMEOUT_S, ListDevices())
+    except Failure as failure:
+        return {"devices": [], "failure": str(failure)}
 
 
-def _cards(found: Mapping[str, Json]) -> list[Json]:
+def _cards(found: Mapping[str, RuntimeDevices]) -> list[Device]:
     """Each GPU, with the remedy where it cannot be used."""
     users = {name: {row["device"] for row in answer["devices"]} for name, answer in found.items()}
     working = nvidia.describe()
@@ -58,13 +46,14 @@ def _cards(found: Mapping[str, Json]) -> list[Json]:
     return cards
 
 
-def survey(folder: Path, request: Json) -> Json:
+def survey(folder: Path, request: SurveyRequest) -> SurveyEvent:
     libraries = {**dict.fromkeys(runtimes.installed()), **request["libraries"]}
     with ThreadPoolExecutor() as pool:
         found = dict(zip(libraries, pool.map(lambda name: _devices(folder, name, libraries[name]), libraries)))
     meter = hardware.LoadMeter([])
     time.sleep(_LOAD_S if request["with_load"] else 0)
     return {
+        "event": "survey",
         "runtimes": dict(sorted(found.items(), key=lambda item: item[0] != DEFAULT.name)),
         "load_cores": meter.cores(),
         "cards": _cards(found),

@@ -45,7 +45,7 @@ def quick_sweep(model, **options):
 def events_of(model, folder, **options):
     """The events of a sweep, with the supervisor's part done in this process, where a test can change it."""
     planned = plan_all(expand(model, {**QUICK, **options}, None), folder, lambda *_: None)
-    variants, events = {index: {"workload": "infer", **variant} for index, (_, variant) in enumerate(planned)}, []
+    variants, events = {index: variant for index, (_, variant) in enumerate(planned)}, []
 
     def emit(event):
         events.append(read_event(json.dumps(event).encode()))

@@ -16,7 +16,6 @@ from typing import Any, cast
 from ..protocol import Failure
 from ..shared.messages import Variant
 from ..system import processes
-from . import commands
 from .commands import Command, Reply, Start
 
 
@@ -68,10 +67,7 @@ class Child:
             raise Failure(message["failure"])
         return message["reply"]
 
-    def ask(self, command: Command[Reply], **arguments: Any) -> Reply:
-        if isinstance(command, str):  # TRANSITION
-            kinds = {"start": Start, "devices": commands.ListDevices, "try_loading": commands.TryLoading}
-            command = kinds[command](**arguments)
+    def ask(self, command: Command[Reply]) -> Reply:
         self.send(command)
         return cast(Reply, self.receive())
 

@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from .. import runtimes
+from ..measure.commands import TryLoading
 from ..measure.process import Budget, Child
 from ..protocol import Failure
-from ..shared.json_types import Json
+from ..shared.messages import Variant
 from ..shared.runtime_table import BUILT_IN
 from ..shared.runtimes import readers_of
 
@@ -19,7 +20,7 @@ from ..shared.runtimes import readers_of
 _TRIAL_S = 30.0
 
 
-def load_plainly(runtime: str, variant: Json) -> None:
+def load_plainly(runtime: str, variant: Variant) -> None:
     """Load the whole file for the CPU, with none of the variant's options."""
     runtimes.load(runtime)
     package = importlib.import_module(runtime)
@@ -34,18 +35,18 @@ def load_plainly(runtime: str, variant: Json) -> None:
         )
 
 
-def _loads(runtime: str, variant: Json) -> bool | None:
-    """None if it takes too long to tell. The trial has a process of its own, since it may crash."""
+def _loads(runtime: str, variant: Variant) -> bool | None:
+    """Whether it loads the model, or None if that takes too long. The trial may crash, so it has its own process."""
     budget = Budget(min(_TRIAL_S, (variant.get("timeout") or 4 * _TRIAL_S) / 4))
     with closing(Child(Path(variant.get("folder") or tempfile.gettempdir()), {}, budget)) as child:
         try:
-            child.ask("try_loading", runtime=runtime, variant=variant)
+            child.ask(TryLoading(runtime, variant))
         except Failure:
             return False if budget.left_s() else None
     return True
 
 
-def _with_alternative(refusal: runtimes.Refusal, variant: Json) -> str:
+def _with_alternative(refusal: runtimes.Refusal, variant: Variant) -> str:
     own, readers = variant["runtime"], readers_of(variant["format"], Path(variant["model"]).suffix)
     # Only ours are sure to have a `load_plainly`.
     other = next((row.name for row in readers if row.name != own and row in BUILT_IN), None)
@@ -68,8 +69,8 @@ def _with_alternative(refusal: runtimes.Refusal, variant: Json) -> str:
 
 
 @contextmanager
-def named_on_failure(variant: Json) -> Iterator[None]:
-    """A runtime's refusal of the model goes on to say which runtime takes it."""
+def named_on_failure(variant: Variant) -> Iterator[None]:
+    """If the runtime refuses the model in this block, the error says which other runtime takes it."""
     try:
         yield
     except runtimes.Refusal as refusal:

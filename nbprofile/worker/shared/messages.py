@@ -14,6 +14,7 @@ from .measurements import (
     Answers,
     Count,
     Fingerprint,
+    Graph,
     Module,
     Note,
     Peaks,
@@ -176,7 +177,7 @@ class CapturedModel(_OptionalInCapturedModel):
     runtime: str
     calls: Count
     kernels: list[RuntimeKernel]
-    graph: RuntimeGraph | None
+    graph: Graph | None
 
 
 class Captured(TypedDict):
@@ -319,12 +320,15 @@ class Device(_OptionalInDevice):
     name: str
 
 
-class RuntimeDevices(TypedDict, total=False):
-    devices: list[Device]
+class _OptionalInRuntimeDevices(TypedDict, total=False):
     version: str | None
     # Why it cannot use an NVIDIA GPU, or cannot be used at all.
     no_cuda: str | None
     failure: str
+
+
+class RuntimeDevices(_OptionalInRuntimeDevices):
+    devices: list[Device]
 
 
 class SurveyEvent(TypedDict):

@@ -7,7 +7,7 @@ import glob
 import os
 from pathlib import Path
 
-from ..shared.json_types import Json
+from ..shared.messages import Device
 from . import nvidia
 from .hardware import read_text
 
@@ -23,9 +23,9 @@ def _gpu_vendors() -> set[str]:
     return {read_text(card / "vendor").strip() for card in _cards()}
 
 
-def built_in(root: Path = Path("/sys")) -> list[Json]:
+def built_in(root: Path = Path("/sys")) -> list[Device]:
     """Intel's and NVIDIA's GPUs on the bus, under the names that they would have if they worked."""
-    found: list[Json] = []
+    found: list[Device] = []
     for vendor, maker in ((_INTEL, "Intel"), (_NVIDIA, "NVIDIA")):
         own = [card for card in _cards(root) if read_text(card / "vendor").strip() == vendor]
         for number, card in enumerate(own):
@@ -38,7 +38,7 @@ def built_in(root: Path = Path("/sys")) -> list[Json]:
 
 
 def why_no_cuda() -> str | None:
-    """None where the driver works, so that the fault lies with a runtime."""
+    """Why no NVIDIA GPU can be used, with the remedy. None where the driver works, and a runtime is at fault."""
     if nvidia.cards():
         return None
     if nvidia.driver():

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..shared.json_types import Json
+from ..shared.messages import Device
 
 _FIRST_PERSON, _NOBODY = 1000, 65534
 _YARDSTICK_STEPS, _YARDSTICK_CPUS = 8000, 4
@@ -100,7 +101,7 @@ def used_memory_mb() -> float | None:
     return (total - free) / 2**20 if total and free else None
 
 
-def cpu_device() -> Json:
+def cpu_device() -> Device:
     precisions = list(filter(None, ["fp32", cpu_half()]))
     return {"device": "CPU", "name": cpu_name(), "memory_gb": memory_gb(), "precisions": precisions}
 

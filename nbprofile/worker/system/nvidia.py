@@ -12,6 +12,7 @@ from itertools import takewhile
 from typing import Any
 
 from ..shared.json_types import Json
+from ..shared.messages import Device
 
 _MOST_LINKS = 18
 _EXCLUSIVE_PROCESS = 3
@@ -29,7 +30,7 @@ def _library() -> Any:
 
 
 def _ask(function: str, *arguments: Any) -> Any:
-    """None where this card or driver does not tell."""
+    """The result of one of NVML's functions, or None where this card or driver does not tell."""
     with suppress(Exception):
         value = getattr(_library(), f"nvml{function}")(*arguments)
         return value.decode() if isinstance(value, bytes) else value
@@ -98,8 +99,8 @@ def _links(card: Any, by_address: dict[Any, str]) -> list[str]:
     return [end or "a switch or another GPU" for end in ends]
 
 
-def describe() -> list[Json]:
-    """`nvlink` holds the far end of each active link."""
+def describe() -> list[Device]:
+    """The GPUs that this process may use."""
     by_address = {_address(_ask("DeviceGetPciInfo", card)): name for name, card in cards().items()}
     by_address.pop(None, None)
     return [
