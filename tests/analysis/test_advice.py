@@ -146,7 +146,7 @@ def test_a_layer_that_was_not_counted_leaves_the_total_unknown():
     ],
 )
 def test_a_trial_says_what_changed_and_claims_only_what_it_showed(rounds_ms, change, expected):
-    before, after = record([1.0] * 3, company="j"), record(rounds_ms, company="j", **change)
+    before, after = record([1.0] * 3, turn_group="j"), record(rounds_ms, turn_group="j", **change)
     # A mean that a stall has moved must not contradict the medians.
     for measured in after["rounds"]:
         measured["turns"] = [{**turn, "calls_per_s": 1e6} for turn in measured["turns"]]

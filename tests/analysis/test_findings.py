@@ -40,7 +40,9 @@ def test_a_sound_run_gets_no_advice_and_the_largest_saving_comes_first():
 
 
 def _explanation(base_ms, base, other_ms, other, **settings):
-    both = compared(record([base_ms] * 3, base, company="j"), record([other_ms] * 3, other, company="j", **settings))
+    both = compared(
+        record([base_ms] * 3, base, turn_group="j"), record([other_ms] * 3, other, turn_group="j", **settings)
+    )
     return both.summary["explanation"][1]
 
 
@@ -88,7 +90,7 @@ def test_a_larger_batch_is_also_judged_by_its_throughput():
 
 def _with_outputs(latency_ms, sketch, inputs=1, **settings):
     fingerprint = {"inputs": inputs, "outputs": [{"name": "y", "size": len(sketch), "sketch": sketch}]}
-    return {**record([latency_ms] * 3, company="j", **settings), "fingerprints": [fingerprint]}
+    return {**record([latency_ms] * 3, turn_group="j", **settings), "fingerprints": [fingerprint]}
 
 
 def test_a_faster_run_with_other_outputs_is_flagged():

@@ -27,8 +27,8 @@ def test_the_interval_comes_from_the_rounds_and_not_from_the_calls():
 
 def _row(factors, together=True):
     drifting = [10.0, 14.0, 9.0][: len(factors)] if together else [10.0] * len(factors)
-    other = record([ms * factor for ms, factor in zip(drifting, factors, strict=True)], company="job", device="GPU")
-    return compared(record(drifting, company="job" if together else "earlier"), other).summary.iloc[1]
+    other = record([ms * factor for ms, factor in zip(drifting, factors, strict=True)], turn_group="job", device="GPU")
+    return compared(record(drifting, turn_group="job" if together else "earlier"), other).summary.iloc[1]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_noise_between_processes_rarely_gives_a_verdict():
 
 def test_a_run_that_sat_turns_out_is_paired_with_the_turns_beside_its_own():
     machine = [1, 1, 1, 3, 3, 3, 3, 3, 3]
-    base, other = record([10.0] * 3, company="job"), record([20.0] * 3, company="job", device="GPU")
+    base, other = record([10.0] * 3, turn_group="job"), record([20.0] * 3, turn_group="job", device="GPU")
     for each, latency, numbers in ((base, 10.0, range(9)), (other, 20.0, (0, 4, 8))):
         for measured in each["rounds"]:
             measured["turns"] = [

@@ -22,13 +22,14 @@ def chain(names, ops=None):
     return {"inputs": ["x"], "nodes": nodes, "tensors": {}}
 
 
-def record(rounds_ms, kernels=None, company=None, graph=None, load=0.0, **settings):
-    """`rounds_ms` holds each round's latency. Records of one `company` took turns."""
+def record(rounds_ms, kernels=None, turn_group=None, graph=None, load=0.0, **settings):
+    """`rounds_ms` holds each round's latency. Records of one `turn_group` took turns."""
+    turn_group = settings.pop("company", turn_group)
     kernels = [kernel("a", rounds_ms[0])] if kernels is None else kernels
     settings = {"model": "m.onnx", "runtime": "openvino", "device": "CPU", "machine": "local", "batch": 1, **settings}
     rounds = [
         {
-            "company": f"{company or secrets.token_hex(4)}/{number}",
+            "company": f"{turn_group or secrets.token_hex(4)}/{number}",
             "other_load_cores": load,
             "compile_ms": 10.0,
             "first_inference_ms": 5.0,

@@ -1,1 +1,0 @@
-"""Intervals of latencies and of their ratios."""
