@@ -135,7 +135,7 @@ def test_the_gate_passes_or_fails_stored_runs_only_on_what_is_shown(tmp_path, cl
     ],
 )
 def test_the_gate_sees_small_differences_between_runs_that_took_turns(tmp_path, cli, rounds_ms, status, words):
-    both = records.compared(*(records.record(ms, company="one") for ms in ([10, 10, 10], rounds_ms)))
+    both = records.compared(*(records.record(ms, turn_group="one") for ms in ([10, 10, 10], rounds_ms)))
     found, _, err = cli("compare", both.export(tmp_path / "both.nbprofile"), "--fail-slower", "5%")
     assert found == status
     assert words in err
@@ -157,7 +157,7 @@ def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, roun
 
 
 def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
-    base, quick = (records.record([ms] * 3, company="one") for ms in (10, 5))
+    base, quick = (records.record([ms] * 3, turn_group="one") for ms in (10, 5))
     broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
     path = records.compared(base, quick, {**broken, "error": "It crashed."}).export(tmp_path / "all.nbprofile")
     status, _, err = cli("compare", path, "--fail-slower", "5%")
@@ -166,7 +166,7 @@ def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
 
 
 def test_the_gate_judges_named_runs_without_the_failures_of_their_sweep(cli, empty_store):
-    base, quick = (records.record([ms] * 3, company="one") for ms in (10, 5))
+    base, quick = (records.record([ms] * 3, turn_group="one") for ms in (10, 5))
     broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
     sweep = records.compared(base, quick, {**broken, "error": "It crashed."})
     for run in sweep.runs:
