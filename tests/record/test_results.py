@@ -22,7 +22,7 @@ from tests.support.running import quick_sweep
 
 
 def _measured(latency_ms, batch=1, **settings):
-    made = record([latency_ms] * 3, company="a", batch=batch, **settings)
+    made = record([latency_ms] * 3, turn_group="a", batch=batch, **settings)
     return {**made, "options": {**made["options"], "batch": batch, "on": made["settings"]["machine"]}}
 
 
