@@ -24,7 +24,6 @@ def chain(names, ops=None):
 
 def record(rounds_ms, kernels=None, turn_group=None, graph=None, load=0.0, **settings):
     """`rounds_ms` holds each round's latency. Records of one `turn_group` took turns."""
-    turn_group = settings.pop("company", turn_group)
     kernels = [kernel("a", rounds_ms[0])] if kernels is None else kernels
     settings = {"model": "m.onnx", "runtime": "openvino", "device": "CPU", "machine": "local", "batch": 1, **settings}
     rounds = [
