@@ -47,7 +47,7 @@ def _demo(name: str, runtime: str | None) -> Path:
         )
     path = files.folder("models") / f"{name}-{REVISION}.{'npz' if as_module else 'onnx'}"
     if not path.exists():
-        files.write(path, build().as_twin() if as_module else build().as_onnx().SerializeToString())
+        files.write(path, build().as_npz() if as_module else build().as_onnx().SerializeToString())
     return path
 
 

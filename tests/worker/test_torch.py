@@ -105,7 +105,7 @@ def test_two_processes_train_together_and_backward_time_has_its_layer(measured):
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet", "transformer", "rated-lstm"])
 def test_a_twin_computes_what_its_onnx_form_does(name, tmp_path):
     network = {**demos.DEMOS, **demos.RATED}[name]()
-    (tmp_path / "twin.npz").write_bytes(network.as_twin())
+    (tmp_path / "twin.npz").write_bytes(network.as_npz())
     twin, model = Twin(tmp_path / "twin.npz").eval(), network.as_onnx()
     shapes = {
         port["name"]: [2 if isinstance(dim, str) else dim for dim in port["dims"]] for port in twin.described["ports"]

@@ -98,7 +98,7 @@ class Network:
         opsets = [helper.make_opsetid(domain, 1 if domain else _OPSET) for domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="nbprofile")
 
-    def as_twin(self) -> bytes:
+    def as_npz(self) -> bytes:
         """An .npz file, from which the worker builds it for PyTorch."""
         tensors = {name: [values.itemsize, values.shape] for name, values in self._constants.items()}
         described = json.dumps({"ports": self._inputs, "nodes": self._nodes, "tensors": tensors}).encode()
