@@ -30,11 +30,12 @@ def _client(path):
 
 
 def _worker_counters(path):
-    """Returns the worker's own work on a compiled model: reading three laps, and listing the kernels."""
-    from nbprofile.worker.runtimes.openvino import open_session
+    """Returns the worker's own work on a compiled model: reading three intervals, and listing the kernels."""
+    from nbprofile.worker.runtimes.openvino import BACKEND
+    from nbprofile.worker.runtimes.session import Counting
 
     variant = {"model": path, "label": "chain", "format": "ir", "device": "CPU", "seed": 0}
-    session = open_session(variant, {"requests": 1})
+    session = BACKEND.open_session(variant, Counting({"devices": ["CPU"], "streams": 1, "threads": 1, "requests": 1}))
 
     def work():
         for _ in range(3):

@@ -29,7 +29,7 @@ class Comparison:
         fallback_labels: Sequence[str | None] | None = None,
         tuning: Tuning | None = None,
     ) -> None:
-        # An entry is a run's record, or the `name`, `options`, `settings` and `error` of a variant that failed.
+        # As in Run, `_whole` may hold private values. Views get only `_data`.
         self._whole, self._data = tuple(entries), ComparisonData(entries, fallback_labels, tuning)
         self._entries = self._data.entries
         self._tuning = tuning  # OLD

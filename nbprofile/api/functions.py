@@ -73,11 +73,11 @@ def submit(model: Any = None, *, variants: Iterable[Mapping[str, Any]] | None = 
     from .job import Job, conclude
 
     with progress_bar() as progress:
-        dispatch = JobRunner.start(expand(model, options, variants), progress, waiting=False)
-    if dispatch.status == "failed":
-        dispatch.abandon()
-        conclude(dispatch)
-    return Job(dispatch)
+        runner = JobRunner.start(expand(model, options, variants), progress, waiting=False)
+    if runner.status == "failed":
+        runner.abandon()
+        conclude(runner)
+    return Job(runner)
 
 
 def jobs() -> list[Job]:

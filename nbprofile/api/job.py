@@ -15,9 +15,9 @@ from .comparison import Comparison, comparison_data, whole_entries
 _Result = TypeVar("_Result")
 
 
-def conclude(dispatch: JobRunner) -> list[Entry]:
+def conclude(runner: JobRunner) -> list[Entry]:
     """A job's records and failures. It is an Error if all variants failed."""
-    entries = dispatch.entries()
+    entries = runner.entries()
     failures = [entry for entry in entries if "error" in entry]
     if len(failures) == len(entries):
         messages = list(dict.fromkeys(map(script_output.error_text, failures)))
@@ -28,15 +28,15 @@ def conclude(dispatch: JobRunner) -> list[Entry]:
 def measure(requests: Sequence[Request], make_result: Callable[[list[Entry]], _Result]) -> _Result:
     """Measure and wait. `make_result` gets the records and failures."""
     with progress_bar() as progress:
-        dispatch = JobRunner.start(requests, progress, waiting=True)
-        with dispatch.abandoned_on_failure():
-            dispatch.wait(progress)
-    dispatch.forget()
-    result = make_result(conclude(dispatch))
-    if dispatch.unsaved:
-        error = Error(f"{dispatch.unsaved} The measurement itself succeeded, and is this error's `result`.")
+        runner = JobRunner.start(requests, progress, waiting=True)
+        with runner.abandoned_on_failure():
+            runner.wait(progress)
+    runner.forget()
+    result = make_result(conclude(runner))
+    if runner.unsaved:
+        error = Error(f"{runner.unsaved} The measurement itself succeeded, and is this error's `result`.")
         error.result = result
-        raise error from dispatch.unsaved
+        raise error from runner.unsaved
     if isinstance(result, Comparison):
         tuning = comparison_data(result).tuning
         results.save(whole_entries(result), tuning.as_json() if tuning else None)
@@ -55,8 +55,8 @@ class Job:
 
     __module__ = "nbprofile"
 
-    def __init__(self, dispatch: JobRunner) -> None:
-        self._dispatch = dispatch
+    def __init__(self, runner: JobRunner) -> None:
+        self._dispatch = runner
 
     @property
     def id(self) -> str:
@@ -102,7 +102,7 @@ class Job:
 
 
 def describe(job: Job) -> dict[str, Any]:
-    """What was last known of a job, as `Dispatch.describe` gives it. It connects to no machine."""
+    """What was last known of a job, as `JobRunner.describe` gives it. It connects to no machine."""
     return job._dispatch.describe()
 
 

@@ -30,7 +30,7 @@ _EFFORT = {"rounds": 3, "seconds": 10}
 
 
 def _workloads(common: dict[str, Any], precision: str, batches: list[int]) -> list[ratings.Workload]:
-    """The suite in one precision."""
+    """Measure the suite in one precision. A network that fails is tried with the next batch."""
     modes: dict[Literal["predict", "train"], str] = {"predict": "infer"}
     runtime = runtime_named(common["runtime"])
     if "train" in runtime.workloads:

@@ -38,6 +38,8 @@ def _precisions(options: Mapping[str, Any]) -> list[str | None]:
 
 
 class _Search:
+    """Tries families (a machine, device, runtime and precision) first, and then loads (streams, batch, threads)."""
+
     def __init__(self, model: Any, within: quality.Limits, options: Json) -> None:
         self._model, self.within = model, within
         self._lists = {
@@ -75,7 +77,7 @@ class _Search:
         return found
 
     def families(self) -> tuple[Json, list[tuple[Json, Record]]]:
-        """The baseline, and each device, runtime and precision that stays in, with its record."""
+        """The baseline's options, and each family that is fast and accurate enough, with its record."""
         fixed = {name: self._lists[name] for name in _FAMILIES if name in self._lists}
         if "precision" in fixed:
             # Accuracy and agreement mean nothing without an unquantized baseline.
@@ -108,6 +110,7 @@ class _Search:
         return baseline, [tried[at][:2] for at in kept]
 
     def finalists(self, families: Sequence[tuple[Json, Record]]) -> list[Json]:
+        """The options of the best few loads of these families."""
         given = {name: self._lists[name] for name in _LOADS if name in self._lists}
         points: list[Json] = []
         costly: list[Json] = []

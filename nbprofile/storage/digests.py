@@ -1,15 +1,14 @@
 """The content hashes of local files, remembered so that a large model is read only when it has changed."""
 
 import hashlib
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ..user import console
 from ..user.errors import Error
 from . import files
 
+_CACHE = "digests.json"
 _WORTH_REMEMBERING = 4 << 20
 _MOST_REMEMBERED = 500
 
@@ -25,9 +24,7 @@ def _sha256(path: Path) -> str:
 
 def digests(paths: Sequence[Path]) -> list[tuple[str, int]]:
     """Each file's SHA-256 and size."""
-    memory, known = files.home() / "digests.json", {}
-    with suppress(OSError, ValueError, TypeError):
-        known = {key: value for key, value in dict(json.loads(memory.read_bytes())).items() if str(value).isalnum()}
+    known = {key: value for key, value in files.read_cache(_CACHE).items() if str(value).isalnum()}
     found, learnt = [], False
     for path in paths:
         try:
@@ -42,6 +39,5 @@ def digests(paths: Sequence[Path]) -> list[tuple[str, int]]:
             raise Error(f"Cannot read {path}: {error.strerror}. Check that it is there, and its permissions.") from None
         found.append((digest, status.st_size))
     if learnt:
-        with suppress(Error):
-            files.write(memory, json.dumps(dict(list(known.items())[-_MOST_REMEMBERED:])).encode())
+        files.write_cache(_CACHE, dict(list(known.items())[-_MOST_REMEMBERED:]))
     return found

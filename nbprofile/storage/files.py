@@ -1,6 +1,7 @@
 """Where our files live, and how they are written."""
 
 import errno
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from ..user.errors import Error
+from ..worker.shared.json_types import Json
 
 
 def home() -> Path:
@@ -69,3 +71,15 @@ def write_private(name: str, content: bytes) -> None:
     with replacing(folder("private") / name) as temporary:
         temporary.touch(0o600)
         temporary.write_bytes(content)
+
+
+def read_cache(name: str) -> Json:
+    """A JSON file of the store that can be made again. It is empty if that is missing or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((home() / name).read_bytes()))
+    return {}
+
+
+def write_cache(name: str, content: Json) -> None:
+    with suppress(Error):
+        write(home() / name, json.dumps(content).encode())

@@ -1,10 +1,8 @@
 """Devices' measured peaks, kept for a while so that not every run spends time on them."""
 
-import json
 import time
 from contextlib import suppress
 
-from ..user.errors import Error
 from ..worker.shared.measurements import Peaks
 from . import files
 
@@ -13,13 +11,11 @@ _KEEP_S = 7 * 24 * 3600
 
 def known() -> dict[str, Peaks]:
     """The peaks that are recent enough, by the worker's key for machine, runtime, device and settings."""
-    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-        stored = json.loads((files.home() / "peaks.json").read_bytes())
+    with suppress(TypeError, KeyError):
+        stored = files.read_cache("peaks.json")
         return {key: peaks for key, peaks in stored.items() if time.time() - peaks["measured_at"] < _KEEP_S}
     return {}
 
 
 def remember(key: str, peaks: Peaks) -> None:
-    with suppress(Error):
-        content = {**known(), key: {**peaks, "measured_at": time.time()}}
-        files.write(files.home() / "peaks.json", json.dumps(content).encode())
+    files.write_cache("peaks.json", {**known(), key: {**peaks, "measured_at": time.time()}})

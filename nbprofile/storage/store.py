@@ -38,14 +38,6 @@ def read(run_id: str) -> Record:
     return record
 
 
-def _cached_rows(index: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        cached = json.loads(index.read_bytes())
-        if isinstance(cached, dict):
-            return cached
-    return {}
-
-
 def index(
     summarize: Callable[[Record], Mapping[str, Any]], columns: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[dict[str, str]]]:
@@ -53,9 +45,8 @@ def index(
 
     A row holds `id`, `name`, `created` and the `columns` that `summarize` gives. It is kept until its file changes.
     """
-    index_file = files.home() / "index.json"
     layout = zlib.crc32(" ".join(columns).encode())
-    cached, current, unreadable = _cached_rows(index_file), {}, []
+    cached, current, unreadable = files.read_cache("index.json"), {}, []
     for path in _path("*").parent.glob(_path("*").name):
         try:
             status = path.stat()
@@ -70,8 +61,7 @@ def index(
         except Error as error:
             unreadable.append({"id": path.stem, "problem": str(error)})
     if current.keys() != cached.keys():
-        with suppress(Error):
-            files.write(index_file, json.dumps(current).encode())
+        files.write_cache("index.json", current)
     return sorted(current.values(), key=lambda row: str(row["created"]), reverse=True), unreadable
 
 

@@ -28,24 +28,15 @@ _MOST_BARS = 30
 
 
 def _figure(board: pd.DataFrame) -> Figure:
-    from .figures.style import HOVER, NEUTRAL, colour, plain, rows_figure
+    from .figures.style import NEUTRAL, add_bars, colour, plain, rows_figure
 
     rows = board.head(_MOST_BARS).to_dict("records")
     title = f"Suite {plain(rows[0]['suite'])}" if rows else "No machine is rated yet"
     drawn = rows_figure(title, "score, with its interval", [f"{row['name']}, {row['device']}" for row in rows], 30)
     below, above = ([abs(row[f"score_{end}"] - row["score"]) for row in rows] for end in ("low", "high"))
-    return drawn.add_bar(
-        x=[row["score"] for row in rows],
-        y=list(range(len(rows))),
-        error_x={"array": above, "arrayminus": below, "color": NEUTRAL},
-        orientation="h",
-        width=0.6,
-        marker_color=colour(0),
-        hovertext=[
-            f"<b>{plain(row['name'])}</b><br>{plain(str(row['device_name']))}<br>{number(row['score'])}" for row in rows
-        ],
-        hovertemplate=HOVER,
-    )
+    hovers = [f"<b>{plain(r['name'])}</b><br>{plain(str(r['device_name']))}<br>{number(r['score'])}" for r in rows]
+    interval = {"array": above, "arrayminus": below, "color": NEUTRAL}
+    return add_bars(drawn, [row["score"] for row in rows], hovers, error_x=interval, width=0.6, marker_color=colour(0))
 
 
 def _table(board: pd.DataFrame) -> Table:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -119,6 +121,12 @@ def test_the_index_summarizes_a_run_once_and_again_when_the_columns_change(empty
     assert store.index(lambda record: {"x": 1}, ["x"])[0][0]["x"] == 1
     assert store.index(lambda record: {"x": 2}, ["x"])[0][0]["x"] == 1
     assert store.index(lambda record: {"y": 3}, ["y"])[0][0]["y"] == 3
+
+
+def test_the_store_and_the_results_load_no_heavy_library():
+    heavy = "{'numpy', 'pandas', 'plotly', 'jinja2', 'rich', 'onnx', 'paramiko', 'IPython'}"
+    code = f"import sys, nbprofile.api.functions; print(*{heavy} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 
 def _places(value, path=()):

@@ -1,7 +1,6 @@
 """Figures of several runs. A run has the same colour in all of them."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 import plotly.graph_objects as go
@@ -11,7 +10,7 @@ from ...analysis.phrases import is_known, ms, number
 from ...analysis.summary import counted_ms, latencies, uncounted
 from ..data import ComparisonData
 from ..page.comparison_page import by_difference
-from .style import HOVER, NEUTRAL, colour, plain, rows_figure, short
+from .style import NEUTRAL, add_bars, colour, plain, rows_figure, short
 
 _MOST_GROUPS = 15
 _MOST_STEPS = 10
@@ -22,22 +21,10 @@ def summary(comparison: ComparisonData) -> go.Figure:
     drawn = rows_figure("Latency, with its 95% interval", "ms per call", [side.label for side in sides], row_px=34)
     for row, side in enumerate(sides):
         latency, low, high = (side.summary[f"latency{part}_ms"] for part in ("", "_low", "_high"))
-        interval = (
-            {"array": [high - latency], "arrayminus": [latency - low], "color": NEUTRAL} if is_known(low) else None
-        )
-        drawn.add_bar(
-            x=[latency],
-            y=[row],
-            error_x=interval,
-            orientation="h",
-            width=0.6,
-            name=plain(side.label),
-            marker_color=colour(row),
-            hovertext=[
-                f"<b>{plain(side.label)}</b><br>{ms(latency)}<br>{number(side.summary['throughput'])} samples/s"
-            ],
-            hovertemplate=HOVER,
-        )
+        interval = {"array": [high - latency], "arrayminus": [latency - low], "color": NEUTRAL}
+        look = {"error_x": interval if is_known(low) else None, "name": plain(side.label), "marker_color": colour(row)}
+        hover = f"<b>{plain(side.label)}</b><br>{ms(latency)}<br>{number(side.summary['throughput'])} samples/s"
+        add_bars(drawn, [latency], [hover], y=[row], width=0.6, **look)
         if is_known(latency):
             # Beyond the interval's line, which would strike it through.
             end = high if is_known(high) else latency
@@ -50,18 +37,9 @@ def _grouped_bars(
 ) -> go.Figure:
     drawn = rows_figure(title, "ms per inference", names, row_px=min(80, 8 + 11 * len(sides)))
     for position, (side, values) in enumerate(zip(sides, times, strict=True)):
-        drawn.add_bar(
-            x=[value if is_known(value) else None for value in values],
-            y=list(range(len(names))),
-            customdata=list(keys),
-            orientation="h",
-            name=short(side.label),
-            marker_color=colour(position),
-            hovertext=[
-                f"<b>{short(name)}</b><br>{short(side.label)}: {ms(v)}" for name, v in zip(names, values, strict=True)
-            ],
-            hovertemplate=HOVER,
-        )
+        label, known = short(side.label), [value if is_known(value) else None for value in values]
+        hovers = [f"<b>{short(name)}</b><br>{label}: {ms(value)}" for name, value in zip(names, values, strict=True)]
+        add_bars(drawn, known, hovers, customdata=list(keys), name=label, marker_color=colour(position))
     return drawn.update_layout(barmode="group", showlegend=True)
 
 
@@ -114,44 +92,24 @@ def waterfall(comparison: ComparisonData) -> go.Figure:
     base, *others = compared.sides
     timed = all(is_known(side.summary["latency_ms"]) for side in compared.sides)
     totals_ms = [side.summary["latency_ms"] if timed else counted_ms(side.record) for side in compared.sides]
-    start_ms = totals_ms[0]
     # Name, start, length, text and colour.
-    bars = [(base.label, 0.0, start_ms, ms(start_ms), colour(0))]
+    bars = [(base.label, 0.0, totals_ms[0], ms(totals_ms[0]), colour(0))]
     for position, side in enumerate(others, 1):
-        steps = _steps(base, side, compared.alignment.names, max(2, _MOST_STEPS // len(others)))
-        for (name, delta), level in zip(
-            steps, accumulate((delta for _, delta in steps), initial=start_ms), strict=False
-        ):
-            bars.append(
-                (
-                    name,
-                    level,
-                    delta,
-                    f"{'+' if delta >= 0 else '−'}{ms(abs(delta))}",
-                    colour(position if delta >= 0 else 0),
-                )
-            )
+        level = totals_ms[0]
+        for name, delta in _steps(base, side, compared.alignment.names, max(2, _MOST_STEPS // len(others))):
+            sign, slower = ("+", position) if delta >= 0 else ("−", 0)
+            bars.append((name, level, delta, f"{sign}{ms(abs(delta))}", colour(slower)))
+            level += delta
         bars.append((side.label, 0.0, totals_ms[position], ms(totals_ms[position]), colour(position)))
+    names, starts, lengths, texts, colours = zip(*bars, strict=True)
     target = short(others[0].label) if len(others) == 1 else "each run"
-    drawn = rows_figure(f"From {short(base.label)} to {target}", "ms per call", [bar[0] for bar in bars])
+    drawn = rows_figure(f"From {short(base.label)} to {target}", "ms per call", names)
     group_of = {name: group for group, name in enumerate(compared.alignment.names)}
-    drawn.add_bar(
-        customdata=[group_of.get(bar[0]) for bar in bars],
-        base=[bar[1] for bar in bars],
-        x=[bar[2] for bar in bars],
-        y=list(range(len(bars))),
-        orientation="h",
-        marker_color=[bar[4] for bar in bars],
-        hovertext=[f"<b>{plain(bar[0][-200:])}</b><br>{bar[3]}" for bar in bars],
-        hovertemplate=HOVER,
-    )
+    hovers = [f"<b>{plain(name[-200:])}</b><br>{text}" for name, text in zip(names, texts, strict=True)]
+    add_bars(drawn, lengths, hovers, base=starts, marker_color=colours, customdata=list(map(group_of.get, names)))
     # To the right of every bar. To the left of a step down, they would run into the names.
-    ends = [max(bar[1], bar[1] + bar[2]) for bar in bars]
-    labels = [
-        {"text": bar[3], "x": end, "y": row}
-        for row, (bar, end) in enumerate(zip(bars, ends, strict=True))
-        if is_known(end)
-    ]
+    ends = [max(start, start + length) for start, length in zip(starts, lengths, strict=True)]
+    labels = [{"text": texts[row], "x": end, "y": row} for row, end in enumerate(ends) if is_known(end)]
     drawn.update_layout(annotations=labels, margin={"r": 76})
     drawn.update_annotations(xanchor="left", xshift=3, showarrow=False)
     return drawn.update_xaxes(range=[0, 1.02 * max(filter(is_known, ends), default=1)])

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 
 from ...analysis.phrases import listing, ms, percent
+from ...analysis.summary import counted_ms
 from ...record.schema import Kernel
 from ..data import Data
 from .graph_layout import Cell, place
-from .style import HOVER, NEUTRAL, figure, kernel_facts, plain
+from .style import NEUTRAL, add_bars, figure, kernel_facts, plain
 
 _MOST_RUNS, _MOST_BOXES = 4, 1500
 _WIDTH, _HEIGHT = 0.86, 0.68
@@ -87,20 +88,19 @@ def _add_boxes(drawn: go.Figure, placed: Sequence[tuple[_Box, Cell]]) -> None:
     texts = [f"<b>{plain(_end(box.name))}</b><br>{ms(box.time_ms)} · {plain(box.detail)}" for box, _ in placed]
     most_ms, is_large = max((box.time_ms or 0 for box, _ in placed), default=0) or 1, len(placed) > _MOST_SCALED
     inks = ["#fff" if (box.time_ms or 0) > 0.82 * most_ms else "#111" for box, _ in placed]
-    drawn.add_bar(
+    add_bars(
+        drawn,
+        [_WIDTH] * len(placed),
+        [f"<b>{plain(box.name[-200:])}</b><br>{box.hover}" for box, _ in placed],
         base=[cell.column - _WIDTH / 2 for _, cell in placed],
-        x=[_WIDTH] * len(placed),
         y=[cell.row for _, cell in placed],
         width=_HEIGHT,
-        orientation="h",
         text=None if is_large else texts,
         textfont={"color": inks},
         textposition="inside",
         insidetextanchor="middle",
         textangle=0,
         customdata=[box.selects for box, _ in placed],
-        hovertext=[f"<b>{plain(box.name[-200:])}</b><br>{box.hover}" for box, _ in placed],
-        hovertemplate=HOVER,
         marker={
             "color": [math.nan if box.time_ms is None else box.time_ms for box, _ in placed],
             "colorscale": _SCALE,
@@ -133,7 +133,7 @@ def graph(result: Data) -> go.Figure:
     placed: list[tuple[_Box, Cell]] = []
     edges, columns, owners = [], 0, {}
     for label, record, rows in runs:
-        total_ms = math.fsum(kernel["time_ms"] or 0 for kernel in record["kernels"]) or math.nan
+        total_ms = counted_ms(record) or math.nan
         boxes = [_box(kernel, n, rows[n], total_ms) for n, kernel in enumerate(record["kernels"])]
         boxes = _merged(boxes, size) if size > 1 else boxes
         linked = any(box.reads for box in boxes)

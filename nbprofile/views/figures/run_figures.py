@@ -10,7 +10,7 @@ from ...analysis.phrases import count, ms
 from ...analysis.summary import latencies
 from ...record.schema import Kernel
 from ..data import RunData
-from .style import HOVER, NEUTRAL, colour, figure, kernel_facts, plain, rows_figure
+from .style import NEUTRAL, add_bars, colour, figure, kernel_facts, plain, rows_figure
 
 MOST_BARS = 20
 _MOST_POINTS = 5000
@@ -37,17 +37,9 @@ def _add_kernels(drawn: go.Figure, run: RunData, rows: Mapping[int, int], width:
     )
     for number, device in enumerate(devices):
         own = [position for position in rows if kernels[position]["device"] == device]
-        drawn.add_bar(
-            x=[kernels[position]["time_ms"] for position in own],
-            y=[rows[position] for position in own],
-            customdata=own,
-            hovertext=[_hover(kernels[position]) for position in own],
-            hovertemplate=HOVER,
-            orientation="h",
-            width=width,
-            name=plain(device or "unknown"),
-            marker_color=colour(number),
-        )
+        lengths, hovers = [kernels[at]["time_ms"] for at in own], [_hover(kernels[at]) for at in own]
+        look = {"width": width, "name": plain(device or "unknown"), "marker_color": colour(number)}
+        add_bars(drawn, lengths, hovers, y=[rows[at] for at in own], customdata=own, **look)
     return drawn.update_layout(barmode="overlay", showlegend=len(devices) > 1)
 
 
@@ -68,15 +60,9 @@ def ops(run: RunData) -> go.Figure:
         bars.append(("outside layers", run.summary["outside_layers_ms"], "launching, copying, waiting", NEUTRAL))
     bars = sorted(bars, key=lambda bar: -bar[1])[:MOST_BARS]
     drawn = rows_figure("Time per op type", "ms per inference", [bar[0] for bar in bars])
-    return drawn.add_bar(
-        x=[bar[1] for bar in bars],
-        y=list(range(len(bars))),
-        customdata=[bar[0] if bar[0] in times else None for bar in bars],
-        hovertext=[f"<b>{plain(op)}</b><br>{ms(total)}<br>{detail}" for op, total, detail, _ in bars],
-        hovertemplate=HOVER,
-        orientation="h",
-        marker_color=[bar[3] for bar in bars],
-    )
+    hovers = [f"<b>{plain(op)}</b><br>{ms(total)}<br>{detail}" for op, total, detail, _ in bars]
+    selects = [bar[0] if bar[0] in times else None for bar in bars]
+    return add_bars(drawn, [bar[1] for bar in bars], hovers, customdata=selects, marker_color=[bar[3] for bar in bars])
 
 
 def latency(run: RunData) -> go.Figure:

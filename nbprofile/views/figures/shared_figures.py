@@ -29,12 +29,8 @@ def _shows_peak(kernel: JsonView, slowest: JsonView, peaks: Peaks) -> bool:
 def roofline(result: Data) -> go.Figure:
     """Each layer's speed against its arithmetic per byte, under the limits that its device was measured to have."""
     runs = result.labelled
-    drawn = figure(
-        "Roofline: layers far below their roof have room to improve",
-        "FLOP per byte",
-        "GFLOP/s",
-        height=440 + 20 * len(runs),
-    )
+    title = "Roofline: layers far below their roof have room to improve"
+    drawn = figure(title, "FLOP per byte", "GFLOP/s", height=440 + 20 * len(runs))
     unmeasured = []
     for position, (label, record, _) in enumerate(runs):
         kernels: list[JsonView] = [
@@ -85,11 +81,8 @@ def roofline(result: Data) -> go.Figure:
     if unmeasured:
         text = f"No peaks for {short(listing(unmeasured, 1))}"
         drawn.add_annotation(text=text, xref="paper", yref="paper", x=1, y=0.02, showarrow=False)
-    return (
-        drawn.update_xaxes(type="log", dtick=1)
-        .update_yaxes(type="log", dtick=1)
-        .update_layout(showlegend=True, legend={"orientation": "h", "y": -0.2})
-    )
+    drawn.update_layout(showlegend=True, legend={"orientation": "h", "y": -0.2})
+    return drawn.update_xaxes(type="log", dtick=1).update_yaxes(type="log", dtick=1)
 
 
 def monitor(result: Data) -> go.Figure:

@@ -83,3 +83,9 @@ def rows_figure(title: str, x_title: str, names: Sequence[str], row_px: int = 22
     }
     drawn.update_yaxes(**ticks, range=[len(names) - 0.5, -0.5], showgrid=False, zeroline=False, ticklabelstandoff=6)
     return drawn
+
+
+def add_bars(drawn: go.Figure, lengths: Sequence[float | None], hovers: Sequence[str], **look: Any) -> go.Figure:
+    """Add a trace of horizontal bars. Unless `y` is given, they fill the rows from the top."""
+    look = {"y": list(range(len(lengths))), **look}
+    return drawn.add_bar(x=lengths, orientation="h", hovertext=hovers, hovertemplate=HOVER, **look)

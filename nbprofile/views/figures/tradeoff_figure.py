@@ -25,10 +25,7 @@ def _points(rows: list[JsonView]) -> dict[str, Any]:
 
 
 def tradeoff(comparison: ComparisonData, within: quality.Limits | None = None) -> go.Figure:
-    within, measured = (
-        within or comparison.limits(),
-        [row for row in comparison.compared.rows if not row["error"]],
-    )
+    within, measured = within or comparison.limits(), [row for row in comparison.compared.rows if not row["error"]]
     drawn = figure("Throughput against latency: up and to the left is better", "ms per call", "samples/s", height=440)
     timed: list[JsonView] = [row for row in measured if is_known(row["latency_ms"]) and is_known(row["throughput"])]
     front = quality.pareto_front([row for row in timed if quality.is_accurate(row, within)])

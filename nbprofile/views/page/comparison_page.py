@@ -118,10 +118,8 @@ def comparison_page(comparison: ComparisonData, most: int | None) -> Page:
     elsewhere = [name for name in machines if name and name not in ("local", base.summary["machine"])]
     subtitle += f" · compared with {', '.join(elsewhere)}" if elsewhere else ""
     has_layers = not lacks_layers(base.record) and sum(not lacks_layers(side.record) for side in compared.sides) > 1
-    tables = [
-        _runs_table(compared),
-        *([_differences_table(compared, most)] if has_layers and compared.alignment.names else []),
-    ]
+    tables = [_runs_table(compared)]
+    tables += [_differences_table(compared, most)] if has_layers and compared.alignment.names else []
     lead = _lead(compared.rows)
     if comparison.tuning:
         lead = [winner(comparison)[0], *_lead([row for row in compared.rows if row["error"]])]

@@ -7,6 +7,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from ...analysis.phrases import number
+from ...record.schema import Record
 from ...storage import fileformat
 from ...version import VERSION
 from ..code import repeat
@@ -27,19 +28,14 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", number(value) if value is None or isinstance(value, float) else str(value)
 
 
+def _setup(label: str, record: Record) -> dict[str, Any]:
+    created = ("file saved" if record["kind"] == "imported" else "measured", record["created"])
+    return {"label": label, "command": repeat.command(record), "facts": [created, *_flat(record["environment"])]}
+
+
 def report(result: Data) -> str:
     records = [run.record for run in result.runs]
-    setups = [
-        {
-            "label": run.label,
-            "command": repeat.command(record),
-            "facts": [
-                ("file saved" if record["kind"] == "imported" else "measured", record["created"]),
-                *_flat(record["environment"]),
-            ],
-        }
-        for run, record in zip(result.labelled, records, strict=True)
-    ]
+    setups = [_setup(run.label, record) for run, record in zip(result.labelled, records, strict=True)]
     return render(
         "report.html",
         page=page(result, None),
