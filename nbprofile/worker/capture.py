@@ -49,9 +49,9 @@ class Recorder:
         self._notes: dict[str, str] = {}
         self._patched: list[tuple[Any, str, Any]] = []
         self._hooks: list[Any] = []
-        self._modules = modules or _capture_modules()
+        self._hook_modules = modules or _capture_modules()
         # The libraries that have not been imported yet.
-        self._waiting = set(self._modules)
+        self._waiting = set(self._hook_modules)
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -106,7 +106,7 @@ class Recorder:
 
     def _hook(self, runtime: str) -> None:
         try:
-            importlib.import_module(self._modules[runtime], f"{__package__}.runtimes").hook(self)
+            importlib.import_module(self._hook_modules[runtime], f"{__package__}.runtimes").hook(self)
         except Exception as error:
             self.note("not_captured", f"The layers of this version of {runtime} cannot be captured ({error}).")
 

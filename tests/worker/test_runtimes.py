@@ -61,3 +61,10 @@ def test_variants_that_do_not_fit_together_are_measured_apart(cnn, tmp_path, mon
     monkeypatch.setattr(hardware, "available_bytes", lambda: 1)
     events = events_of(cnn, tmp_path, batch=[1, 2], timeout=19)
     assert len({event["measured"]["company"] for event in events if event["event"] == "round"}) == 2
+
+
+def test_the_first_round_carries_the_timeline_of_one_call(cnn, tmp_path):
+    events = events_of(cnn, tmp_path, runtime="onnxruntime", rounds=2, timeout=19)
+    first, second = (event for event in events if event["event"] == "round")
+    assert [span["kernel"] for span in first["timeline"]] == [kernel["name"] for kernel in first["kernels"]]
+    assert not second["timeline"]

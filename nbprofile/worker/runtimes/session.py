@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ..inputs.feed import Array, Feed
 from ..shared.json_types import Json
@@ -26,9 +26,6 @@ class Counting:
 
     # What the runtime chose in the timed process.
     timed: SessionSettings
-
-    def __getitem__(self, key: str) -> Any:
-        return dict(self.timed)[key]
 
 
 class Description(TypedDict):
