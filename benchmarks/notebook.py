@@ -48,10 +48,11 @@ def _runs():
 def outputs():
     from playwright.sync_api import sync_playwright
 
+    from nbprofile.api.comparison import data_of
     from nbprofile.views.page.notebook import bundles
 
     runs = _runs()
-    sizes = [len(json.dumps(bundles(run), indent=1)) / 1000 for run in runs]
+    sizes = [len(json.dumps(bundles(data_of(run)), indent=1)) / 1000 for run in runs]
     measured = ", ".join(
         f"{size:.0f} KB with {len(run.layers):,} layers" for size, run in zip(sizes, runs, strict=True)
     )

@@ -31,10 +31,12 @@ def _options(line):
         ("--target_device CPU --number_iterations 5 --shape [1,3] -i .", "--iterations 5 --shapes [1,3] --data ."),
     ],
 )
+@pytest.mark.quick
 def test_their_flags_mean_ours(theirs, ours):
     assert _options(f"-m m.xml {theirs}") == _options(f"m.xml {ours}")
 
 
+@pytest.mark.quick
 def test_a_config_file_gives_the_devices_settings(tmp_path):
     path = tmp_path / "config.json"
     path.write_text(json.dumps({"CPU": {"NUM_STREAMS": 2, "PERF_COUNT": "NO", "A": True}, "GPU": {"B": "1"}}), "utf-16")
@@ -52,15 +54,15 @@ def test_a_config_file_gives_the_devices_settings(tmp_path):
         ("-niter", "needs a value"),
     ],
 )
+@pytest.mark.quick
 def test_any_other_flag_names_our_equivalent(flags, equivalent):
     with pytest.raises(Error, match=equivalent):
         _options(f"-m m.xml {flags}")
 
 
 def test_iterations_and_requests_are_those_asked_for(cnn, tmp_path):
-    done = command(
-        "run", "-m", cnn, "-niter", 25, "-nireq", 1, "-nireq", 3, "-pc", "--json", "-o", tmp_path / "x.trace.json"
-    )
+    theirs = ["-m", cnn, "-niter", 25, "-nireq", 1, "-nireq", 3, "-pc"]
+    done = command("run", *theirs, "--rounds", 2, "--json", "-o", tmp_path / "x.trace.json")
     assert [row["iterations"] for row in json.loads(done.stdout)["summary"]] == [25, 25]
     assert [row["run"] for row in json.loads(done.stdout)["summary"]] == ["requests 1", "requests 3"]
     assert json.loads((tmp_path / "x.trace.json").read_text())["traceEvents"]

@@ -47,6 +47,7 @@ def test_a_partly_failed_sweep_prints_its_results_and_exits_with_2(cnn, cli):
     assert "NOPE failed" in err
 
 
+@pytest.mark.quick
 def test_show_history_and_delete(empty_store, cli):
     run = records.run([3.0, 3.1, 2.9], [kernel("heavy", 2.0)])
     assert "none yet" in cli("history")[1]
@@ -60,6 +61,7 @@ def test_show_history_and_delete(empty_store, cli):
     assert nbprofile.history().empty
 
 
+@pytest.mark.quick
 def test_show_takes_every_run_of_a_file(tmp_path, cli):
     both = records.compared(*(records.record([1.0], runtime=runtime) for runtime in ("openvino", "onnxruntime")))
     path = both.export(tmp_path / "both.nbprofile")
@@ -83,6 +85,7 @@ def test_show_takes_every_run_of_a_file(tmp_path, cli):
         (["compare", "a", "b", "--fail-slower", "0.05"], "such as 5%"),
     ],
 )
+@pytest.mark.quick
 def test_mistakes_exit_with_2_and_a_message(cli, words, expected):
     status, out, err = cli(*words)
     assert (status, out) == (2, "")
@@ -98,6 +101,7 @@ def _commands(*words):
 
 
 @pytest.mark.parametrize("words", list(_commands()), ids=" ".join)
+@pytest.mark.quick
 def test_every_command_has_its_help(words, capsys):
     with pytest.raises(SystemExit) as ended:
         parse([*words, "--help"])
@@ -116,6 +120,7 @@ def _stored(path, *latencies_and_devices):
 
 
 @pytest.mark.parametrize(("new_ms", "status"), [(15, 1), (12, 3), (11.3, 3), (10, 3), (6, 0)])
+@pytest.mark.quick
 def test_the_gate_passes_or_fails_stored_runs_only_on_what_is_shown(tmp_path, cli, new_ms, status):
     base, new = _stored(tmp_path / "base.nbprofile", (10, "CPU")), _stored(tmp_path / "new.nbprofile", (new_ms, "CPU"))
     found, out, err = cli("compare", base, new, "--fail-slower", "5%")
@@ -134,6 +139,7 @@ def test_the_gate_passes_or_fails_stored_runs_only_on_what_is_shown(tmp_path, cl
         ([10.0, 10.5, 11.0], 3, "too near the limit"),
     ],
 )
+@pytest.mark.quick
 def test_the_gate_sees_small_differences_between_runs_that_took_turns(tmp_path, cli, rounds_ms, status, words):
     both = records.compared(*(records.record(ms, turn_group="one") for ms in ([10, 10, 10], rounds_ms)))
     found, _, err = cli("compare", both.export(tmp_path / "both.nbprofile"), "--fail-slower", "5%")
@@ -145,6 +151,7 @@ def test_the_gate_sees_small_differences_between_runs_that_took_turns(tmp_path, 
     ("rounds_ms", "yardstick_ms", "status"),
     [([15, 30, 16], 1, 1), ([15, 30, 16], 1.5, 3), ([10, 30, 31], 1, 3), ([4, 4, 4], 1, 0), ([4, 4, 4], 0.33, 3)],
 )
+@pytest.mark.quick
 def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, rounds_ms, yardstick_ms, status):
     def stored(name, latencies, yardstick):
         record = records.record(latencies)
@@ -156,6 +163,7 @@ def test_the_gate_tells_a_slower_model_from_a_slower_machine(tmp_path, cli, roun
     assert cli("compare", base, new, "--fail-slower", "5%")[0] == status
 
 
+@pytest.mark.quick
 def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
     base, quick = (records.record([ms] * 3, turn_group="one") for ms in (10, 5))
     broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
@@ -165,6 +173,7 @@ def test_the_gate_does_not_pass_a_variant_that_failed(tmp_path, cli):
     assert "It crashed." in err
 
 
+@pytest.mark.quick
 def test_the_gate_judges_named_runs_without_the_failures_of_their_sweep(cli, empty_store):
     base, quick = (records.record([ms] * 3, turn_group="one") for ms in (10, 5))
     broken = {key: records.record([1], device="GPU")[key] for key in ("id", "name", "options", "settings")}
@@ -184,6 +193,7 @@ def test_the_gate_judges_named_runs_without_the_failures_of_their_sweep(cli, emp
         ("config", ["<private:0000000a>", "<private:0000000b>"], ["a", "b"], False, 2),
     ],
 )
+@pytest.mark.quick
 def test_the_gate_hides_no_slowdown_behind_a_slower_baseline(tmp_path, cli, option, before, after, named, status):
     def stored(name, values, latencies):
         runs = [records.record([ms, ms * 1.01, ms * 0.99]) for ms in latencies]
@@ -196,6 +206,7 @@ def test_the_gate_hides_no_slowdown_behind_a_slower_baseline(tmp_path, cli, opti
     assert cli("compare", base, new, "--fail-slower", "5%")[0] == status
 
 
+@pytest.mark.quick
 def test_the_gate_refuses_latencies_of_two_definitions(tmp_path, cli):
     old, new = (records.record([10] * 3, runtime="torch", device="cuda") for _ in range(2))
     old["environment"].update(execution_devices=["cuda:0"])
@@ -205,6 +216,7 @@ def test_the_gate_refuses_latencies_of_two_definitions(tmp_path, cli):
     assert "copying to the GPU" in err
 
 
+@pytest.mark.quick
 def test_the_gate_compares_like_with_like(tmp_path, cli):
     base = _stored(tmp_path / "base.nbprofile", (10, "CPU"), (40, "GPU"))
     assert (

@@ -8,11 +8,12 @@ import ipywidgets
 import pytest
 
 import nbprofile
+from nbprofile.dispatch.model_files import digests_of
 from nbprofile.hosts import registry
 from nbprofile.storage import results, store
 from tests.support import models
-from tests.support.records import compared, record, run
-from tests.support.running import quick, wait_for
+from tests.support.records import compared, kernel, record, run
+from tests.support.running import QUICK, wait_for
 from tests.support.widgets import driven_dashboard, saved_state, send
 
 
@@ -100,7 +101,7 @@ def test_a_script_is_submitted_followed_and_cancelled(user, tmp_path):
     assert job.status == "cancelled"
 
 
-def test_a_model_is_tuned_and_its_advice_is_tried(user, tmp_path):
+def test_a_model_is_tuned_and_its_code_is_shown(user, tmp_path):
     user.choose_file(models.save(models.single("Relu", [1, 4]), tmp_path / "tiny.onnx"))
     user.one("Checkbox", description="Data, accuracy and tuning").value = True
     typed = {"Batch": "1, 64", "Streams": "1", "Rounds": "1", "Seconds": "0.05", "Latency, ms": "20"}
@@ -110,8 +111,6 @@ def test_a_model_is_tuned_and_its_advice_is_tried(user, tmp_path):
     user.click("Tune")
     assert wait_for(lambda: user.dashboard.result).best().summary["batch"] == 64
     user.sees("core.compile_model")
-    user.click("Try it")
-    assert ", it saves" in user.sees("With batch=")
 
 
 def test_ticking_other_runs_withdraws_the_question_about_deleting(user):
@@ -247,9 +246,27 @@ def test_training_is_offered_only_while_each_ticked_runtime_can_train(user):
     assert "mode=" not in user.sees("runtime=['torch', 'openvino']")
 
 
+def _store_with_advice(path, **settings):
+    """A run that spends its time outside its layers. Under load, a measured one need not show that."""
+    built = record([1.0], [kernel("a", 0.01, "Relu")], **settings)
+    built["options"].update(QUICK, threads=1)
+    store.save({**built, "reference": str(path), "file_digests": digests_of([path])})
+
+
+def test_a_comparisons_advice_is_tried(user, tmp_path):
+    path = _save_relu(tmp_path / "tiny.onnx", [1, 4])
+    for runtime in ("openvino", "onnxruntime"):
+        _store_with_advice(path, runtime=runtime)
+    user.open("History")
+    user.one("TickTable").ticked = [0, 1]
+    user.click("Compare")
+    user.click("Try it")
+    assert ", it saves" in user.sees("With batch=8")
+
+
 def test_advice_is_not_tried_on_another_model(user, tmp_path):
     path = _save_relu(tmp_path / "tiny.onnx", [1, 4])
-    quick(path)
+    _store_with_advice(path)
     user.open("History")
     user.one("TickTable").ticked = [0]
     user.click("Open")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -27,6 +28,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(folder, softgpu):
     env = {**softgpu, "NBPROFILE_HOME": str(folder / ".store"), "HOME": str(folder), "SSH_AUTH_SOCK": ""}
+    # With the home folder, the software GPU would lose its compiled kernels.
+    env["POCL_CACHE_DIR"] = str(Path.home() / ".cache/pocl/kcache")
     with jupyter_server(folder, env) as url:
         yield url
 
@@ -93,6 +96,7 @@ def _tick_only(board, *places):
 
 
 def test_a_run_leaves_the_kernel_free_and_can_be_cancelled(page, board):
+    board.locator("select:visible").select_option("detector")
     board.get_by_label("Data, accuracy").check()
     board.get_by_label("Seconds").fill("300")
     expect(board).to_contain_text("seconds=300")
@@ -144,14 +148,13 @@ def test_a_machine_is_added_with_its_questions_and_no_secret_is_kept(page, board
 def test_cpu_gpu_and_an_ssh_machine_are_compared_and_a_bar_selects_its_layer(page, board):
     _open(board, "Profile")
     _click(board, "Demo")
-    board.locator("select:visible").select_option("detector")
     board.get_by_label("GPU").check()
     board.get_by_label("CPU").nth(1).check()
     board.get_by_label("Rounds").fill("1")
     board.get_by_label("Seconds").fill("0.05")
     expect(board).to_contain_text("seconds=0.05")
     _click(board, "Run")
-    expect(board.locator(".nbp-lead").first).to_contain_text("GPU")
+    expect(board.locator(".nbp-lead:visible").first).to_contain_text("GPU")
     printed = in_kernel(page, "print(dashboard.result.summary[['device', 'machine']].to_json(orient='values'))")
     assert json.loads(printed) == [["CPU", "local"], ["GPU", "local"], ["CPU", "lab"]]
 
@@ -180,7 +183,7 @@ def test_runs_are_ticked_and_compared_in_the_history(page, board):
     for name in ("demo:detector on GPU", "demo:detector on CPU"):
         board.get_by_role("checkbox", name=name, exact=True).click()
     _click(board, "Compare")
-    expect(board.locator(".nbp-title")).to_have_text("demo:detector: CPU against GPU")
+    expect(board.locator(".nbp-title:visible")).to_have_text("demo:detector: CPU against GPU")
 
 
 def test_results_show_after_a_reload_and_in_a_dark_notebook_7(page, board, browser, address, folder):
@@ -231,7 +234,8 @@ def test_a_file_that_is_exported_again_is_measured_as_the_form_shows_it(page, bo
     expect(board.get_by_label("Files")).to_have_value("m.onnx")
     _tick_only(board, "lab")
     _click(board, "Run")
-    expect(board.locator(".nbp-title")).to_contain_text("m.onnx")
+    # The title is drawn just before the dashboard switches to it, which would undo a click on another tab.
+    expect(board.locator(".nbp-title:visible")).to_contain_text("m.onnx")
     assert in_kernel(page, "print(dashboard.result.environment['inputs']['x'])") == "float32[1, 3, 32, 32]"
 
 

@@ -82,6 +82,7 @@ def test_help_leaves_the_kernel_running(cell):
     assert "error" not in [output["type"] for output in outputs]
 
 
+@pytest.mark.timed
 def test_an_interrupt_stops_the_worker_within_a_second(kernel, cell, cnn):
     manager, client = kernel
     sent = client.execute(f"%nbprofile run {cnn} -t 300")

@@ -16,9 +16,18 @@ EXPECTED = {
     "5-dashboard": "nbprofile dashboard",
     "6-what-to-ship": "The best set-up is",
 }
+# They measure more briefly here. Every call must still work as it is written.
+BRIEFLY = {
+    "--seconds 1": "--rounds 1 --seconds 0.05",
+    "seconds=0.5": "rounds=1, seconds=0.05",
+    "min_accuracy=0.9": "min_accuracy=0.9, rounds=1, seconds=0.05, batch=[1], streams=[1]",
+}
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_with_what_there_is(path, tmp_path):
-    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
+    text = path.read_text()
+    for written, brief in BRIEFLY.items():
+        text = text.replace(written, brief)
+    notebook = NotebookClient(nbformat.reads(text, 4), resources={"metadata": {"path": tmp_path}}).execute()
     assert EXPECTED[path.stem] in str([cell.get("outputs") for cell in notebook.cells])
