@@ -2,12 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
 
 from ..analysis.phrases import count, ms
+from ..worker.shared.timelines import Bar, timeline_of
 from .events import Events
 from .profile import Profile, kernel
 from .source import Source, Unreadable
@@ -35,9 +38,17 @@ class _Node:
     name: str
     op: str
     process: str
-    start_us: float
-    total_us: float = 0
-    times: int = 0
+    # Of each of its executions. In arrays they take little memory.
+    starts_us: "array[float]" = field(default_factory=lambda: array("d"))
+    durations_us: "array[float]" = field(default_factory=lambda: array("d"))
+
+    @property
+    def total_us(self) -> float:
+        return sum(self.durations_us)
+
+    @property
+    def times(self) -> int:
+        return len(self.starts_us)
 
 
 def _nodes(events: Events[_Event]) -> list[_Node]:
@@ -49,15 +60,15 @@ def _nodes(events: Events[_Event]) -> list[_Node]:
             if event.ph == "X" and event.cat == "Op" and event.args:
                 key = (processes.get(event.pid, event.pid), event.args.name)
                 if key not in nodes:
-                    nodes[key] = _Node(event.args.name, event.name, "", event.ts)
+                    nodes[key] = _Node(event.args.name, event.name, "")
                 node = nodes[key]
-                node.total_us += event.dur
-                node.times += 1
+                node.starts_us.append(event.ts)
+                node.durations_us.append(event.dur)
             elif event.name == "process_name" and event.args:
                 processes[event.pid] = event.args.name
     for (process, _), node in nodes.items():
         node.process = str(processes.get(process, process))
-    return sorted(nodes.values(), key=lambda node: node.start_us)
+    return sorted(nodes.values(), key=lambda node: node.starts_us[0])
 
 
 def _device(node: _Node) -> str | None:
@@ -69,6 +80,15 @@ def _steps(nodes: list[_Node]) -> int:
     """Nothing marks a step, but each begins with _SOURCE. A loop repeats only some of the nodes."""
     starts = [node.times for node in nodes if node.name == "_SOURCE"]
     return min(starts) if starts else math.gcd(*(node.times for node in nodes))
+
+
+def _last_step(nodes: list[_Node], steps: int, are_rows: bool) -> Iterator[Bar]:
+    for node in nodes:
+        executions = sorted(zip(node.starts_us, node.durations_us, strict=True))
+        stream = re.search(r"/(stream:\w+|memcpy)", node.process)
+        track = f"{_device(node)} {stream[1].replace(':', ' ')}" if stream else "CPU"
+        for start_us, duration_us in executions[node.times - node.times // steps :]:
+            yield Bar(start_us, duration_us, node.name, track, node.name if are_rows else None)
 
 
 def read(source: Source) -> Profile:
@@ -96,6 +116,7 @@ def read(source: Source) -> Profile:
         for node in on_gpu or on_host
     ]
     profile = Profile("TensorFlow timeline", "tensorflow", kernels)
+    profile.timeline = timeline_of([*_last_step(on_host, steps, not on_gpu), *_last_step(on_gpu, steps, True)])
     on_cpu = [node for node in on_host if _device(node) == "CPU" and not node.name.startswith("_")]
     if on_gpu and on_cpu:
         profile.notes["host_layers"] = (

@@ -1,6 +1,7 @@
 """TensorFlow, on the CPU and on NVIDIA GPUs."""
 
-from .loaded import open_session, read_ahead
+from .. import Backend
+from .loaded import load_plainly, open_session, read_ahead
 from .settings import VERSION, devices
 
-__all__ = ["VERSION", "devices", "open_session", "read_ahead"]
+BACKEND = Backend(VERSION, devices, open_session, read_ahead=read_ahead, load_plainly=load_plainly)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import keras
 
 from ...capture import Handle, Recorder
-from ...shared.json_types import Json
+from ...shared.messages import CapturedModel
 
 # A trace grows with every step, and each one that is started prints some lines.
 _MOST_STEPS = 20
@@ -128,7 +128,7 @@ class _Model:
                 self._steps.read(path.read_bytes(), finished, self._gpus)
                 path.unlink()
 
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         self.stop()
         # A step that was traced before the capture began has opened no scopes since.
         scopes = (self._scopes or self._usual_scopes).items()

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ...shared.json_types import Json
-from .. import tf32
+from ...shared import tf32
+from ...shared.measurements import RuntimeKernel
 
 # They hand a tensor on without touching it.
 _BOOKKEEPING = {
@@ -112,7 +112,7 @@ def of_typical(calls: Sequence[Totals]) -> Totals:
     for call in calls:
         most[call.executions] = max(most[call.executions], call.gpu_records)
     complete = [call for call in calls if call.gpu_records == most[call.executions]]
-    complete.sort(key=lambda call: sum(total.compute_ms + total.gpu_ms for total in call.by_name.values()))
+    complete.sort(key=Totals.busy_ms)
     totals, quarter = Totals(), (len(complete) + 1) // 4
     for call in complete[quarter : len(complete) - quarter]:
         totals.add(call)
@@ -151,6 +151,9 @@ class Totals:
             total.gpu_ms += time_ms
             total.gpu_kernels[kernel] = None
 
+    def busy_ms(self) -> float:
+        return sum(total.compute_ms + total.gpu_ms for total in self.by_name.values())
+
     def add(self, other: Totals) -> None:
         self.calls += other.calls
         self.executions += other.executions
@@ -163,10 +166,10 @@ class Totals:
             total.gpu_ms += theirs.gpu_ms
             total.gpu_kernels.update(theirs.gpu_kernels)
 
-    def kernels(self) -> list[Json]:
-        """With their times for one call. Where its work on the GPU was not traced, that time is unknown."""
+    def kernels(self) -> list[RuntimeKernel]:
+        """The kernels, with their times for one call. That of work on a GPU that was not traced is None."""
         traced = any(total.gpu_kernels for total in self.by_name.values())
-        kernels: list[Json] = []
+        kernels: list[RuntimeKernel] = []
         stands_for: dict[str, set[int]] = {}
         for name, total in self.by_name.items():
             first = total.first
@@ -194,7 +197,8 @@ class Totals:
                     "origins": [_AROUND_TENSOR.sub(r"\g<fed>", name) if direction else original_name(name)],
                     "inserted": first.op in _ADDED or name.endswith("-LayoutOptimizer"),
                     "reads": sorted(reads),
-                    **({"events": total.count / self.calls} if first.device == "CPU" else {}),
                 }
             )
+            if first.device == "CPU":
+                kernels[-1]["events"] = total.count / self.calls
         return kernels

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...shared.json_types import Json
+from ...shared.measurements import Node, RuntimeGraph
 from .edges import descendants
 from .executions import op_name
 
@@ -47,12 +48,13 @@ def _is_left_of_a_call(operation: Any) -> bool:
     return operation.type in ("Identity", "IdentityN") and (name.startswith("Func/") or "PartitionedCall" in name)
 
 
-def describe(graph: Any, nodes: Mapping[str, Any], live: Sequence[str], inputs: Mapping[str, str]) -> Json:
+def describe(graph: Any, nodes: Mapping[str, Any], live: Sequence[str], inputs: Mapping[str, str]) -> RuntimeGraph:
     """`live` names the nodes that depend on an input, producers first."""
     # A loop's layers run an unknown number of times, so their shapes do not tell their work.
     looped = descendants(nodes, [name for name in nodes if nodes[name].op == "Enter"], stop_at_op="Exit")
     called = {tensor: name for name, tensor in inputs.items()}
-    layers, tensors = [], {}
+    layers: list[Node] = []
+    tensors = {}
     for operation in map(graph.get_operation_by_name, live):
         op, values = operation.type, [value for value in operation.inputs if value.op.type != "NextIteration"]
         if op in _TRANSPOSED:
@@ -66,8 +68,7 @@ def describe(graph: Any, nodes: Mapping[str, Any], live: Sequence[str], inputs: 
         if op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", *_TRANSPOSED) and (dims := tensors[reads[1]][1]):
             tensors[reads[1]][1] = _filters_first(op, dims)
         if writes:
-            layer, attributes = {"name": operation.name, "op": op_name(op)}, _attributes(operation)
-            layers.append(
-                {**layer, "inputs": reads, "outputs": writes, **({"attributes": attributes} if attributes else {})}
-            )
+            layers.append({"name": operation.name, "op": op_name(op), "inputs": reads, "outputs": writes})
+            if attributes := _attributes(operation):
+                layers[-1]["attributes"] = attributes
     return {"inputs": list(inputs), "nodes": layers, "tensors": tensors}

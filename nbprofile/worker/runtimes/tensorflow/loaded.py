@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,24 +14,31 @@ from tensorflow.python.util import _pywrap_util_port
 
 from ...inputs.feed import Array, Feed
 from ...protocol import Failure, note
-from ...shared.json_types import Json
+from ...shared.measurements import Note, RuntimeGraph, RuntimeKernel, Span
+from ...shared.messages import Variant
+from ...shared.timelines import Bar, median_call, timeline_of
 from ...system import hardware
 from .. import attempt
-from ..session import Session, elapsed_ms, overlap_on_threads
+from ..session import Counting, Description, Figures, Session, elapsed_ms, overlap_on_threads
 from . import probe, settings, source, step_stats
 from .executions import TO_DEVICE, TO_HOST, Totals, of_typical
 from .part import Part
 
 _ALIGNMENT = 64
 # Step stats hold an entry per operation and call, and are read in Python.
-_ENTRIES_PER_LAP = 4000
+_ENTRIES_PER_INTERVAL = 4000
 _READ_AHEAD: list[source.Source] = []
 
 
-def read_ahead(variant: Json) -> None:
+def read_ahead(variant: Variant) -> None:
     """Read the model of the next session."""
     settings.gpu_of(variant["device"])
     _READ_AHEAD.append(source.read(variant))
+
+
+def load_plainly(variant: Variant) -> None:
+    """Load the whole file for the CPU, with none of the variant's options."""
+    source.read({"model": variant["model"], "label": variant["label"]}).load(tf.compat.v1.Session(graph=tf.Graph()))
 
 
 def _aligned(values: Array) -> Array:
@@ -43,16 +50,21 @@ def _aligned(values: Array) -> Array:
     return copy
 
 
+class _Interval(NamedTuple):
+    calls: list[Totals]
+    typical_call: list[Bar]
+
+
 class _Loaded(Session):
-    def __init__(self, variant: Json, like: Json | None) -> None:
+    def __init__(self, variant: Variant, counting: Counting | None) -> None:
         self._variant, self._gpu = variant, settings.gpu_of(variant["device"])
         self._device = "CPU" if self._gpu is None else settings.gpu_name(self._gpu)
         cores = hardware.physical_cores()
         self._streams = variant.get("streams") or (cores if variant.get("hint") == "throughput" else 1)
-        self.requests = (variant.get("requests") or self._streams) if like is None else 1
+        self.requests = (variant.get("requests") or self._streams) if counting is None else 1
         threads = max(1, variant.get("threads", cores) // self._streams)
         # Streams share one pool, unless it has one thread: then each caller computes. Layers are counted on one stream.
-        shared = threads * self._streams if threads > 1 and like is None else threads
+        shared = threads * self._streams if threads > 1 and counting is None else threads
         self._config = settings.configure(variant, self._gpu, shared)
 
         read = _READ_AHEAD.pop() if _READ_AHEAD else source.read(variant)
@@ -64,7 +76,7 @@ class _Loaded(Session):
             self.feed = Feed(ports, variant, part.describe() if looks_up else None)
             part.fix_shapes(self.feed.shapes)
             options = config_pb2.CallableOptions(feed=part.inputs.values(), fetch=part.outputs.values())
-            if like is not None:
+            if counting:
                 levels = config_pb2.RunOptions
                 options.run_options.trace_level = levels.SOFTWARE_TRACE if self._gpu is None else levels.FULL_TRACE
             started = time.perf_counter()
@@ -77,12 +89,11 @@ class _Loaded(Session):
             raise Failure(f"TensorFlow could not start {self._device}. Check its driver and its free memory.")
 
         self._traces: list[Any] = []
-        # The calls of each lap.
-        self._laps: list[list[Totals]] = []
-        if like is not None:
-            self.most_calls = max(3, _ENTRIES_PER_LAP // len(read.graph_def.node))
+        self._intervals: list[_Interval] = []
+        if counting:
+            self.most_calls = max(3, _ENTRIES_PER_INTERVAL // len(read.graph_def.node))
         self.bind(self.feed.values(0))
-        self.call = self._run if like is None else self._run_traced
+        self.call = self._run if counting is None else self._run_traced
 
     def _run(self) -> None:
         self._results: list[Any] = self._callable(*self._values)
@@ -97,7 +108,7 @@ class _Loaded(Session):
     def outputs(self) -> dict[str, Array]:
         return {name: np.asarray(values) for name, values in zip(self._part.outputs, self._results)}
 
-    def _notes(self) -> list[Json]:
+    def _notes(self) -> list[Note]:
         notes = []
         if self._variant.get("precision") not in (None, *(() if self._gpu is None else ("fp32", "tf32"))):
             message = (
@@ -110,7 +121,7 @@ class _Loaded(Session):
             notes.append(note("not_captured", message))
         return notes
 
-    def describe(self) -> Json:
+    def describe(self) -> Description:
         pool = self._config.intra_op_parallelism_threads
         properties = {
             "config": text_format.MessageToString(self._config, as_one_line=True),
@@ -133,24 +144,35 @@ class _Loaded(Session):
             "notes": self._notes(),
         }
 
-    def figures(self) -> Json:
+    def figures(self) -> Figures:
         return {"event_cost_ms": probe.event_cost_ms()}
 
-    def graph(self) -> Json | None:
+    def graph(self) -> RuntimeGraph | None:
         return self._part.describe(self._session.graph)
 
     def overlap(self, done: Callable[[Sequence[Sequence[float]]], bool]) -> list[list[float]]:
         return overlap_on_threads(self._run, self.requests, done)
 
     def read_counters(self, calls: int) -> None:
-        self._laps.append([Totals() for _ in self._traces])
-        for call, stats in zip(self._laps[-1], (trace.step_stats for trace in self._traces)):
+        traced, self._traces = [trace.step_stats for trace in self._traces], []
+        totals = [Totals() for _ in traced]
+        for call, stats in zip(totals, traced):
             call.add_call(step_stats.executions(stats, self._device), step_stats.gpu_work(stats, self._device))
-        self._traces = []
+        by_time = sorted(zip(totals, traced), key=lambda each: each[0].busy_ms())
+        typical = list(step_stats.bars(by_time[(len(by_time) - 1) // 2][1], self._device)) if traced else []
+        self._intervals.append(_Interval(totals, typical))
 
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
-        kernels = of_typical([call for lap in laps for call in self._laps[lap]]).kernels()
-        self._laps = [[] for _ in self._laps]
+    def timeline(self) -> list[Span]:
+        return self._timeline
+
+    def kernels(self, intervals: Sequence[int]) -> list[RuntimeKernel]:
+        chosen = [self._intervals[number] for number in intervals]
+        self._intervals = [_Interval([], [])] * len(self._intervals)
+        kernels = of_typical([call for interval in chosen for call in interval.calls]).kernels()
+        # An operation that only hands a tensor on has no row.
+        names = {kernel["name"] for kernel in kernels}
+        typical = median_call(interval.typical_call for interval in chosen)
+        self._timeline = timeline_of(bar for bar in typical if bar.kernel in names)
         if kernels and all(kernel["device"] != self._device for kernel in kernels):
             raise Failure(
                 f'TensorFlow placed no operation on {self._device}, so all ran on the CPU. Pass device="CPU".'
@@ -171,5 +193,5 @@ class _Loaded(Session):
         return kernels
 
 
-def open_session(variant: Json, like: Json | None) -> Session:
-    return _Loaded(variant, like)
+def open_session(variant: Variant, counting: Counting | None) -> Session:
+    return _Loaded(variant, counting)

@@ -12,7 +12,8 @@ from tensorflow.python.framework import op_def_registry
 
 from ...inputs.shapes import Port
 from ...protocol import Failure
-from ...shared.json_types import Json
+from ...shared.measurements import RuntimeGraph
+from ...shared.messages import Variant
 from . import layers
 from .edges import ancestors, descendants, node_of, tensor_of
 from .effects import acting_operation
@@ -22,9 +23,9 @@ _STATE = {"Variable", "VariableV2", "VarHandleOp"}
 
 
 class Part:
-    """It changes the source's graph."""
+    """Making one changes the source's graph."""
 
-    def __init__(self, source: Source, variant: Json) -> None:
+    def __init__(self, source: Source, variant: Variant) -> None:
         self._source = source
         self._nodes = nodes = {node.name: node for node in source.graph_def.node}
         ends = source.outputs
@@ -130,7 +131,7 @@ class Part:
         attributes = (self._nodes[name].attr for name in self._needed)
         return any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attributes)
 
-    def describe(self, graph: Any = None) -> Json:
+    def describe(self, graph: Any = None) -> RuntimeGraph:
         """The layers that depend on an input, and their tensors in `graph`, or else in the graph as it was read."""
         without = self.constant().union(map(node_of, self.inputs.values()))
         live = [name for name in self._needed if name not in without]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from ...protocol import Failure, suggest
-from ...shared.json_types import Json
+from ...shared.messages import Device, Variant
 from ...system import hardware
 
 VERSION = tf.__version__
@@ -31,7 +31,7 @@ def device_name(gpu: int | None) -> str:
     return str(details.get("device_name", "GPU"))
 
 
-def devices() -> list[Json]:
+def devices() -> list[Device]:
     gpus = {gpu_name(index): index for index in range(len(tf.config.list_physical_devices("GPU")))}
     return [
         {"device": device, "name": device_name(gpu), "memory_gb": None, "precisions": None}
@@ -93,7 +93,7 @@ def _apply(key: str, value: str, config: Any) -> None:
         raise Failure(f'{key} cannot be "{value}". Pass {wanted}.') from None
 
 
-def configure(variant: Json, gpu: int | None, threads: int) -> Any:
+def configure(variant: Variant, gpu: int | None, threads: int) -> Any:
     # An operation that has no kernel for the GPU runs on the CPU, and its row says so.
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, allow_soft_placement=True)
     if gpu is None:

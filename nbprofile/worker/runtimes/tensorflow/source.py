@@ -14,6 +14,7 @@ from tensorflow.python.saved_model import constants, loader_impl
 
 from ...protocol import Failure, suggest
 from ...shared.json_types import Json
+from ...shared.messages import Variant
 from .. import TENSORFLOW_CALL, attempt
 from .edges import ancestors, node_of, tensor_of
 from .settings import SIGNATURE
@@ -137,7 +138,7 @@ def _saved(path: str, wanted: str | None) -> Source:
     return Source(meta_graph.graph_def, inputs, outputs, loader, meta_graph)
 
 
-def read(variant: Json) -> Source:
+def read(variant: Variant) -> Source:
     for library in variant.get("extensions", []):
         with attempt(f"load the extension {Path(library).name}", "Build it against this version of TensorFlow"):
             tf.load_op_library(library)

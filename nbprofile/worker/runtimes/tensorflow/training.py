@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorflow.python.eager import context
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from ...shared.json_types import Json
+from ...shared.measurements import RuntimeKernel
 from .executions import OPERATION, Execution, Totals, original_name
 
 # The name of the event that the capture puts around a step, before its number.
@@ -22,6 +23,8 @@ _INLINED = re.compile(r"^.*PartitionedCall(_\d+)?/")
 # Most of a trace's events, which would take seconds to read.
 _NOT_NEEDED = ("ThreadpoolListener::", "Memory", "ExecutorPropagateOutputs", "ExecutorState::ScheduleReady")
 _XLA = {"XlaLaunch", "XlaLaunchV2", "_XlaRun"}
+
+Phase = Literal["forward", "backward", "optimizer"]
 
 
 class _Event(NamedTuple):
@@ -58,7 +61,7 @@ def _during(outer: _Event, events: Sequence[_Event]) -> Sequence[_Event]:
 
 
 def _executions(step: _Event, runs: set[int], threads: Sequence[Sequence[_Event]]) -> Iterator[Execution]:
-    """Those of these runs. The input pipeline executes operations meanwhile, on the same threads."""
+    """The executions that belong to these runs. The input pipeline executes operations meanwhile, on the same threads."""
     for events in threads:
         for task in _during(step, events):
             if task.name == "ExecutorState::Process" and task.stats.get("id") in runs:
@@ -86,7 +89,7 @@ class Steps:
         self.totals, self.incomplete = Totals(), 0
         self._optimizer = re.compile(rf"(?:^|/)({'|'.join(map(re.escape, optimizers))})(?:_\d+)?/")
         self._functions: set[str] = set()
-        self._phases: dict[str, str] = {}
+        self._phases: dict[str, Phase] = {}
 
     def read(self, trace: bytes, finished: set[int], gpus: Sequence[str]) -> None:
         """Add the steps of these numbers, unless their function was traced again, as for a last, smaller batch."""
@@ -117,7 +120,7 @@ class Steps:
                     if event.name.startswith(_CALLED):
                         self._read_function(event.name.partition(" ")[2])
 
-    def _scoped_phase(self, name: str) -> str | None:
+    def _scoped_phase(self, name: str) -> Phase | None:
         return "backward" if _BACKWARD.search(name) else "optimizer" if self._optimizer.match(name) else None
 
     def _read_function(self, name: str) -> None:
@@ -129,7 +132,8 @@ class Steps:
         last_update = max(
             (n for n, node in enumerate(nodes) if self._scoped_phase(node.name) == "optimizer"), default=-1
         )
-        phase, phases = "forward", {}
+        phase: Phase = "forward"
+        phases = {}
         for position, node in enumerate(nodes):
             phase = self._scoped_phase(node.name) or ("forward" if position > last_update >= 0 else phase)
             phases[node.name] = phase
@@ -139,7 +143,7 @@ class Steps:
         if "backward" in phases.values():
             self._phases.update(phases)
 
-    def _phase(self, name: str) -> str:
+    def _phase(self, name: str) -> Phase:
         if _BACKWARD.search(name):
             return "backward"
         # What was inlined into a node starts with its name, after those of the functions around the step.
@@ -151,7 +155,7 @@ class Steps:
     def has_xla(self) -> bool:
         return any(total.first.op in _XLA for total in self.totals.by_name.values())
 
-    def kernels(self, scopes: Mapping[str, str]) -> list[Json]:
+    def kernels(self, scopes: Mapping[str, str]) -> list[RuntimeKernel]:
         """`scopes` holds the name of the layer that opened each scope."""
         kernels = self.totals.kernels()
         deepest_first = sorted(scopes, key=len, reverse=True)
@@ -162,7 +166,7 @@ class Steps:
             kernel["phase"] = self._phase(name)
             named = self._optimizer.search(name) if kernel["phase"] == "optimizer" else _LOSS.search(name)
             layer = next((scopes[scope] for scope in deepest_first if f"/{scope}/" in f"/{name}"), None)
-            kernel.update(origins=[kernel["name"]], part_of=named[1] if named else layer or kernel["name"])
+            kernel["origins"], kernel["part_of"] = [kernel["name"]], named[1] if named else layer or kernel["name"]
             if kernel["op"].startswith("Iterator"):
                 # It waits for the next batch.
                 del kernel["phase"]

@@ -7,7 +7,6 @@ import os
 import threading
 import time
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,10 +16,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ...capture import Recorder
 from ...measure import overhead
-from ...shared.json_types import Json
-from .rows import Rows, remarks, typical
+from ...shared.measurements import RuntimeKernel
+from ...shared.messages import CapturedModel
+from ...shared.pytorch import results
+from ...shared.pytorch.naming import module_tree
+from ...shared.pytorch.rows import Rows
+from .recording import Marker, Recording, event_cost_ms, scopes_of, span_names
 from .settings import label
-from .spans import Recording, Scopes, event_cost_ms
 
 # Events take memory, so only the first calls are recorded, and the rest of the training step that they are in.
 _MOST_CALLS = 20
@@ -53,19 +55,20 @@ class _Model:
         self._capture, self.name, self.key, self.calls = capture, name, key, 0
         self.place = next(module.parameters()).device
         # The first call is slow, and counts only if it stays the only one.
-        self.spans = [capture.scopes.of_modules(each, module) for each in (f"{key} first", key)]
+        scopes = [scopes_of(each, module) for each in (f"{key} first", key)]
+        self.spans, self._modules = list(map(span_names, scopes)), module_tree(scopes[1].values())
         # The wall times of calls that were not profiled.
         self.unprofiled_ms: list[float] = []
         # How many of those were made in the midst of a recorded training step.
         self.unprofiled_in_step = 0
 
-    def _without_overhead(self, kernels: list[Json], calls: int, module_calls: int) -> list[Json]:
+    def _without_overhead(self, kernels: list[RuntimeKernel], calls: int, module_calls: int) -> list[RuntimeKernel]:
         """The calls that were not profiled tell how long the forward rows may take."""
         cost_ms, latency_ms = self._capture.event_cost_ms, None
         if self.unprofiled_ms:
-            latency_ms = typical(self.unprofiled_ms) - module_calls / calls * _EVENTS_PER_HANDOVER * cost_ms
-        forward: list[Json] = []
-        later: list[Json] = []
+            latency_ms = results.typical(self.unprofiled_ms) - module_calls / calls * _EVENTS_PER_HANDOVER * cost_ms
+        forward: list[RuntimeKernel] = []
+        later: list[RuntimeKernel] = []
         for kernel in kernels:
             phase, is_loss = kernel.get("phase", "forward"), kernel["op"] == "Loss"
             (later if is_loss or phase != "forward" else forward).append(kernel)
@@ -74,31 +77,37 @@ class _Model:
                 kernel["frequency"] *= calls / (calls + self.unprofiled_in_step)
         return overhead.remove(forward, cost_ms, latency_ms) + overhead.remove(later, cost_ms, None)
 
-    def finish(self) -> Json | None:
+    def finish(self) -> CapturedModel | None:
         rows = self._capture.finish()
         key = self.key if rows.calls[self.key] else f"{self.key} first"
         if not rows.calls[key]:
             return None
         if key != self.key:
             self._capture.recorder.note("captured", f"The times of {self.name} are those of its slow first call.")
-        trains = any(model == key and phase == "backward" for model, _, phase in rows.rows)
-        kernels = rows.kernels(key, label(self.place), trains)
-        kernels = self._without_overhead(kernels, rows.calls[key], rows.module_calls[key])
-        for remark in remarks(kernels):
-            self._capture.recorder.note(**remark)
-        return {"name": self.name, "runtime": "torch", "calls": self.calls, "kernels": kernels, "graph": None}
+        module_calls = sum(count for scope, count in rows.module_calls.items() if scope.model == key)
+        kernels = results.kernels_of(rows, key, label(self.place))
+        kernels = self._without_overhead(kernels, rows.calls[key], module_calls)
+        for note in results.notes_on(kernels):
+            self._capture.recorder.note(**note)
+        return {
+            "name": self.name,
+            "runtime": "torch",
+            "calls": self.calls,
+            "kernels": kernels,
+            "graph": None,
+            "modules": self._modules,
+            "timeline": results.timeline(rows, key),
+        }
 
 
 class _Capture:
     def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self.scopes = recorder, Scopes()
-        self._rows = Rows(self.scopes.all)
+        self.recorder, self._marker, self._rows = recorder, Marker({}), Rows()
         self._models: weakref.WeakKeyDictionary[Any, dict[bool, _Model]] = weakref.WeakKeyDictionary()
         self._handles: list[Any] = []
-        self._names: Counter[str] = Counter()
         self._recording: Recording | None = None
         self._recorded: list[Recording] = []
-        self._home = (os.getpid(), threading.get_ident())
+        self._thread = (os.getpid(), threading.get_ident())
         self._inside = self._awaits_backward = self._went_backward = self.starting = self._ended = False
         self._calls_in_step, self._was_cut, self.event_cost_ms = 0, False, 0.0
         # The spans of all models, for the modules that checkpointing calls again in a backward pass.
@@ -106,11 +115,11 @@ class _Capture:
         # Whether modules are called as if we were not there.
         self._passing = self._closed = False
 
-    def _is_home(self) -> bool:
-        return self._home == (os.getpid(), threading.get_ident())
+    def _is_own_thread(self) -> bool:
+        return self._thread == (os.getpid(), threading.get_ident())
 
     def stop(self) -> None:
-        if self._recording and self._is_home():
+        if self._recording and self._is_own_thread():
             self._recorded.append(self._recording.stop())
             self._recording, self._awaits_backward, self._calls_in_step = None, False, 0
 
@@ -127,7 +136,7 @@ class _Capture:
 
     def _end(self) -> None:
         self.stop()
-        if self._recorded and not self._ended and self._is_home() and not torch.autograd._profiler_enabled():
+        if self._recorded and not self._ended and self._is_own_thread() and not torch.autograd._profiler_enabled():
             self.starting = True
             with self.recorder.off_the_clock():
                 self.event_cost_ms = event_cost_ms()
@@ -148,7 +157,7 @@ class _Capture:
     def finish(self) -> Rows:
         self._end()
         while self._recorded:
-            self._rows.add(self._recorded.pop(0).events())
+            self._rows.add(self._recorded.pop(0).forest())
         return self._rows
 
     def _model(self, module: Any) -> _Model:
@@ -189,7 +198,7 @@ class _Capture:
         self._recording = self._recording or Recording(gpu)
         self.starting = False
         self._recording.resume()
-        self.scopes.names = model.spans[model.calls > 1]
+        self._marker.names = model.spans[model.calls > 1]
         self._calls_in_step += 1
         return True
 
@@ -224,18 +233,18 @@ class _Capture:
                 self._rows.unprofiled_nodes.append(range(first_node, torch.autograd._get_sequence_nr()))
 
     def calling(self, original: Any) -> Any:
-        marked = self.scopes.marking(original)
+        marked = self._marker.marking(original)
 
         @functools.wraps(original)
         def call(module: Any, /, *arguments: Any, **more: Any) -> Any:
             if torch.compiler.is_compiling() or self._passing:
                 return original(module, *arguments, **more)
-            if self._inside and threading.get_ident() == self._home[1]:
+            if self._inside and threading.get_ident() == self._thread[1]:
                 return marked(module, *arguments, **more)
             if torch._C._current_graph_task_id() != _NO_BACKWARD_PASS:
-                self.scopes.names = self.scopes.names if self._inside else self._all_spans
+                self._marker.names = self._marker.names if self._inside else self._all_spans
                 return marked(module, *arguments, **more)
-            if not self._is_home():
+            if not self._is_own_thread():
                 self.recorder.note("not_captured", "PyTorch modules that ran on other threads are missing.")
                 return original(module, *arguments, **more)
             # Losses and image transforms have no weights, and are no models. A CUDA graph's capture allows no waiting.

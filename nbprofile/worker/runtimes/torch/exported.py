@@ -13,9 +13,12 @@ from torch.utils import _pytree
 from ...inputs.shapes import Port
 from ...protocol import Failure, note
 from ...shared.json_types import Json
+from ...shared.measurements import Note
+from ...shared.messages import Variant
+from ...shared.pytorch.naming import Scope, is_layer
+from ...shared.workloads import TRAIN
 from .. import attempt
 from . import archive
-from .naming import Scope, is_layer
 
 
 def _lookups(graph: torch.fx.Graph) -> Json:
@@ -28,14 +31,14 @@ def _lookups(graph: torch.fx.Graph) -> Json:
     return {"nodes": nodes, "tensors": tensors}
 
 
-def _notes(graph: torch.fx.Graph, variant: Json) -> list[Json]:
+def _notes(graph: torch.fx.Graph, variant: Variant) -> list[Note]:
     flags = [
         value
         for node in graph.nodes
         for argument, value in zip(getattr(getattr(node.target, "_schema", None), "arguments", ()), node.args)
         if argument.name in ("train", "training")
     ]
-    if not flags or any(flags) == ("mode" in variant):
+    if not flags or any(flags) == (variant["workload"] == TRAIN.name):
         return []
     kept, needed = ("training", "eval") if any(flags) else ("inference", "train")
     return [
@@ -47,8 +50,8 @@ def _notes(graph: torch.fx.Graph, variant: Json) -> list[Json]:
 
 
 def load(
-    variant: Json, place: torch.device, extension_libraries: Collection[str]
-) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Json]]:
+    variant: Variant, place: torch.device, extension_libraries: Collection[str]
+) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Note]]:
     # The file holds pickles. With this, they can make only tensors and plain containers.
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
@@ -82,6 +85,17 @@ def load(
     return program.module(), ports, call, _lookups(program.graph), _notes(program.graph, variant)
 
 
+def _stack(node: torch.fx.Node) -> list[tuple[str, Scope]]:
+    """The modules around a node, outermost first. The key tells apart two calls of one module."""
+    stack = node.meta.get("nn_module_stack", {}).items()
+    return [(key, Scope("", path, kind.rpartition(".")[2], is_layer(kind))) for key, (path, kind) in stack]
+
+
+def scopes(module: torch.fx.GraphModule) -> list[Scope]:
+    """The modules that the program was exported from."""
+    return [scope for node in module.graph.nodes for _, scope in _stack(node)]
+
+
 def mark_modules(module: torch.fx.GraphModule, context_of: Callable[[Scope], Callable[[], Any]]) -> None:
     """The graph is flat, and only remembers its modules. Run each one's operations within a context for it."""
     contexts: list[Callable[[], Any]] = []
@@ -96,16 +110,14 @@ def mark_modules(module: torch.fx.GraphModule, context_of: Callable[[Scope], Cal
 
     graph, current = module.graph, None
     for node in [node for node in module.graph.nodes if node.op in ("call_function", "output")]:
-        stack = list(node.meta.get("nn_module_stack", {}).items())
-        # The key tells apart two calls of one module.
-        key, (path, kind) = stack[-1] if stack and node.op != "output" else (None, ("", ""))
-        key = key if path else None
+        stack = [] if node.op == "output" else _stack(node)
+        key, scope = stack[-1] if stack and stack[-1][1].path else (None, None)
         if key != current:
             with graph.inserting_before(node):
                 if current:
                     graph.call_function(leave)
-                if key:
-                    contexts.append(context_of(Scope("", path, kind.rpartition(".")[2], is_layer(kind))))
+                if scope:
+                    contexts.append(context_of(scope))
                     graph.call_function(enter, (len(contexts) - 1,))
             current = key
     module.recompile()

@@ -12,23 +12,30 @@ import torch
 from ...inputs.feed import Array
 from ...inputs.shapes import Port
 from ...protocol import note
-from ...shared.json_types import Json
-from ..session import Session, elapsed_ms
+from ...shared.measurements import Module, RuntimeGraph, RuntimeKernel, Span
+from ...shared.messages import Variant
+from ...shared.operations import is_heavy
+from ...shared.pytorch import results
+from ...shared.pytorch.naming import module_tree
+from ...shared.pytorch.rows import Rows
+from ...shared.pytorch.trees import Forest
+from ...shared.runtimes import runtime_named
+from ..session import Counting, Description, Figures, Session, elapsed_ms
 from . import exported, settings, source, tracing
-from .naming import HEAVY_OPS
 from .ranks import Ranks
-from .rows import Rows, remarks
-from .spans import Event, Recording, Scopes, event_cost_ms, span
+from .recording import Marker, Recording, event_cost_ms, scopes_of, span, span_names
 from .steps import Step
 
 # The first inference and the warm-up.
-_UNRECORDED_LAPS = 2
-# Events are read in Python, which bounds a lap. A small model needs more calls to get over the profiler's start.
-_EVENTS_PER_LAP, _FIRST_LAP_CALLS, _LONGEST_LAP_CALLS = 4000, 10, 200
+_UNRECORDED_INTERVALS = 2
+# Events are read in Python, which bounds an interval. A small model needs more calls to get over the profiler's start.
+_EVENTS_PER_INTERVAL, _FEWEST_CALLS, _MOST_CALLS = 4000, 10, 200
+# The values of the ignored options that describe what PyTorch does anyway.
+_ONE_AT_A_TIME = (None, 1, "latency")
 
 
 class _Loaded(Session):
-    def __init__(self, variant: Json, counted: bool) -> None:
+    def __init__(self, variant: Variant, counted: bool) -> None:
         self._variant, self._places = variant, settings.places(variant["device"])
         self.replicas, self._on_cuda = len(self._places), self._places[0].type == "cuda"
         started = time.perf_counter()
@@ -45,22 +52,22 @@ class _Loaded(Session):
             self._count()
 
     def _count(self) -> None:
-        model, scopes = self._step.model, Scopes()
-        self._scopes = scopes
-        self._graph: Json | None = None
+        model = self._step.model
+        self._graph: RuntimeGraph | None = None
         self._precisions: dict[str, str] = {}
-        self._laps: list[list[Event]] = []
+        self._intervals: list[Forest | None] = []
         self._recording: Recording | None = None
-        self.prepare, self.most_calls = self._record, _FIRST_LAP_CALLS
-        scopes.names = scopes.of_modules("", model)
+        self.prepare, self.most_calls = self._record, _FEWEST_CALLS
+        scopes = scopes_of("", model)
+        self._modules = module_tree(scopes.values())
         if self._variant["format"] == "pt2":
-            scopes.names = {id(model): scopes.names[id(model)]}
-            exported.mark_modules(model, lambda scope: partial(span, scopes.add(scope)))
-        torch.nn.Module.__call__ = scopes.marking(torch.nn.Module.__call__)
+            scopes, self._modules = {id(model): scopes[id(model)]}, module_tree(exported.scopes(model))
+            exported.mark_modules(model, lambda scope: partial(span, scope.span_name))
+        torch.nn.Module.__call__ = Marker(span_names(scopes)).marking(torch.nn.Module.__call__)
 
     def _record(self) -> None:
         self._step.restore()
-        if self._recording is None and len(self._laps) >= _UNRECORDED_LAPS:
+        if self._recording is None and len(self._intervals) >= _UNRECORDED_INTERVALS:
             self._recording = Recording(self._step.place if self._on_cuda else None)
 
     def bind(self, values: dict[str, Array]) -> None:
@@ -70,12 +77,8 @@ class _Loaded(Session):
         found = ((name, tensor.detach().cpu()) for name, tensor in tracing.tensors_in(self._step.result))
         return {name: (tensor.float() if tensor.is_floating_point() else tensor).numpy() for name, tensor in found}
 
-    def describe(self) -> Json:
-        ignored = [
-            name
-            for name, usual in (("streams", 1), ("requests", 1), ("hint", "latency"))
-            if self._variant.get(name, usual) != usual
-        ]
+    def describe(self) -> Description:
+        ignored = [name for name in runtime_named("torch").ignores if self._variant.get(name) not in _ONE_AT_A_TIME]
         return {
             "settings": {
                 "devices": list(dict.fromkeys(map(settings.label, self._places))),
@@ -102,43 +105,50 @@ class _Loaded(Session):
     def read_counters(self, calls: int) -> None:
         # Kept, the profiler's results would lie where tensors were, and every later call would touch fresh memory.
         recording, self._recording = self._recording, None
-        self._laps.append(recording.stop().events() if recording else [])
-        if self._laps[-1]:
-            fitting = _EVENTS_PER_LAP * calls // len(self._laps[-1])
-            self.most_calls = min(_LONGEST_LAP_CALLS, max(_FIRST_LAP_CALLS, fitting))
+        forest = recording.stop().forest() if recording else None
+        self._intervals.append(forest)
+        if events := sum(1 for tree in forest.trees for _ in tree.walk()) if forest else 0:
+            self.most_calls = min(_MOST_CALLS, max(_FEWEST_CALLS, _EVENTS_PER_INTERVAL * calls // events))
 
-    def kernels(self, laps: Sequence[int]) -> list[Json]:
-        rows, step = Rows(self._scopes.all), self._step
-        for lap in laps:
-            rows.add(self._laps[lap])
-        self._laps = [[] for _ in self._laps]
+    def kernels(self, intervals: Sequence[int]) -> list[RuntimeKernel]:
+        rows, step = Rows(), self._step
+        for forest in filter(None, (self._intervals[number] for number in intervals)):
+            rows.add(forest)
+        self._intervals = [None] * len(self._intervals)
         if traces := self._variant["first"] and self._graph is None:
             forward = partial(step.forward, step.model)
-            self._graph, self._precisions = tracing.trace(forward, step.inputs, step.model, self._scopes, rows.whole)
-        kernels = rows.kernels("", settings.label(step.place), step.trains, self._precisions)
+            self._graph, self._precisions = tracing.trace(forward, step.inputs, step.model, rows.whole)
+            self._precisions.update({} if self._on_cuda else settings.narrowed_products(self._graph, self._precisions))
+        kernels = results.kernels_of(rows, "", settings.label(step.place), self._precisions)
         if traces and self._graph:
             tracing.link(kernels, self._graph)
-        heavy = Counter(kernel["precision"] for kernel in kernels if kernel["shared_op"] in HEAVY_OPS)
-        self._figures: Json = {
-            "notes": remarks(kernels),
-            "peak_precision": max(heavy, key=heavy.__getitem__, default=None),
-        }
+        self._timeline = results.timeline(rows, "")
+        self._figures: Figures = {"notes": results.notes_on(kernels)}
+        heavy = Counter(kernel["precision"] for kernel in kernels if is_heavy(kernel["shared_op"]))
+        if precision := max(heavy, key=heavy.__getitem__, default=None):
+            self._figures["peak_precision"] = precision
         if step.module is not step.model:
             self._figures["communication_ms"] = rows.communication_ns / rows.calls[""] / 1e6
         if not self._on_cuda:
             self._figures["event_cost_ms"] = event_cost_ms()
         return kernels
 
-    def figures(self) -> Json:
+    def figures(self) -> Figures:
         return self._figures
 
-    def graph(self) -> Json | None:
+    def graph(self) -> RuntimeGraph | None:
         return self._graph
 
+    def modules(self) -> list[Module]:
+        return self._modules
 
-def open_session(variant: Json, like: Json | None) -> Session:
-    return _Loaded(variant, counted=like is not None)
+    def timeline(self) -> list[Span]:
+        return self._timeline
 
 
-def ports(variant: Json) -> list[Port]:
+def open_session(variant: Variant, counting: Counting | None) -> Session:
+    return _Loaded(variant, counted=counting is not None)
+
+
+def ports(variant: Variant) -> list[Port]:
     return source.read(variant, torch.device("cpu")).ports

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from ...measure.child import bind_to_supervisor
-from ...shared.json_types import Json
+from ...shared.messages import Variant
 from . import settings
 from .steps import Step
 
@@ -44,7 +44,7 @@ def _watch(process: subprocess.Popen[bytes], rank: int) -> None:
 
 
 class Ranks:
-    def __init__(self, variant: Json, places: Sequence[torch.device]) -> None:
+    def __init__(self, variant: Variant, places: Sequence[torch.device]) -> None:
         meeting = os.path.join(variant["folder"], f"ranks-{secrets.token_hex(4)}")
         self._others = []
         for rank in range(1, len(places)):

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from ...protocol import Failure, suggest
 from ...shared.json_types import Json
+from ...shared.measurements import Peaks, RuntimeGraph
+from ...shared.messages import Device, Variant
+from ...shared.operations import family
 from ...system import drivers, hardware
 
 VERSION = str(torch.__version__)
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PEAK_TYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32, **HALVES}
+# PyTorch hands a product to oneDNN only if it has more multiplications than this.
+_SMALL_PRODUCT = 16**3
 _SWITCH = ("no", "yes", "false", "true", "0", "1")
 # Each key's values, of which the first is the default.
 _CONFIG = {
@@ -37,15 +43,13 @@ def why_no_cuda() -> str:
     return drivers.why_no_cuda() or f"This torch needs a driver for CUDA {torch.version.cuda}: update the driver."
 
 
-def devices() -> list[Json]:
+def devices() -> list[Device]:
     found = [hardware.cpu_device()]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         card = torch.cuda.get_device_properties(index)
-        described = {"name": card.name, "memory_gb": round(card.total_memory / 2**30, 1)}
         since_ampere = ["bf16"] if torch.version.hip else ["bf16", "tf32"]
-        found.append(
-            {"device": f"cuda:{index}", **described, "precisions": ["fp32", "fp16", *since_ampere * (card.major >= 8)]}
-        )
+        memory_gb, precisions = round(card.total_memory / 2**30, 1), ["fp32", "fp16", *since_ampere * (card.major >= 8)]
+        found.append({"device": f"cuda:{index}", "name": card.name, "memory_gb": memory_gb, "precisions": precisions})
     return found
 
 
@@ -80,11 +84,11 @@ def has_own_memory(place: torch.device) -> bool:
 
 
 def waiter(place: torch.device) -> Callable[[], object]:
-    """What returns once the device has done all that it was given."""
+    """A function that returns once the device has done all that it was given."""
     return torch.cuda.synchronize if place.type == "cuda" else lambda: None
 
 
-def configure(variant: Json, place: torch.device, processes: int) -> Json:
+def configure(variant: Variant, place: torch.device, processes: int) -> Json:
     """Set this process up, and return the settings in effect."""
     config: Json = {key: values[0] for key, values in _CONFIG.items()}
     for key, value in variant.get("config", {}).items():
@@ -108,6 +112,21 @@ def configure(variant: Json, place: torch.device, processes: int) -> Json:
     return config
 
 
+def narrowed_products(graph: RuntimeGraph, precisions: Mapping[str, str]) -> dict[str, str]:
+    """The precision of each layer whose FP32 tensors the CPU multiplies in fewer bits, as `matmul_precision` allows."""
+    # Whether it does depends on the CPU. A value that loses bits in a product tells: BF16 keeps 7, and TF32 10.
+    value = torch.full((64, 64), 1 + 2**-9 + 2**-12)
+    narrow = {1: "bf16", 1 + 2**-9: "tf32"}.get((value @ torch.eye(64))[0, 0].item())
+    found = {}
+    for node in graph["nodes"]:
+        if narrow and family(node["op"]) in ("MatMul", "Attention") and precisions.get(node["name"]) == "fp32":
+            names = (*node["inputs"][:1], node["outputs"][0])
+            shapes = [graph["tensors"].get(name, (None, None))[1] or [1] for name in names]
+            if shapes[0][-1] * math.prod(shapes[-1]) > _SMALL_PRODUCT:
+                found[node["name"]] = narrow
+    return found
+
+
 def _best_s(work: Callable[[], Any], wait: Callable[[], object]) -> float:
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < 0.1:
@@ -118,7 +137,7 @@ def _best_s(work: Callable[[], Any], wait: Callable[[], object]) -> float:
     return min(times)
 
 
-def measure_peaks(variant: Json) -> Json:
+def measure_peaks(variant: Variant) -> Peaks:
     place, precision = places(variant["device"])[0], variant.get("precision")
     precision = precision if precision in _PEAK_TYPES and (precision != "tf32" or place.type == "cuda") else "fp32"
     # A CPU without half precision emulates it, a hundred times slower.

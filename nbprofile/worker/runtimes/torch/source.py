@@ -18,9 +18,11 @@ from ...inputs.feed import Feed, load_data
 from ...inputs.shapes import Port
 from ...protocol import Failure
 from ...shared.json_types import Json
+from ...shared.measurements import Note
+from ...shared.messages import Variant
 from .. import attempt
 from . import exported
-from .twin import Twin
+from .demo import Demo
 from .unpickling import Unpickler
 
 _MOST_GPUS = 64
@@ -34,7 +36,7 @@ class Source(NamedTuple):
     call: Callable[[Any, Mapping[str, torch.Tensor]], Any]
     # Enough of a graph to tell which table an input indexes.
     lookups: Json | None
-    notes: list[Json]
+    notes: list[Note]
 
 
 def _by_keyword(module: Any, inputs: Mapping[str, torch.Tensor]) -> Any:
@@ -45,7 +47,7 @@ def _by_position(module: Any, inputs: Mapping[str, torch.Tensor]) -> Any:
     return module(*inputs.values())
 
 
-def _unpickled(variant: Json, place: torch.device) -> torch.nn.Module:
+def _unpickled(variant: Variant, place: torch.device) -> torch.nn.Module:
     sys.path += [folder for folder in variant["import_from"] if folder not in sys.path]
     pickling = types.SimpleNamespace(Unpickler=Unpickler, __name__="pickle")
     # Tensors that are plain attributes would not follow the module to its device.
@@ -123,7 +125,7 @@ def _batch_axis(given: Source) -> int:
     return 0
 
 
-def _of_module(module: torch.nn.Module, variant: Json) -> Source:
+def _of_module(module: torch.nn.Module, variant: Variant) -> Source:
     """A module declares no inputs. They are the arguments of `forward` that have no default, or that the user names."""
     shapes, data, parameters = variant.get("shapes"), load_data(variant.get("data")), _arguments(module)
     data = {variant["data_for"]: data} if "data_for" in variant else data
@@ -172,18 +174,18 @@ def _load_extension(path: str) -> set[str]:
     return {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names() if name not in before}
 
 
-def read(variant: Json, place: torch.device) -> Source:
+def read(variant: Variant, place: torch.device) -> Source:
     libraries = {library for path in variant.get("extensions", []) for library in _load_extension(path)}
     if variant["format"] == "module":
         return _of_module(_unpickled(variant, place), variant)
     if variant["format"] == "pt2":
         return Source(*exported.load(variant, place, libraries))
-    twin = Twin(variant["model"])
-    ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in twin.described["ports"]]
-    return Source(twin, ports, _by_keyword, twin.described, [])
+    demo = Demo(variant["model"])
+    ports = [Port(port["name"], port["dims"], np.dtype(port["dtype"])) for port in demo.described["ports"]]
+    return Source(demo, ports, _by_keyword, demo.described, [])
 
 
-def feed(source: Source, variant: Json) -> Feed:
+def feed(source: Source, variant: Variant) -> Feed:
     if variant["format"] == "module" and all(port.dims for port in source.ports):
         # Its shapes stand for what another model declares, so `batch` may change them.
         variant = {**variant, "shapes": None}

@@ -11,9 +11,11 @@ import torch
 
 from ...protocol import Failure, suggest
 from ...shared.json_types import Json
+from ...shared.messages import Variant
+from ...shared.pytorch.naming import TO_DEVICE, TO_HOST, TRANSFER
+from ...shared.workloads import TRAIN
 from . import settings, source
-from .rows import TO_DEVICE, TO_HOST
-from .spans import TRANSFER, span
+from .recording import span
 from .tracing import tensors_in
 
 # The weights hardly move, so every step does the same work.
@@ -60,11 +62,12 @@ def _copied(tensors: Iterable[tuple[str, torch.Tensor]], op: str, place: torch.d
 
 
 class Step:
-    def __init__(self, variant: Json, place: torch.device, processes: int) -> None:
-        if processes > 1 and variant.get("cut_at") and "mode" in variant:
+    def __init__(self, variant: Variant, place: torch.device, processes: int) -> None:
+        self.trains = variant["workload"] == TRAIN.name
+        if processes > 1 and variant.get("cut_at") and self.trains:
             raise Failure("A cut model cannot train on several devices. Pass the part as a module of its own.")
         self.config = settings.configure(variant, place, processes)
-        self.place, self.trains, self._wait = place, variant.get("mode") == "train", settings.waiter(place)
+        self.place, self._wait = place, settings.waiter(place)
         # Whether each call takes its inputs from the host's memory, and leaves its outputs there.
         self.transfers = settings.has_own_memory(place) and self.config["transfers"]
         self.source = source.read(variant, place)

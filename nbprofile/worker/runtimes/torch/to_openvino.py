@@ -13,10 +13,11 @@ from typing import Any
 import torch
 
 from ...shared.json_types import Json
+from ...shared.messages import Variant
+from ...shared.pytorch.naming import Namer, Scope, operation
 from .. import attempt, load
 from . import exported, source
-from .naming import Namer, Scope, operation
-from .spans import Scopes
+from .recording import scopes_of
 from .tracing import tensors_in
 
 _PREFIX = "__module.model"
@@ -75,24 +76,20 @@ def _name_main_nodes(model: Any) -> None:
         (major or [op for op in ops if op.get_type_name() not in _MINOR][-1:] or ops[-1:])[0].set_friendly_name(layer)
 
 
-def write_ir(variant: Json) -> Json:
+def write_ir(variant: Variant) -> Json:
     load("openvino")
     ov, frontends = importlib.import_module("openvino"), importlib.import_module("openvino.frontend")
     decoder_class = importlib.import_module("openvino.frontend.pytorch.ts_decoder").TorchScriptPythonDecoder
-    place, scopes = torch.device("cpu"), Scopes()
+    place = torch.device("cpu")
     given = source.read(variant, place)
     if any(weight.dtype is torch.float64 for weight in given.module.parameters()):
         # OpenVINO computes in nothing wider.
         given.module.float()
     feed = source.feed(given, variant)
-    scopes.of_modules("", given.module)
-
-    def context_of(scope: Scope) -> Any:
-        scopes.add(scope)
-        return partial(_traced_as, scope.path)
-
+    scopes = {scope.path: scope for scope in scopes_of("", given.module).values()}
     if variant["format"] == "pt2":
-        exported.mark_modules(given.module, context_of)
+        scopes.update({scope.path: scope for scope in exported.scopes(given.module) if scope.path})
+        exported.mark_modules(given.module, lambda scope: partial(_traced_as, scope.path))
     else:
         given.module.eval()
     example = tuple(source.as_tensors(feed.values(0), given.module, place).values())
@@ -119,7 +116,7 @@ def write_ir(variant: Json) -> Json:
         # In the trace of a module, scopes must be those of real submodules. An exported graph has none.
         traced = (lambda *inputs: wrapped.forward(*inputs)) if variant["format"] == "pt2" else wrapped
         decoder = decoder_class(torch.jit.trace(traced, example, check_trace=False), skip_freeze=True)
-        names = _layer_names(decoder.graph_element, {scope.path: scope for scope in scopes.all})
+        names = _layer_names(decoder.graph_element, scopes)
         decoder_class.mark_node = mark_node
         frontend = frontends.FrontEndManager().load_by_framework("pytorch")
         loaded = frontend.load(decoder)

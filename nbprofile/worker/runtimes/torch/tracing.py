@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ...shared.json_types import Json
-from .naming import Scope, shared_op
-from .rows import TO_DEVICE, TO_HOST, Rows
-from .spans import FUNCTION, Recording, Scopes, span
+from ...shared.measurements import Node, RuntimeGraph, RuntimeKernel
+from ...shared.operations import torch_op
+from ...shared.pytorch.naming import FUNCTION, TO_DEVICE, TO_HOST, Scope
+from ...shared.pytorch.rows import Rows
+from .recording import Recording, span
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 
@@ -68,18 +69,17 @@ def trace(
     forward: Callable[[], object],
     inputs: Mapping[str, torch.Tensor],
     module: torch.nn.Module,
-    scopes: Scopes,
     whole: Collection[Scope],
-) -> tuple[Json, dict[str, str]]:
+) -> tuple[RuntimeGraph, dict[str, str]]:
     """The graph, and the precision of each layer's result."""
     watcher = _Watcher({**dict(module.named_parameters()), **dict(module.named_buffers()), **inputs})
-    recording, rows = Recording(None), Rows(scopes.all, whole)
+    recording, rows = Recording(None), Rows(whole)
     try:
         with watcher:
             forward()
     finally:
         recording.stop()
-    rows.add(recording.events())
+    rows.add(recording.forest())
 
     in_rows = {number for row in rows.rows.values() for number in row.functions}
     # A call that ran no operation hands its argument on.
@@ -104,22 +104,23 @@ def trace(
         reads = [current(written[-1])] if written and written[-1] in renamed else reads
         output = f"{layer}:out"
         renamed.update(dict.fromkeys(written, output))
-        node: Json = {"name": layer, "op": shared_op(row.op), "inputs": reads, "outputs": [output]}
+        node: Node = {"name": layer, "op": torch_op(row.op), "inputs": reads, "outputs": [output]}
         if calls:
             watcher.described[output] = watcher.described[calls[-1].writes[0]]
             precisions[layer] = watcher.described[output][2]
-            node.update({"attributes": {"kernel": calls[-1].window}} if calls[-1].window else {})
+            if calls[-1].window:
+                node["attributes"] = {"kernel": calls[-1].window}
         tensors.update({name: watcher.described[name][:2] for name in (*reads, output) if name in watcher.described})
         nodes.append(node)
     return {"inputs": list(inputs), "nodes": nodes, "tensors": tensors}, precisions
 
 
-def link(kernels: Sequence[Json], graph: Json) -> None:
+def link(kernels: Sequence[RuntimeKernel], graph: RuntimeGraph) -> None:
     """Set each kernel's `reads`, and give the graph the loss and the optimizer. Gradients flow against the edges."""
     known = {node["name"] for node in graph["nodes"]} | {kernel["name"] for kernel in kernels if kernel["inserted"]}
     for name, op in {kernel["name"]: kernel["op"] for kernel in kernels if kernel["name"] not in known}.items():
         before = graph["nodes"][-1]["outputs"] if graph["nodes"] else []
-        graph["nodes"].append({"name": name, "op": shared_op(op), "inputs": before, "outputs": [f"{name}:out"]})
+        graph["nodes"].append({"name": name, "op": torch_op(op), "inputs": before, "outputs": [f"{name}:out"]})
     neighbours = defaultdict(list)
     for node in graph["nodes"]:
         for producer in (name.removesuffix(":out") for name in node["inputs"] if name.endswith(":out")):

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ...shared.json_types import Json
+from ...shared.pytorch.naming import DEMO_LAYERS
 
 Tensors = Sequence[torch.Tensor]
 
@@ -98,10 +99,10 @@ class _Function(nn.Module):  # type: ignore[misc]
 
 @cache
 def _function_class(op: str) -> type:
-    return type(op, (_Function,), {"__module__": "nbprofile.twin"})
+    return type(op, (_Function,), {"__module__": DEMO_LAYERS})
 
 
-class Twin(nn.Module):  # type: ignore[misc]
+class Demo(nn.Module):  # type: ignore[misc]
     def __init__(self, path: str) -> None:
         super().__init__()
         with np.load(path, allow_pickle=False) as stored:
