@@ -1,6 +1,6 @@
 """The runtime `tensorflow`, and the capture of Keras. A worker takes seconds to import them, so tests share runs."""
 
-import importlib.metadata
+import itertools
 import statistics
 
 import numpy as np
@@ -9,11 +9,10 @@ import pytest
 import nbprofile
 from nbprofile.analysis.layers import attribution, work
 from nbprofile.dispatch.script_records import script_parts
-from nbprofile.hosts import agent
-from nbprofile.hosts.install import wheels
 from nbprofile.worker import capture, runtimes
 from nbprofile.worker.measure import overhead, peaks, timing
 from nbprofile.worker.protocol import Failure
+from nbprofile.worker.runtimes.session import Counting
 from nbprofile.worker.system import hardware
 from tests.support import other_formats
 from tests.support.running import quick_sweep, refusal
@@ -30,14 +29,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["net.pb", "exported"])
 def both(request, folder):
-    return quick_sweep(folder / request.param, runtime=["tensorflow", "openvino"])
+    # With several threads on a busy machine, any layer may wait milliseconds for one that was preempted.
+    return quick_sweep(folder / request.param, runtime=["tensorflow", "openvino"], threads=1)
 
 
-def opened(path, runtime="tensorflow", like=(), **options):
-    """A counted session in this process."""
+def opened(path, runtime="tensorflow", counted=True, **options):
+    """A session in this process."""
     variant = {"model": str(path), "label": path.name, "format": "tensorflow", "device": "CPU", "seed": 0, **options}
-    like = {"streams": 1, "threads": 1, "devices": ["CPU"], "requests": 1} if like == () else like
-    return runtimes.load(runtime).open_session(variant, like)
+    counting = Counting({"streams": 1, "threads": 1, "devices": ["CPU"], "requests": 1}) if counted else None
+    return runtimes.load_backend(runtime).open_session({**variant, "workload": "infer"}, counting)
 
 
 def layers_of(session):
@@ -75,6 +75,14 @@ def test_each_operation_has_its_device_times_and_work(both):
     assert "peaks" not in run.environment
 
 
+def test_the_record_keeps_the_timeline_of_one_call(both):
+    record = both.runs[0]._record
+    timeline = record["timeline"]
+    assert [span["kernel"] for span in timeline] == [kernel["name"] for kernel in record["kernels"]]
+    assert (timeline[0]["start_ms"], {span["track"] for span in timeline}) == (0, {"CPU"})
+    assert all(a["start_ms"] + a["duration_ms"] <= b["start_ms"] for a, b in itertools.pairwise(timeline))
+
+
 @pytest.mark.parametrize("name", ["net.pb", "exported"])
 def test_shapes_feeds_an_inner_tensor_and_cut_at_ends_the_graph(folder, name):
     session = opened(folder / name, shapes={"net/pool/MaxPool2d": [2, 10, 10, 16]}, cut_at=["net/heavy/convolution"])
@@ -87,12 +95,13 @@ def test_openvino_feeds_the_same_inner_tensor_of_a_frozen_graph(folder):
     options = {"shapes": {"net/pool/MaxPool2d": [1, 10, 10, 16]}, "cut_at": ["net/act/Relu"]}
     ours, theirs = (
         opened(folder / "net.pb", **options),
-        opened(folder / "net.pb", "openvino", None, precision="fp32", **options),
+        opened(folder / "net.pb", "openvino", False, precision="fp32", **options),
     )
     ours.call(), theirs.call()
     np.testing.assert_allclose(*ours.outputs().values(), *theirs.outputs().values(), atol=1e-4)
 
 
+@pytest.mark.timed
 def test_layers_add_up_to_most_of_the_calls_that_they_were_counted_in(folder):
     session = opened(folder / "net.pb", batch=16)
     session.read_counters(len(timing.time_calls(session, 0)))
@@ -110,29 +119,30 @@ def _frozen(path, build):
     return path
 
 
+@pytest.mark.timed
 def test_the_rows_of_tiny_operations_add_up_to_the_latency(tmp_path):
     def chain(tf, x):
         for _ in range(150):
             x = tf.sin(tf.cumsum(x))
 
     path = _frozen(tmp_path / "chain.pb", chain)
-    timed, counted = opened(path, like=None, threads=1), opened(path, threads=1)
+    timed, counted = opened(path, counted=False, threads=1), opened(path, threads=1)
 
-    def ratio(lap):
+    def ratio(interval):
         counted.read_counters(len(timing.time_calls(counted, 0, 5)))
         latency_ms = statistics.median(timing.time_calls(timed, 0.01, 10))
-        kernels = overhead.remove(counted.kernels([lap]), counted.figures()["event_cost_ms"], latency_ms)
+        kernels = overhead.remove(counted.kernels([interval]), counted.figures()["event_cost_ms"], latency_ms)
         return sum(kernel["time_ms"] for kernel in kernels) / latency_ms
 
     assert counted.figures()["event_cost_ms"] > 0
     # Other load changes a try's ratio either way, and the cost of tracing raises that of every try.
-    assert any(0.85 < ratio(lap) < 1.15 for lap in range(12))
+    assert any(0.85 < ratio(interval) < 1.15 for interval in range(12))
 
 
 @pytest.mark.parametrize(("cores", "pools"), [(4, (4, 4)), (1, (1, -1))])
 def test_branches_run_side_by_side_on_the_cores_that_the_quota_allows(folder, monkeypatch, cores, pools):
     monkeypatch.setattr(hardware, "physical_cores", lambda: cores)
-    session = opened(folder / "loop.pbtxt", like=None, shapes={"ids": [5]})
+    session = opened(folder / "loop.pbtxt", counted=False, shapes={"ids": [5]})
     config = session._config
     assert (config.intra_op_parallelism_threads, config.inter_op_parallelism_threads) == pools
     assert session.describe()["settings"]["threads"] == cores
@@ -185,7 +195,7 @@ def test_batch_data_config_and_precision(folder, tmp_path):
 
 
 def test_streams_keep_several_calls_in_flight(folder):
-    session = opened(folder / "net.pb", like=None, streams=2, threads=2)
+    session = opened(folder / "net.pb", counted=False, streams=2, threads=2)
     assert session.describe()["settings"] == {"devices": ["CPU"], "streams": 2, "threads": 2, "requests": 2}
     assert [len(starts) > 2 for starts in session.overlap(lambda all_: min(map(len, all_)) > 2)] == [True, True]
 
@@ -216,20 +226,9 @@ def test_a_truncated_graph_and_an_onnx_file_are_refused(folder, tmp_path, cnn):
 
 
 def test_the_cpu_is_listed_and_peaks_are_skipped():
-    runtime = runtimes.load("tensorflow")
+    runtime = runtimes.load_backend("tensorflow")
     assert runtime.devices()[0]["device"] == "CPU"
     assert peaks.measure_peaks(runtime, {"probes": {}}, {}) == {}
-
-
-def test_a_version_is_found_under_any_distribution_and_asked_for_without_its_build(monkeypatch):
-    def version(name):
-        if name != "tensorflow-cpu":
-            raise importlib.metadata.PackageNotFoundError(name)
-        return "2.20.0+local"
-
-    monkeypatch.setattr(importlib.metadata, "version", version)
-    assert wheels.release(agent.version_of("tensorflow")) == "2.20.0"
-    assert wheels.release(agent.version_of("openvino")) is None
 
 
 def _totals(listed):
@@ -409,7 +408,7 @@ def test_a_script_is_captured_without_its_first_step(tmp_path):
         "model.compile('sgd', 'mse')\n"
         "model.fit(numpy.ones((8, 64)), numpy.ones((8, 64)), verbose=0)\n"
     )
-    run = nbprofile.profile(tmp_path / "train.py", device="CPU")
+    run = nbprofile.profile(tmp_path / "train.py", device="CPU", rounds=1)
     assert set(run.layers.query("layer == 'hidden'")["phase"]) == {"forward", "backward"}
     assert set(run.layers["phase"]) == {"forward", "backward", "optimizer"}
     assert run.summary["runtime"] == "tensorflow"

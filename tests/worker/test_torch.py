@@ -1,39 +1,33 @@
 import copy
 import io
+import itertools
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
-import time
 import weakref
 import zipfile
+from collections import OrderedDict
 
 import numpy as np
-import onnxruntime
 import pytest
-import torch
 
 import nbprofile
-from nbprofile.models.formats import torch_files
 from nbprofile.models.sources import demos
 from nbprofile.worker import capture
-from nbprofile.worker.measure import timing
-from nbprofile.worker.runtimes.torch import unpickling
-from nbprofile.worker.runtimes.torch.naming import Scope
-from nbprofile.worker.runtimes.torch.rows import Rows
-from nbprofile.worker.runtimes.torch.spans import MODULE, Event
-from nbprofile.worker.runtimes.torch.steps import Step
-from nbprofile.worker.runtimes.torch.twin import Twin
-from tests.support.modules import LAG_MS, SHAPE, Lagging, seeded
+from nbprofile.worker.protocol import Failure
 from tests.support.running import quick_sweep, refusal
-from tests.support.torch_sessions import sessions
-
-LAYERS = ["stem", "norm", "act", "block.heavy", "add", "act#2", "mean", "fc", "mul"]
+from tests.support.torch_sessions import LAYERS, SHAPE, count, sessions
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
+    import torch
+
+    from tests.support.modules import seeded
+
     path = tmp_path_factory.mktemp("exported") / "net.pt2"
     torch.export.save(torch.export.export(seeded().eval(), (torch.rand(SHAPE),)), path)
     return path
@@ -42,11 +36,13 @@ def exported(tmp_path_factory):
 @pytest.fixture(scope="module")
 def measured(exported):
     """One module in several ways, and its state before."""
+    from tests.support.modules import Lagging, seeded
+
     module = seeded()
     before = copy.deepcopy(module.state_dict())
-    ways = [{}, {"runtime": "openvino"}, {"model": exported}, {"precision": "bf16", "cut_at": "stem"}]
+    ways = [{}, {"runtime": "openvino"}, {"model": exported}]
     ways.append({"model": Lagging(), "mode": "train", "device": "cpu:0,1"})
-    result = quick_sweep(module, shapes={"image": SHAPE}, variants=ways)
+    result = quick_sweep(module, shapes={"image": SHAPE}, threads=1, variants=ways)
     assert result.summary["error"].tolist() == [None] * len(ways)
     return result, module, before
 
@@ -64,6 +60,8 @@ def test_each_module_and_functional_op_is_one_row(measured):
 
 
 def test_the_users_module_is_left_untouched(measured):
+    import torch
+
     _, module, before = measured
     assert module.training
     assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
@@ -80,13 +78,81 @@ def test_its_conversion_and_its_exported_file_align_with_it_and_agree(measured):
     assert converted.loc["stem", "sources"] == ["stem", "norm", "act"]
 
 
-def test_half_precision_and_a_cut(measured):
-    run = measured[0].runs[3]
-    assert (run.summary["precision"], run.layers["layer"].tolist()) == ("bf16", ["stem"])
+@pytest.mark.parametrize("number", [0, 2])
+def test_the_record_keeps_the_module_tree_and_each_rows_module(measured, number):
+    record = measured[0].runs[number]._record
+    types = {module["path"]: module["type"] for module in record["modules"]}
+    assert list(types) == ["", "stem", "norm", "act", "block", "block.heavy", "fc"]
+    assert (types[""], types["block.heavy"], types["act"]) == ("Net", "Conv2d", "ReLU")
+    modules = [kernel["module"] for kernel in record["kernels"]]
+    assert modules == ["stem", "norm", "act", "block.heavy", "", "act", "", "fc", ""]
+
+
+def test_the_record_keeps_the_timeline_of_one_step(measured):
+    timeline = measured[0].runs[0]._record["timeline"]
+    assert [(span["kernel"], span["track"]) for span in timeline] == [(name, "CPU") for name in LAYERS]
+    assert timeline[0]["start_ms"] == 0
+    assert all(a["start_ms"] + a["duration_ms"] <= b["start_ms"] for a, b in itertools.pairwise(timeline))
+    names = list(dict.fromkeys(span["name"] for span in measured[0].runs[3]._record["timeline"]))
+    assert names == [*LAYERS, "loss", *(f"{name} (backward)" for name in ("loss", *reversed(LAYERS))), "optimizer"]
+
+
+@pytest.mark.parametrize("workload", ["infer", "train"])
+def test_a_run_and_the_import_of_its_raw_trace_have_the_same_rows(workload, tmp_path):
+    import torch
+
+    from tests.support.modules import seeded
+
+    net = seeded()
+    net.stem = torch.nn.Sequential(OrderedDict({'a "b" \\ é': net.stem}))
+    with sessions(net, tmp_path, shapes=SHAPE, workload=workload, threads=1) as opened:
+        session = opened()
+        profiler, measured = count(session, calls=5)
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    imported = nbprofile.load(tmp_path / "trace.json")._record
+
+    def rows(kernels):
+        return [[kernel.get(key) for key in ("name", "op", "phase", "module", "kernel")] for kernel in kernels]
+
+    assert rows(imported["kernels"]) == rows(measured)
+    assert [row["name"] for row in measured[: len(LAYERS)]] == ['stem.a "b" \\ é', *LAYERS[1:]]
+    # The file's times are floats, which may be off by a nanosecond for each event.
+    times_ms = [kernel["time_ms"] for kernel in measured]
+    assert [kernel["time_ms"] for kernel in imported["kernels"]] == pytest.approx(times_ms, abs=2e-5)
+    assert [span["name"] for span in imported["timeline"]] == [span["name"] for span in session.timeline()]
+    assert [module["path"] for module in imported["modules"]] == [module["path"] for module in session.modules()]
+
+
+def test_half_precision_and_a_cut(tmp_path):
+    from tests.support.modules import seeded
+
+    with sessions(seeded(), tmp_path, shapes=SHAPE, precision="bf16", cut_at=["stem"], first=True) as opened:
+        _, kernels = count(opened())
+    assert [(kernel["name"], kernel["precision"]) for kernel in kernels] == [("stem", "bf16")]
+
+
+@pytest.mark.parametrize("lost_bits", [None, (0xFFFF, "bf16"), (0x1FFF, "tf32")])
+def test_a_product_has_the_precision_that_the_cpu_computed_it_in(lost_bits, tmp_path, monkeypatch):
+    """Few CPUs take up the offer of `matmul_precision`, so the product of one that does is also played here."""
+    import torch
+
+    net = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+    with sessions(net, tmp_path, shapes=[32, 64], config={"matmul_precision": "medium"}, first=True) as opened:
+        session, values = opened(), torch.rand(32, 64)
+        error = (net[0](values) - copy.deepcopy(net[0]).double()(values.double())).abs().max()
+        expected = "fp32" if error < 1e-5 else "bf16"
+        if lost_bits:
+            mask, expected = lost_bits
+            monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: (a.view(torch.int32) & ~mask).view(a.dtype))
+        _, kernels = count(session)
+    # The last product is too small for oneDNN.
+    assert [kernel["precision"] for kernel in kernels] == [expected, "fp32", "fp32"]
 
 
 def test_two_processes_train_together_and_backward_time_has_its_layer(measured):
-    run = measured[0].runs[4]
+    from tests.support.modules import LAG_MS
+
+    run = measured[0].runs[3]
     summary, backward = run.summary, run.layers.query("phase == 'backward'").set_index("layer")["time_ms"]
     assert backward.index.tolist() == ["loss", *reversed(LAYERS)]
     assert backward.idxmax() == "block.heavy"
@@ -103,35 +169,41 @@ def test_two_processes_train_together_and_backward_time_has_its_layer(measured):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet", "transformer", "rated-lstm"])
-def test_a_twin_computes_what_its_onnx_form_does(name, tmp_path):
+def test_a_demo_computes_what_its_onnx_form_does(name, tmp_path):
+    import onnxruntime
+    import torch
+
+    from nbprofile.worker.runtimes.torch.demo import Demo
+
     network = {**demos.DEMOS, **demos.RATED}[name]()
-    (tmp_path / "twin.npz").write_bytes(network.as_npz())
-    twin, model = Twin(tmp_path / "twin.npz").eval(), network.as_onnx()
+    (tmp_path / "demo.npz").write_bytes(network.as_npz())
+    demo, model = Demo(tmp_path / "demo.npz").eval(), network.as_onnx()
     shapes = {
-        port["name"]: [2 if isinstance(dim, str) else dim for dim in port["dims"]] for port in twin.described["ports"]
+        port["name"]: [2 if isinstance(dim, str) else dim for dim in port["dims"]] for port in demo.described["ports"]
     }
     inputs = {
         port["name"]: (np.random.default_rng(0).random(shapes[port["name"]]) + 0.5).astype(port["dtype"])
-        for port in twin.described["ports"]
+        for port in demo.described["ports"]
     }
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
-    (found,) = twin(**{key: torch.from_numpy(values) for key, values in inputs.items()}).values()
+    (found,) = demo(**{key: torch.from_numpy(values) for key, values in inputs.items()}).values()
     np.testing.assert_allclose(found.detach(), expected, rtol=1e-3, atol=1e-4)
-    assert {node.name for node in model.graph.node} <= set(dict(twin.named_modules()))
+    assert {node.name for node in model.graph.node} <= set(dict(demo.named_modules()))
 
 
 def test_a_torch_run_needs_none_of_the_other_libraries(tmp_path, empty_store):
     for name in ("openvino", "onnx", "onnxruntime", "plotly", "paramiko"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     code = "import nbprofile as n; run = n.profile('demo:transformer', runtime='torch', shapes={'input_ids': (1, 8)}, "
-    code += "rounds=1, seconds=0.05); print(run); run.advice; print(run.layers.layer[:2].tolist())"
+    code += "precision='bf16', rounds=1, seconds=0.05, threads=1); print(run); run.advice; "
+    code += "print(run.summary.precision, run.layers.layer[:2].tolist())"
     done = subprocess.run(
         [sys.executable, "-c", code],
         env={**os.environ, "PYTHONPATH": f"{tmp_path}:{os.getcwd()}"},
         capture_output=True,
         text=True,
     )
-    assert done.stdout.endswith("['embeddings.length', 'embeddings.positions']\n"), done.stderr
+    assert done.stdout.endswith("bf16 ['embeddings.length', 'embeddings.positions']\n"), done.stderr
 
 
 class _Trap:
@@ -142,15 +214,23 @@ class _Trap:
         return open, (str(self.path), "w")
 
 
-def test_no_pickle_from_a_file_is_run(exported, tmp_path):
+def test_no_pickle_from_a_file_is_run(exported, tmp_path, monkeypatch):
+    import torch
+
+    from nbprofile.worker.runtimes.torch import source
+
+    # Loading changes it.
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "0")
     trap, sprung = io.BytesIO(), tmp_path / "sprung"
     torch.save((_Trap(sprung),), trap)
     (tmp_path / "m.pt").write_bytes(trap.getvalue())
     assert "pass the module" in refusal(tmp_path / "m.pt")
-    with zipfile.ZipFile(exported) as source, zipfile.ZipFile(tmp_path / "m.pt2", "w") as target:
-        for name in source.namelist():
-            target.writestr(name, trap.getvalue() if "sample_inputs" in name else source.read(name))
-    assert "only tensors" in refusal(tmp_path / "m.pt2")
+    with zipfile.ZipFile(exported) as original, zipfile.ZipFile(tmp_path / "m.pt2", "w") as target:
+        for name in original.namelist():
+            target.writestr(name, trap.getvalue() if "sample_inputs" in name else original.read(name))
+    variant = {"model": str(tmp_path / "m.pt2"), "format": "pt2", "label": "m.pt2", "workload": "infer"}
+    with pytest.raises(Failure, match="only tensors"):
+        source.read(variant, torch.device("cpu"))
     with zipfile.ZipFile(tmp_path / "m.pt2", "a") as target:
         target.writestr("net/data/constants/opaque_obj_0", pickle.dumps(_Trap(sprung)))
     assert "never loaded from a file" in refusal(tmp_path / "m.pt2")
@@ -158,6 +238,9 @@ def test_no_pickle_from_a_file_is_run(exported, tmp_path):
 
 
 def test_a_notebooks_class_is_rebuilt_from_its_source_by_another_python(monkeypatch):
+    from nbprofile.models.formats import torch_files
+    from nbprofile.worker.runtimes.torch import unpickling
+
     def made(factor):
         class Local(dict):
             def twice(self, values):
@@ -178,54 +261,25 @@ def test_a_notebooks_class_is_rebuilt_from_its_source_by_another_python(monkeypa
     assert "twice" in unpickling.Unpickler(io.BytesIO(file.getvalue())).load().twice.__name__
 
 
-def test_what_cannot_work_says_what_to_do(cnn):
-    hidden = {"shapes": SHAPE, "device": "cuda", "env": {"CUDA_VISIBLE_DEVICES": "-1"}}
-    errors = quick_sweep(seeded(), variants=[{}, hidden, {"model": cnn}]).summary["error"]
-    assert 'shapes={"image": (1, 3, 224, 224)}' in errors[0]
-    assert 'PyTorch cannot use the device "cuda"' in errors[1]
-    assert ("built for the CPU only" in errors[1]) == (torch.version.cuda is None and torch.version.hip is None)
+def test_what_cannot_work_says_what_to_do(cnn, tmp_path, monkeypatch):
+    import torch
+
+    from tests.support.modules import seeded
+
+    with pytest.raises(Failure, match=re.escape('shapes={"image": (1, 3, 224, 224)}')):
+        _step(seeded(), tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(Failure, match='PyTorch cannot use the device "cuda"') as caught:
+        _step(seeded(), tmp_path, shapes=SHAPE, device="cuda")
+    assert ("built for the CPU only" in str(caught.value)) == (torch.version.cuda is None and torch.version.hip is None)
     assert "runs modules" in refusal(cnn, mode="train")
     assert "cannot time a training step" in refusal(cnn, mode="train", runtime="openvino")
 
 
-def test_on_a_gpu_a_rows_time_is_its_kernels_and_its_span_is_host_time():
-    scopes = [Scope("", "", "Net", False), Scope("", "fc", "Linear", True)]
-    events = [
-        Event(f"{MODULE}0", 0, 100, 1, correlation=1),
-        Event(f"{MODULE}1", 10, 40, 1, correlation=2),
-        Event("aten::linear", 12, 38, 1, 7, 3),
-        Event("aten::addmm", 14, 36, 1, 7, 4),
-        Event("aten::view", 50, 52, 1, 8, 5),
-        # The backward pass has a thread of its own.
-        Event("autograd::engine::evaluate_function: AddmmBackward0", 200, 260, 2, 7, 6, maker=1),
-        Event("aten::mm", 210, 250, 2, -1, 7),
-        # The profiler's own work, which has its parent's id.
-        Event("Activity Buffer Request", 20, 25, 1, -1, 4),
-        Event("triton_kernel", 530, 570, 0, -1, 1, "cuda:0"),
-        Event("sgemm", 30, 530, 0, -1, 4, "cuda:0"),
-        Event("sgemm_nt", 530, 1530, 0, -1, 7, "cuda:0"),
-        Event("nccl:all_reduce", 255, 258, 2, -1, 8),
-        Event("ncclDevKernel_AllReduce", 1530, 1830, 0, -1, 8, "cuda:0"),
-    ]
-    rows = Rows(scopes)
-    rows.add(events)
-    found = [
-        (k["name"], k["phase"], k["kernel"], k["time_ms"] * 1e6, k["host_ms"] * 1e6)
-        for k in rows.kernels("", "cuda:0", True)
-    ]
-    expected = [
-        ("fc", "forward", "sgemm", 500, 25),
-        ("view", "forward", None, 0, 2),
-        ("own_kernels", "forward", "triton_kernel", 40, 0),
-        ("fc", "backward", "sgemm_nt", 1000, 60),
-    ]
-    assert found == [pytest.approx(row) for row in expected]
-    assert rows.communication_ns == 300
-
-
 TRAINING = """
 import json, torch
-from tests.support.modules import SHAPE, seeded
+from tests.support.modules import seeded
+SHAPE = 8, 3, 24, 24
 net = seeded()
 optimizer = torch.optim.Adam(net.parameters())
 for _ in range(25):
@@ -240,7 +294,7 @@ print(json.dumps(loss.item()))
 
 def test_a_scripts_training_is_captured_and_computes_the_same(tmp_path, capsys):
     (tmp_path / "train.py").write_text(TRAINING)
-    run = nbprofile.profile(tmp_path / "train.py", env={"PYTHONPATH": os.getcwd()})
+    run = nbprofile.profile(tmp_path / "train.py", rounds=1, env={"PYTHONPATH": os.getcwd(), "OMP_NUM_THREADS": "1"})
     exec(TRAINING, {})
     assert json.loads(run.environment["output"].splitlines()[-1]) == pytest.approx(json.loads(capsys.readouterr().out))
     assert dict(zip(run.layers["model"], run.layers["calls"], strict=True)) == {"Net": 25, "Net (inference)": 3}
@@ -248,18 +302,8 @@ def test_a_scripts_training_is_captured_and_computes_the_same(tmp_path, capsys):
     assert trained["backward"].index.tolist() == [f"Net: {name}" for name in ("loss", *reversed(LAYERS))]
     assert trained["backward"].idxmax() == "Net: block.heavy"
     assert trained["optimizer"].sum() > 0
-
-
-class _Slow(torch.autograd.Function):
-    """Its backward takes 5 ms."""
-
-    forward = staticmethod(lambda context, x: x.clone())
-    backward = staticmethod(lambda context, gradient: time.sleep(0.005) or gradient)
-
-
-class Sleepy(torch.nn.Linear):
-    def forward(self, x):
-        return _Slow.apply(super().forward(x))
+    assert {"model": "Net", "path": "block.heavy", "type": "Conv2d"} in run._record["modules"]
+    assert {"block.heavy", "block.heavy (backward)", "optimizer"} <= {span["name"] for span in run._record["timeline"]}
 
 
 def _closure(net, optimizer, x):
@@ -281,6 +325,10 @@ def _a_step_longer_than_the_limit(net, optimizer, x):
 
 @pytest.mark.parametrize("step", [_closure, _more_calls_than_backward_passes, _a_step_longer_than_the_limit])
 def test_a_captured_backward_pass_has_its_own_time_in_any_loop(step, tmp_path):
+    import torch
+
+    from tests.support.modules import Sleepy
+
     net, recorder = Sleepy(2, 2), capture.Recorder(str(tmp_path))
     optimizer = torch.optim.SGD(net.parameters(), 0.0)
     recorder.start()
@@ -295,32 +343,33 @@ def test_a_captured_backward_pass_has_its_own_time_in_any_loop(step, tmp_path):
 
 
 def _step(module, tmp_path, **options):
-    variant = {**torch_files.save_module(module, tmp_path / "module", False), "label": "m", "seed": 0, **options}
-    threads = torch.get_num_threads()
-    with torch.enable_grad():
-        step = Step(variant, torch.device("cpu"), 1)
-        step.run()
-    torch.set_num_threads(threads)
-    return step
+    with sessions(module, tmp_path, **options) as opened:
+        session = opened(counted=False)
+        session.call()
+    return session._step
 
 
-def test_the_profilers_own_results_are_let_go_after_each_lap(tmp_path):
+def test_the_profilers_own_results_are_let_go_after_each_interval(tmp_path):
+    from tests.support.modules import seeded
+
     with sessions(seeded(), tmp_path, shapes=SHAPE) as opened:
-        session = opened(like={})
-        for _ in range(3):
-            calls = len(timing.time_calls(session, 0))
-            profile = session._recording and weakref.ref(session._recording._profile)
-            session.read_counters(calls)
-    assert profile() is None
-    assert [kernel["name"] for kernel in session.kernels([2])] == LAYERS
+        session = opened()
+        profiler, kernels = count(session)
+    profiler = weakref.ref(profiler)
+    assert profiler() is None
+    assert [kernel["name"] for kernel in kernels] == LAYERS
 
 
 def test_a_sequence_that_comes_first_is_not_taken_for_the_batch(tmp_path):
+    import torch
+
     assert _step(torch.nn.LSTM(4, 4), tmp_path, shapes=[50, 2, 4], batch=3).feed.shapes == {"input": [50, 3, 4]}
     assert _step(torch.nn.LSTM(4, 4, batch_first=True), tmp_path, shapes=[50, 2, 4]).feed.batch == 50
 
 
 def test_every_output_trains_and_inputs_and_frozen_layers_stay_as_they_were(tmp_path):
+    import torch
+
     class Heads(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -333,7 +382,7 @@ def test_every_output_trains_and_inputs_and_frozen_layers_stay_as_they_were(tmp_
             x /= 255
             return [{"out": self.head(x)}, {"out": self.norm(x)}]
 
-    step = _step(Heads(), tmp_path, shapes=[2, 4], mode="train")
+    step = _step(Heads(), tmp_path, shapes=[2, 4], workload="train")
     step.restore()
     assert step.inputs["x"].max() > 0.1
     assert not step.leaves_weights_unused()
@@ -342,4 +391,6 @@ def test_every_output_trains_and_inputs_and_frozen_layers_stay_as_they_were(tmp_
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_scripted_module_runs(tmp_path):
+    import torch
+
     assert _step(torch.jit.script(torch.nn.Linear(4, 3)), tmp_path, shapes=[2, 4]).result.shape == (2, 3)

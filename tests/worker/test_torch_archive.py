@@ -6,30 +6,8 @@ import pickle
 import zipfile
 
 import pytest
-import torch
-from torch.export import Dim
 
 from nbprofile.worker.protocol import Failure
-from nbprofile.worker.runtimes.torch import convert, source
-
-
-class Dynamic(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = torch.nn.ModuleDict({"first layer": torch.nn.Linear(4, 4)})
-        self.offset = torch.ones(4)
-
-    def forward(self, x, extra, how="sum"):
-        x = self.layers["first layer"](x) + self.offset + extra["bias"]
-        pairs = x.reshape(x.shape[0] // 2, 8) if x.shape[0] % 2 == 0 else x
-        return {"p(x)": torch.einsum("ab,cb->ac", pairs, pairs)}
-
-
-class Branching(torch.nn.Module):
-    def forward(self, x):
-        with torch.no_grad():
-            kept = x[x > 0.5]
-        return torch.cond(kept.sum() > 1, torch.sin, torch.cos, (x,)) * (x.shape[0] / 2) ** 0.5
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +17,11 @@ def _loading_changes_the_environment(monkeypatch):
 
 @pytest.fixture(scope="module")
 def genuine(tmp_path_factory):
+    import torch
+    from torch.export import Dim
+
+    from tests.support.modules import Dynamic
+
     path = tmp_path_factory.mktemp("archive") / "net.pt2"
     inputs, shapes = (torch.rand(6, 4), {"bias": torch.rand(4)}, "sum"), ({0: Dim.AUTO}, {"bias": None}, None)
     torch.export.save(torch.export.export(Dynamic(), inputs, dynamic_shapes=shapes), path)
@@ -46,10 +29,14 @@ def genuine(tmp_path_factory):
 
 
 def variant_of(path, **options):
-    return {"model": str(path), "format": "pt2", "label": path.name, "seed": 0, **options}
+    return {"model": str(path), "format": "pt2", "label": path.name, "seed": 0, "workload": "infer", **options}
 
 
 def run(path, rows=8):
+    import torch
+
+    from nbprofile.worker.runtimes.torch import source
+
     given = source.read(variant_of(path), torch.device("cpu"))
     shapes = {port.name: [rows if isinstance(dim, str) else dim for dim in port.dims] for port in given.ports}
     return given.call(given.module, {name: torch.rand(shape) for name, shape in shapes.items()})
@@ -63,6 +50,11 @@ def test_dynamic_shapes_and_their_guards_still_work(genuine):
 
 @pytest.mark.filterwarnings("ignore")
 def test_branches_and_shapes_that_depend_on_the_data_still_work(tmp_path):
+    import torch
+    from torch.export import Dim
+
+    from tests.support.modules import Branching
+
     program = torch.export.export(Branching(), (torch.rand(6),), dynamic_shapes=({0: Dim("rows")},))
     torch.export.save(program, tmp_path / "net.pt2")
     assert run(tmp_path / "net.pt2").shape == (8,)
@@ -72,8 +64,10 @@ def test_dynamic_shapes_are_converted_for_openvino(genuine, tmp_path, monkeypatc
     import openvino
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
 
+    from nbprofile.worker.runtimes.torch.to_openvino import write_ir
+
     monkeypatch.setattr(TorchScriptPythonDecoder, "mark_node", TorchScriptPythonDecoder.mark_node)
-    convert(variant_of(genuine, shapes={"x": [10, 4]}, target=str(tmp_path / "net.xml")))
+    write_ir(variant_of(genuine, shapes={"x": [10, 4]}, target=str(tmp_path / "net.xml")))
     assert list(openvino.Core().read_model(tmp_path / "net.xml").output().shape) == [5, 5]
 
 
@@ -156,6 +150,8 @@ def factory_among_the_outputs(program, parts, code):
 
 
 def key_of_a_sample_input(program, parts, code):
+    import torch
+
     saved = io.BytesIO()
     torch.save(((torch.rand(6, 4), {f'" + str({code}) + "': torch.rand(4)}, "sum"), {}), saved)
     parts["net/data/sample_inputs/model.pt"] = saved.getvalue()

@@ -61,7 +61,7 @@ def _during(outer: _Event, events: Sequence[_Event]) -> Sequence[_Event]:
 
 
 def _executions(step: _Event, runs: set[int], threads: Sequence[Sequence[_Event]]) -> Iterator[Execution]:
-    """The executions that belong to these runs. The input pipeline executes operations meanwhile, on the same threads."""
+    """The executions of these runs. The input pipeline executes operations meanwhile, on the same threads."""
     for events in threads:
         for task in _during(step, events):
             if task.name == "ExecutorState::Process" and task.stats.get("id") in runs:
