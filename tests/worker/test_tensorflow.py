@@ -228,7 +228,7 @@ def test_a_truncated_graph_and_an_onnx_file_are_refused(folder, tmp_path, cnn):
 def test_the_cpu_is_listed_and_peaks_are_skipped():
     runtime = runtimes.load_backend("tensorflow")
     assert runtime.devices()[0]["device"] == "CPU"
-    assert peaks.measure_peaks(runtime, {"probes": {}}, {}) == {}
+    assert peaks.measure_peaks(runtime, {"probes": {}}, None) is None
 
 
 def _totals(listed):

@@ -11,7 +11,6 @@ import torch
 
 from ...inputs.feed import Array
 from ...inputs.shapes import Port
-from ...protocol import note
 from ...shared.measurements import Module, RuntimeGraph, RuntimeKernel, Span
 from ...shared.messages import Variant
 from ...shared.operations import is_heavy
@@ -19,7 +18,6 @@ from ...shared.pytorch import results
 from ...shared.pytorch.naming import module_tree
 from ...shared.pytorch.rows import Rows
 from ...shared.pytorch.trees import Forest
-from ...shared.runtimes import runtime_named
 from ..session import Counting, Description, Figures, Session, elapsed_ms
 from . import exported, settings, source, tracing
 from .ranks import Ranks
@@ -30,8 +28,6 @@ from .steps import Step
 _UNRECORDED_INTERVALS = 2
 # Events are read in Python, which bounds an interval. A small model needs more calls to get over the profiler's start.
 _EVENTS_PER_INTERVAL, _FEWEST_CALLS, _MOST_CALLS = 4000, 10, 200
-# The values of the ignored options that describe what PyTorch does anyway.
-_ONE_AT_A_TIME = (None, 1, "latency")
 
 
 class _Loaded(Session):
@@ -78,7 +74,6 @@ class _Loaded(Session):
         return {name: (tensor.float() if tensor.is_floating_point() else tensor).numpy() for name, tensor in found}
 
     def describe(self) -> Description:
-        ignored = [name for name in runtime_named("torch").ignores if self._variant.get(name) not in _ONE_AT_A_TIME]
         return {
             "settings": {
                 "devices": list(dict.fromkeys(map(settings.label, self._places))),
@@ -92,11 +87,7 @@ class _Loaded(Session):
                 "properties": {key: str(value) for key, value in self._step.config.items()},
                 **({"includes_transfers": self._step.transfers} if self._on_cuda else {}),
             },
-            "notes": self._step.source.notes
-            + [
-                note("ignored_option", f"PyTorch runs one call at a time, so `{name}` was ignored. Raise `batch`.")
-                for name in ignored
-            ],
+            "notes": self._step.source.notes,
         }
 
     def has_room(self) -> bool:

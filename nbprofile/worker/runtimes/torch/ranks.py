@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from ...measure.child import bind_to_supervisor
 from ...shared.messages import Variant
+from ...system.processes import end_with_parent
 from . import settings
 from .steps import Step
 
@@ -75,7 +75,7 @@ class Ranks:
 
 
 def main() -> None:
-    bind_to_supervisor()
+    end_with_parent()
     # What the model prints must not be taken for a signal.
     done = os.dup(1)
     os.dup2(2, 1)

@@ -77,7 +77,9 @@ def timeline(rows: Rows, model: str) -> list[Span]:
         for call, sample in row.samples.items() if owner == model else ():
             row_counts[call] += 1
             calls[call] += [
-                Bar(event.start_ns / 1e3, event.time_ns / 1e3, title, event.thread, name) for event in sample.on_host
+                Bar(event.start_ns / 1e3, event.time_ns / 1e3, title, event.thread, name)
+                for event in sample.on_host
+                if event.time_ns
             ]
             calls[call] += [
                 Bar(work.start_us, work.duration_us, work.name, stream_name(work), name) for work in sample.on_device
