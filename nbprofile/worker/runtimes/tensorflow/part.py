@@ -29,21 +29,21 @@ class Part:
         self._source = source
         self._nodes = nodes = {node.name: node for node in source.graph_def.node}
         ends = source.outputs
-        if variant.get("cut_at"):
-            ends = {name: tensor_named(name, source, "cut_at") for name in variant["cut_at"]}
+        if cut_at := variant.get("cut_at"):
+            ends = {name: tensor_named(name, source, "cut_at") for name in cut_at}
         # Tensors, by the names that they go by in a run.
         self.outputs: dict[str, str] = {}
         for key, tensor in ends.items():
             if source.loader and key in source.outputs:
                 self.outputs[key] = tensor
             else:
-                whole = node_of(key) == key or not variant.get("cut_at")
+                whole = node_of(key) == key or not cut_at
                 for each in self._all_outputs(node_of(tensor)) if whole else [tensor]:
                     name = output_name(each, nodes)
                     self.outputs[each if name in self.outputs else name] = each
 
         inputs = dict(source.inputs)
-        named = variant["shapes"] if isinstance(variant.get("shapes"), Mapping) else ()
+        named = shapes if isinstance(shapes := variant.get("shapes"), dict) else {}
         inner = {tensor_named(name, source, "shapes") for name in named}.difference(inputs.values())
         for tensor in sorted(inner):
             inputs[tensor] = self._feed(tensor)

@@ -56,7 +56,7 @@ class _Model:
         self.place = next(module.parameters()).device
         # The first call is slow, and counts only if it stays the only one.
         scopes = [scopes_of(each, module) for each in (f"{key} first", key)]
-        self.spans, self._modules = list(map(span_names, scopes)), module_tree(scopes[1].values())
+        self.spans, self._module_tree = list(map(span_names, scopes)), module_tree(scopes[1].values())
         # The wall times of calls that were not profiled.
         self.unprofiled_ms: list[float] = []
         # How many of those were made in the midst of a recorded training step.
@@ -95,7 +95,7 @@ class _Model:
             "calls": self.calls,
             "kernels": kernels,
             "graph": None,
-            "modules": self._modules,
+            "modules": self._module_tree,
             "timeline": results.timeline(rows, key),
         }
 

@@ -12,8 +12,7 @@ from torch.utils import _pytree
 
 from ...inputs.shapes import Port
 from ...protocol import Failure, note
-from ...shared.json_types import Json
-from ...shared.measurements import Note
+from ...shared.measurements import Node, Note, RuntimeGraph
 from ...shared.messages import Variant
 from ...shared.pytorch.naming import Scope, is_layer
 from ...shared.workloads import TRAIN
@@ -21,13 +20,14 @@ from .. import attempt
 from . import archive
 
 
-def _lookups(graph: torch.fx.Graph) -> Json:
-    nodes, tensors = [], {}
+def _lookups(graph: torch.fx.Graph) -> RuntimeGraph:
+    nodes: list[Node] = []
+    tensors = {}
     for node in graph.nodes:
         if str(node.target).startswith("aten.embedding"):
             table, indexes = node.args[:2]
             tensors[table.name] = [4, [int(table.meta["val"].shape[0])]]
-            nodes.append({"op": "Gather", "inputs": [table.name, indexes.name], "outputs": []})
+            nodes.append({"name": node.name, "op": "Gather", "inputs": [table.name, indexes.name], "outputs": []})
     return {"nodes": nodes, "tensors": tensors}
 
 
@@ -51,7 +51,7 @@ def _notes(graph: torch.fx.Graph, variant: Variant) -> list[Note]:
 
 def load(
     variant: Variant, place: torch.device, extension_libraries: Collection[str]
-) -> tuple[Any, list[Port], Callable[..., Any], Json, list[Note]]:
+) -> tuple[Any, list[Port], Callable[..., Any], RuntimeGraph, list[Note]]:
     # The file holds pickles. With this, they can make only tensors and plain containers.
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)

@@ -55,9 +55,9 @@ class _Loaded(Session):
         self._recording: Recording | None = None
         self.prepare, self.most_calls = self._record, _FEWEST_CALLS
         scopes = scopes_of("", model)
-        self._modules = module_tree(scopes.values())
+        self._module_tree = module_tree(scopes.values())
         if self._variant["format"] == "pt2":
-            scopes, self._modules = {id(model): scopes[id(model)]}, module_tree(exported.scopes(model))
+            scopes, self._module_tree = {id(model): scopes[id(model)]}, module_tree(exported.scopes(model))
             exported.mark_modules(model, lambda scope: partial(span, scope.span_name))
         torch.nn.Module.__call__ = Marker(span_names(scopes)).marking(torch.nn.Module.__call__)
 
@@ -131,7 +131,7 @@ class _Loaded(Session):
         return self._graph
 
     def modules(self) -> list[Module]:
-        return self._modules
+        return self._module_tree
 
     def timeline(self) -> list[Span]:
         return self._timeline

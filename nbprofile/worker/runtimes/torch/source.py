@@ -17,8 +17,7 @@ import torch
 from ...inputs.feed import Feed, load_data
 from ...inputs.shapes import Port
 from ...protocol import Failure
-from ...shared.json_types import Json
-from ...shared.measurements import Note
+from ...shared.measurements import Node, Note, RuntimeGraph
 from ...shared.messages import Variant
 from .. import attempt
 from . import exported
@@ -35,7 +34,7 @@ class Source(NamedTuple):
     # Calls a module with the inputs by name.
     call: Callable[[Any, Mapping[str, torch.Tensor]], Any]
     # Enough of a graph to tell which table an input indexes.
-    lookups: Json | None
+    lookups: RuntimeGraph | None
     notes: list[Note]
 
 
@@ -150,10 +149,10 @@ def _of_module(module: torch.nn.Module, variant: Variant) -> Source:
         for name in names
     ]
     ports[0] = ports[0]._replace(example=_example(module))
-    lookups = None
+    lookups: RuntimeGraph | None = None
     # Which table an input indexes is not known, so made-up ids fit the first, and real ones are not checked.
     if tables and ports[0].dtype.kind == "i" and own(data, names[0]) is None:
-        node = {"op": "Gather", "inputs": ["\0table", ports[0].name], "outputs": []}
+        node: Node = {"name": "lookup", "op": "Gather", "inputs": ["\0table", ports[0].name], "outputs": []}
         lookups = {"nodes": [node], "tensors": {"\0table": [4, [tables[0].num_embeddings]]}}
     by_position = variant["scripted"] or any(
         each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in parameters

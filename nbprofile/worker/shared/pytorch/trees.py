@@ -93,7 +93,8 @@ def _forward_threads(trace: Trace) -> dict[int, Thread]:
 
     A trace file has the system's ids instead. There it is the thread that made the nodes which that number ran.
     """
-    made, ran = defaultdict(set), defaultdict(set)
+    made: dict[Thread, set[int]] = defaultdict(set)
+    ran: dict[int, set[int]] = defaultdict(set)
     for thread, intervals in trace.operators.items():
         for *_, sequence, number in intervals:
             if sequence >= 0:
