@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
-from ..storage import fileformat
-from ..storage.fileformat import Record
+from ..record.schema import Record
 
 
 def read(path: Path) -> list[Record]:
-    """The runs in a file of ours, or in another tool's profile."""
-    if fileformat.is_ours(path):
-        return fileformat.read(path)
+    """The run in another tool's profile, which is a file or a folder."""
     from .formats import read_foreign
 
     return [read_foreign(path)]

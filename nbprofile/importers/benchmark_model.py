@@ -92,7 +92,7 @@ def _rows(table: _Table) -> list[_Row]:
 
 
 def _is_nested(table: _Table) -> bool:
-    """A subgraph's time is also that of the operation that calls it, and likewise for a delegate's insides."""
+    """Whether it lists a subgraph or a delegate's insides, whose time the operation that calls them has too."""
     return "Subgraph (index" in table.heading or "Delegate internal" in table.heading
 
 
@@ -114,7 +114,7 @@ def _tflite_kernel(row: _Row) -> Json:
 
 
 def _tensorflow_kernels(rows: Sequence[_Row]) -> list[Json]:
-    """On a GPU, a node has a row for its kernel and another for its launch."""
+    """One kernel for each node. On a GPU, a node has a row for its kernel and another for its launch."""
     launched = {row.name.removesuffix(" [Kernel]") for row in rows if row.name.endswith(" [Kernel]")}
     host_ms = {row.name: row.time_ms for row in rows if row.name in launched}
     kernels = []

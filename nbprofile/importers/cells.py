@@ -41,12 +41,12 @@ def without(prefix: re.Pattern[str], line: str) -> str:
 
 
 def split(line: str, separator: str) -> list[str]:
-    """One line at a time, since the tools quote nothing and a stray quote must not swallow the next rows."""
+    """The cells of one line. The tools quote nothing, so a stray quote must not swallow the next rows."""
     return next(csv.reader([line], delimiter=separator, skipinitialspace=line.count('"') > 1), [])
 
 
 def decimal_mark(texts: Iterable[str]) -> str:
-    """Decided for a whole table, since 1,552 alone can be read in two ways."""
+    """The decimal mark of a whole table. A single number, such as 1,552, can be read in two ways."""
     numbers = [text.strip() for text in texts]
     comma = any(map(_ONLY_DECIMAL.fullmatch, numbers)) or not any("." in text for text in numbers)
     return "," if comma else "."

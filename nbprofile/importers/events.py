@@ -85,7 +85,7 @@ class Events(Generic[Event]):
             raise several("one trace after another")
 
     def note_open_end(self, profile: Profile) -> None:
-        """Chrome's format lets a writer leave out the closing bracket."""
+        """Add a note if the trace lacks its closing bracket, which Chrome's format lets a writer leave out."""
         if not self._closed:
             profile.notes["open_trace"] = (
                 "The trace has no closing bracket. If it was cut short there, later events are missing."

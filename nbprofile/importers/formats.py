@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..storage.fileformat import Record, collection_paused
+from ..record.schema import Record
+from ..storage.fileformat import collection_paused
 from ..user.errors import Error
 from . import benchmark_model, onnxruntime, pytorch, timeline, trtexec
 from .benchmark_app import console, execution_graph, folder, json_counters, statistics, table

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..analysis.summary import SETTINGS
 from ..record.checking import validate
@@ -17,7 +17,7 @@ from ..record.schema import Record
 from ..user.errors import printable
 from ..worker.shared import operations
 from ..worker.shared.json_types import Json
-from ..worker.shared.measurements import Module, Span
+from ..worker.shared.measurements import Module, Span, longest_spans
 from .source import Unreadable
 
 # These put the figures in doubt, so they are raised as warnings besides.
@@ -102,6 +102,7 @@ def as_record(profile: Profile, path: Path) -> Record:
         "kernels": [{**each, "rounds_ms": [each["time_ms"]] * len(turns)} for each in kernels],
     }
     stated = {key: value for key, value in profile.stated.items() if value}
+    optional = {"timeline": longest_spans(profile.timeline), "modules": profile.modules}
     path = path.absolute()
     record = {
         "id": hashlib.sha256(json.dumps([content, stated], allow_nan=False).encode()).hexdigest()[:8],
@@ -113,10 +114,10 @@ def as_record(profile: Profile, path: Path) -> Record:
         "notes": [{"kind": kind, "message": message} for kind, message in profile.notes.items()],
         "graph": {"inputs": [], "nodes": [], "tensors": {}},
         **content,
-        **{key: value for key, value in (("timeline", profile.timeline), ("modules", profile.modules)) if value},
+        **{key: value for key, value in optional.items() if value},
     }
     validate(record)
     for kind in _WARNINGS:
         if kind in profile.notes:
             warnings.warn(printable(f"{path.name}: {profile.notes[kind]}"), stacklevel=2)
-    return record
+    return cast(Record, record)

@@ -21,7 +21,7 @@ def by_group(comparison):
     return comparison.layers.groupby("group", sort=False)["time_ms"].agg(list).to_dict()
 
 
-def test_a_gpu_report_is_explained_against_its_cpu_twin_without_a_verdict(load):
+def test_a_gpu_report_is_explained_against_the_cpus_without_a_verdict(load):
     compared = nbprofile.compare(load(samples.CPU_CSV, "a"), load(samples.GPU_CSV, "b"))
     assert by_group(compared) == {"conv": [1.552, 0.9], "1234": [12.525, 2.1], "boxes": [0.49, 0.954]}
     row = compared.summary.iloc[1]

@@ -12,6 +12,8 @@ from nbprofile.worker.shared.trace_text import mended
 from tests.importers import samples
 from tests.importers.samples import span, times
 
+pytestmark = pytest.mark.quick
+
 LAYERS = [
     ("subgraph0: stem", "EXECUTED", "Convolution", 1500, 6, "convolution_gpu_bfyx_f16"),
     ("subgraph0: stem_relu", "OPTIMIZED_OUT", "ReLU", 0, 0, "undef"),

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 import nbprofile
 from nbprofile import importers
 from nbprofile.models.sources.network import Network
+from nbprofile.storage import fileformat
 from nbprofile.worker import capture
 from nbprofile.worker.measure import overhead
 from nbprofile.worker.runtimes.onnxruntime import BACKEND, events, probe
@@ -227,11 +228,13 @@ def test_the_nodes_of_bodies_are_rows_with_their_repeats(tmp_path):
     assert set(run.layers["device"]) == {"CPU"}
 
 
-def test_onnxruntime_takes_its_own_settings(cnn):
+def test_onnxruntime_takes_its_own_settings_and_its_record_has_a_timeline(cnn, tmp_path):
     config = {"graph_optimization_level": "ORT_DISABLE_ALL", "session.intra_op.allow_spinning": "0"}
     run = quick(cnn, runtime="onnxruntime", config=config, threads=1)
     assert run.layers["sources"].tolist() == [[node.name] for node in models.cnn().graph.node]
     assert run.summary["threads"] == 1
+    (record,) = fileformat.read(run.export(tmp_path / "kept.nbprofile"))
+    assert [span["kernel"] for span in record["timeline"]] == [kernel["name"] for kernel in record["kernels"]]
 
 
 def test_a_node_that_seems_cheaper_than_its_event_keeps_the_time_of_an_empty_one():

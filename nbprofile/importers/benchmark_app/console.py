@@ -59,7 +59,7 @@ def _row_in_columns(line: str, prefix: re.Pattern[str], number: int) -> Row:
 
 
 def _rows(lines: Sequence[tuple[int, str]], before: str) -> list[Row]:
-    """`before` is what a logger put before another line of the table."""
+    """The rows of one table. `before` is what a logger put before another line of the table."""
     # A stream prints 2.0 as 2.
     in_ms = any(found and "." in found[2] for found in (_REAL.search(text) for _, text in lines))
     return [_row(text, cells.prefix_like(before), at, in_ms) for at, text in lines]
@@ -93,7 +93,7 @@ def _requests_in_columns(lines: Sequence[str]) -> list[Request]:
 
 
 def _check_unsummed(profile: Profile, rows: Sequence[Row], lines: Sequence[str]) -> None:
-    """Without a total, only the rows themselves can show that they are one whole table."""
+    """Check that rows without a total are one whole table, as far as they show it themselves."""
     whole_names = [(row.name, row.op) for row in rows if not row.name.endswith("...")]
     if len(set(whole_names)) < len(whole_names):
         raise several("a layer stands in more than one table")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .json_types import Json
 from .kernels import new_kernel
-from .measurements import RuntimeKernel, Span
+from .measurements import RuntimeKernel, Span, longest_spans
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 _NODE_SUFFIX = "_kernel_time"
@@ -141,7 +141,7 @@ class Reader:
         for node, name, stream, start_us, duration_us in self._launches:
             if 0 <= start_us - call.start_us < call.duration_us:
                 spans.append(span(name, node, f"{gpu or 'cuda'} stream {stream}", start_us, duration_us))
-        return sorted(spans, key=lambda each: each["start_ms"])
+        return longest_spans(spans)
 
 
 @dataclass(eq=False)

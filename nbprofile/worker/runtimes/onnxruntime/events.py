@@ -15,7 +15,7 @@ from ...shared.kernels import new_kernel
 from ...shared.measurements import RuntimeKernel
 from ...shared.onnxruntime_profile import Call, Node, Reader, Totals
 from ...shared.trace_text import mended
-from .. import message_fields
+from .. import fields_at, message_fields
 
 _ITEM_BYTES = {"double": 8, "int64": 8, "float": 4, "int32": 4, "float16": 2, "bfloat16": 2}
 _ITEM_BYTES.update(int8=1, uint8=1, bool=1)
@@ -33,26 +33,22 @@ class _SavedNode(NamedTuple):
 Edges = dict[tuple[str, str], list[_SavedNode]]
 
 
-def _parts(message: memoryview, wanted: int) -> list[memoryview]:
-    return [value for number, value in message_fields(message) if number == wanted]
-
-
 def _edges(graphs: Sequence[memoryview]) -> Edges:
     """The nodes of some graphs. The numbers are those of GraphProto.node, NodeProto and AttributeProto.g."""
     edges: Edges = {}
-    for node in (node for graph in graphs for node in _parts(graph, 1)):
+    for node in (node for graph in graphs for node in fields_at(graph, 1)):
         fields = list(message_fields(node))
         inputs, outputs, names, ops = (
             [bytes(value).decode(errors="replace") for number, value in fields if number == wanted]
             for wanted in (1, 2, 3, 4)
         )
-        bodies = [graph for number, attribute in fields if number == 5 for graph in _parts(attribute, 6)]
+        bodies = [graph for number, attribute in fields if number == 5 for graph in fields_at(attribute, 6)]
         edges.setdefault(("".join(names), "".join(ops)), []).append(_SavedNode(inputs, outputs, _edges(bodies)))
     return edges
 
 
 def read_edges(model: bytes) -> Edges:
-    return _edges(_parts(memoryview(model), 7))
+    return _edges(fields_at(memoryview(model), 7))
 
 
 def read_calls(path: str) -> tuple[Reader, list[Call]]:

@@ -52,7 +52,7 @@ def quantize(variant: Variant) -> None:
     onnx.save(result, variant["target"])
 
 
-class _Loaded(Session):
+class LoadedModel(Session):
     counts_again = False
 
     def __init__(self, variant: Variant, counting: Counting | None) -> None:
@@ -205,7 +205,3 @@ class _Loaded(Session):
         if message := subgraph_note(kernels):
             self._notes.append(note("compiled_subgraph", message))
         return events.with_transfers(kernels, kept, gpu, list(self._values), self._names) if gpu else kernels
-
-
-def open_session(variant: Variant, counting: Counting | None) -> Session:
-    return _Loaded(variant, counting)

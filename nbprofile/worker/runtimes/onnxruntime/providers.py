@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import onnxruntime as ort
 
@@ -15,7 +15,7 @@ from ...shared.json_types import Json
 from ...shared.measurements import RuntimeKernel
 from ...shared.messages import Device, Variant
 from ...shared.onnxruntime_profile import PROVIDER_SUFFIX, device_of
-from ...system import drivers, hardware, nvidia
+from ...system import drivers, files, hardware, nvidia
 from .. import explain
 from . import settings
 
@@ -45,7 +45,7 @@ def devices() -> list[Device]:
     for kind, provider in _installed().items():
         if kind in _NVIDIA_KINDS:
             # A build has these providers whether or not the machine has a GPU.
-            cards = nvidia.describe()
+            cards = cast("list[Device]", nvidia.describe())
             found += [{**card, "device": card["device"].replace("cuda", device_of(provider))} for card in cards]
         else:
             name = hardware.cpu_name() if provider == CPU else provider
@@ -187,7 +187,7 @@ def _log() -> str:
     """The end of what this process has printed. The supervisor gives it one file for its output and its errors."""
     sys.stdout.flush()
     start = max(0, os.fstat(2).st_size - _LOG_BYTES)
-    return os.pread(2, _LOG_BYTES, start).decode(errors="replace")
+    return files.read_at(2, _LOG_BYTES, start).decode(errors="replace")
 
 
 def gpu_of(session: Any) -> str | None:

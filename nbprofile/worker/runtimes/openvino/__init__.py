@@ -9,5 +9,4 @@ from .. import Backend  # noqa: E402
 from .compiled import load_plainly, open_session, ports, quantize, read_ahead  # noqa: E402
 from .settings import VERSION, devices  # noqa: E402
 
-__all__ = ["VERSION", "devices", "open_session", "ports", "quantize", "read_ahead"]
 BACKEND = Backend(VERSION, devices, open_session, read_ahead, load_plainly, ports, quantize=quantize)

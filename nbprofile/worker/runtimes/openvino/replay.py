@@ -48,7 +48,7 @@ def _inputs_of(request: ov.InferRequest, given: Any) -> list[Any]:
 
 
 def copy_inputs(request: ov.InferRequest, given: Any) -> list[Any] | None:
-    """None where they are on a device, or are such that the call will fail with OpenVINO's own error."""
+    """Copies of a call's inputs. None if they are on a device, or will make the call fail with OpenVINO's error."""
     with suppress(RuntimeError, LookupError, TypeError, ValueError):
         return _inputs_of(request, given)
     return None
@@ -78,7 +78,7 @@ class Sample:
         return place if place < self._room else None
 
     def keep(self, place: int, inputs: list[Any] | None) -> None:
-        """A call has been made with what `copy_inputs` gave."""
+        """Keep what `copy_inputs` gave for a call that has now been made."""
         if inputs is None:
             # Later calls of a model with a state make no sense without this one.
             self._room = len(self.calls) if self._in_order else self._room

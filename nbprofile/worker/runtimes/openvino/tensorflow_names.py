@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...shared.measurements import Node
-from .. import TENSORFLOW_CALL, message_fields
+from .. import TENSORFLOW_CALL, fields_at
 
 ONLY_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert"}
 # Where no name is found, these belong to the layer before them.
@@ -39,19 +39,12 @@ _HANDS_ON = {*ONLY_LAYOUT, "Identity", "IdentityN", "ExpandDims", "Cast", "StopG
 Flow = dict[str, tuple[str, list[str]]]
 
 
-def _all(message: memoryview, *numbers: int) -> list[memoryview]:
-    found = [message]
-    for wanted in numbers:
-        found = [value for each in found for number, value in message_fields(each) if number == wanted]
-    return found
-
-
 def _texts(message: memoryview, *numbers: int) -> list[str]:
-    return [bytes(value).decode(errors="replace") for value in _all(message, *numbers)]
+    return [bytes(value).decode(errors="replace") for value in fields_at(message, *numbers)]
 
 
 def _add_nodes(flow: Flow, nodes: Sequence[memoryview], prefix: str, functions: Mapping[str, memoryview]) -> None:
-    """The numbers are those of NodeDef and FunctionDef. A call's arguments and results become Identity nodes."""
+    """Add nodes; a call's arguments and results become Identity. The numbers are NodeDef's and FunctionDef's."""
 
     def producer(tensor: str, scope: str) -> str:
         node, *port = tensor.split(":")
@@ -65,7 +58,7 @@ def _add_nodes(flow: Flow, nodes: Sequence[memoryview], prefix: str, functions: 
             continue
         function = functions[_texts(node, 5, 2, 10, 1)[0]]
         flow.update({f"{name}/{own}": ("Identity", [read]) for own, read in zip(_texts(function, 1, 2, 1), reads)})
-        _add_nodes(flow, _all(function, 3), f"{name}/", functions)
+        _add_nodes(flow, fields_at(function, 3), f"{name}/", functions)
         results = dict(zip(_texts(function, 4, 1), _texts(function, 4, 2)))
         for index, result in enumerate(_texts(function, 1, 3, 1)):
             flow[f"{name}:{index}"] = ("Identity", [producer(results[result], f"{name}/")])
@@ -75,15 +68,15 @@ def _tensorflow_flow(path: Path) -> Flow:
     """The nodes that depend on an input. The numbers are those of SavedModel, MetaGraphDef and GraphDef."""
     graph, ends = memoryview((path / "saved_model.pb" if path.is_dir() else path).read_bytes()), None
     if path.is_dir():
-        (meta_graph,) = _all(graph, 2)
-        signatures = {_texts(entry, 1)[0]: _texts(entry, 2, 2, 2, 1) for entry in _all(meta_graph, 5)}
+        (meta_graph,) = fields_at(graph, 2)
+        signatures = {_texts(entry, 1)[0]: _texts(entry, 2, 2, 2, 1) for entry in fields_at(meta_graph, 5)}
         signatures.pop("__saved_model_init_op", None)
-        (graph,), (ends,) = (
-            _all(meta_graph, 2),
-            [signatures["serving_default"]] if len(signatures) > 1 else signatures.values(),
-        )
+        (graph,) = fields_at(meta_graph, 2)
+        (ends,) = [signatures["serving_default"]] if len(signatures) > 1 else signatures.values()
     every: Flow = {}
-    _add_nodes(every, _all(graph, 1), "", {_texts(function, 1, 1)[0]: function for function in _all(graph, 2, 1)})
+    _add_nodes(
+        every, fields_at(graph, 1), "", {_texts(function, 1, 1)[0]: function for function in fields_at(graph, 2, 1)}
+    )
 
     def node_of(tensor: str) -> str:
         return tensor if tensor in every else tensor.rpartition(":")[0]
