@@ -163,7 +163,7 @@ def test_long_batches_wait_until_batching_has_paid():
 
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 def test_tuning_finds_the_larger_batch_and_prints_code_that_runs_alone(digits, runtime, empty_store):
-    words = ["-r", runtime, "-b", 1, "-b", 64, "--streams", 1, "--max-latency-ms", 50, *QUICK_FLAGS]
+    words = ["-r", runtime, "-b", 1, "-b", 64, "--streams", 1, "--threads", 1, "--max-latency-ms", 50, *QUICK_FLAGS]
     done = command("tune", digits[0], *words, "--json")
     rows = json.loads(done.stdout)["summary"]
     assert [row["batch"] for row in rows] == [1, 64]

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-import torch
 from onnx import TensorProto, helper
 
 import nbprofile
@@ -18,8 +17,8 @@ from nbprofile.models.sources.network import Network
 from nbprofile.views.code import deployment
 from nbprofile.worker.protocol import Failure
 from nbprofile.worker.runtimes import Refusal, alternatives
-from nbprofile.worker.runtimes.torch import source
 from tests.support import models
+from tests.support.planned import open_session
 from tests.support.running import quick, quick_sweep, refusal
 
 
@@ -100,8 +99,10 @@ def test_tensorflow_takes_text_and_a_scalar(tmp_path):
         node { name: "start" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
         node { name: "cut" op: "Substr" input: ["words", "start", "start"] attr { key: "T" value { type: DT_INT32 } } }
     """)
-    run = quick(tmp_path / "m.pbtxt", runtime="tensorflow", data={"words": [["Köln", "Rome"]], "start": 1})
-    assert run.environment["inputs"] == {"words:0": "str[1, 2]", "start:0": "int32[]"}
+    data = {"words": [["Köln", "Rome"]], "start": 1}
+    session = open_session(tmp_path / "m.pbtxt", tmp_path, runtime="tensorflow", data=data)
+    session.call()
+    assert session.feed.describe() == {"words:0": "str[1, 2]", "start:0": "int32[]"}
 
 
 def test_an_input_that_is_no_tensor_is_refused_as_that(tmp_path):
@@ -135,9 +136,14 @@ def test_a_setting_that_was_made_up_is_asked_for_and_can_be_given_alone(tmp_path
 
 
 @pytest.mark.parametrize(
-    "module", [torch.nn.Embedding(50, 4), torch.nn.Linear(20, 4), torch.nn.Conv1d(1, 2, 400), torch.nn.Conv2d(1, 2, 3)]
+    ("kind", "sizes"), [("Embedding", (50, 4)), ("Linear", (20, 4)), ("Conv1d", (1, 2, 400)), ("Conv2d", (1, 2, 3))]
 )
-def test_a_module_takes_the_shape_that_is_suggested_for_it(module):
+def test_a_module_takes_the_shape_that_is_suggested_for_it(kind, sizes):
+    import torch
+
+    from nbprofile.worker.runtimes.torch import source
+
+    module = getattr(torch.nn, kind)(*sizes)
     variant = {"label": "m", "scripted": False, "format": "module", "seed": 0}
     with pytest.raises(Failure) as caught:
         source.feed(source._of_module(module, variant), variant)
@@ -148,6 +154,8 @@ def test_a_module_takes_the_shape_that_is_suggested_for_it(module):
 
 
 def test_an_embedding_bag_is_given_its_offsets():
+    import torch
+
     ways = [{"data": {"offsets": [0, 3]}, "runtime": "openvino"}, {"shapes": {"input": [8], "offsets": [2]}}]
     result = quick_sweep(torch.nn.EmbeddingBag(10, 4), shapes={"input": [8]}, variants=ways)
     assert result.runs[0].environment["inputs"] == {"input": "int64[8]", "offsets": "int64[2]"}

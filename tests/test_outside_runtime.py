@@ -41,8 +41,9 @@ def test_it_is_swept_against_openvino_layer_by_layer(cnn):
     both = quick_sweep(cnn, runtime=["openvino", "toy"], precision="fp32", batch=2, streams=2)
     assert both.summary["runtime"].tolist() == ["openvino", "toy"]
     assert both.summary["output_error"][1] < 1e-4
-    assert both.layers["matched"].all()
-    assert {"stem", "heavy", "tail", "fc"} <= set(both.layers["group"])
+    matched = both.layers.query("matched")
+    assert {"stem", "heavy", "tail", "pool", "fc"} <= set(matched["group"])
+    assert [sorted(names) for names in matched.query("group == 'stem'")["sources"]] == [["stem", "stem.bn", "stem.relu"]] * 2
     layers = both.runs[1].layers.set_index("layer")
     assert set(layers.index) == {node.name for node in models.cnn().graph.node}
     assert (layers["time_ms"] > 0).all()
@@ -55,7 +56,7 @@ def test_it_is_swept_against_openvino_layer_by_layer(cnn):
 def test_the_command_line_runs_it_and_its_devices_are_listed(cnn):
     done = command("run", cnn, "-r", "toy", *QUICK_FLAGS, "--json")
     assert "heavy" in [row["layer"] for row in json.loads(done.stdout)["layers"]], done.stderr
-    assert nbprofile.devices().query("runtime == 'toy'")["device"].tolist() == ["CPU"]
+    assert "toy" in nbprofile.devices().set_index("device").loc["CPU", "runtimes"]
 
 
 def test_the_dashboard_offers_it_for_the_models_that_it_reads():

@@ -35,7 +35,7 @@ _PATHS = ("model", "graph", "adapted", *(name for name, option in OPTIONS.items(
 
 
 def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str, str]:
-    """A value that names one of the run's files becomes its full path, which holds wherever the worker runs."""
+    """The settings, with the full path in place of each value that names one of the run's files."""
     by_name = {os.path.basename(path): path for path in paths}
     full = {value: os.path.abspath(value) for value in config.values() if os.path.abspath(value) in paths}
     return {key: full.get(value) or by_name.get(value, value) for key, value in config.items()}
@@ -74,14 +74,14 @@ def _ignored(options: JsonView, runtime: Runtime) -> Iterator[Note]:
 
 
 class _Planner:
-    """Variants share the files that are made for them, wherever they can."""
+    """Plans the requests of one job, whose variants share the files that are made for them wherever they can."""
 
     def __init__(self, scratch: Path, progress: Progress) -> None:
         self._scratch, self._progress = scratch, progress
         self._made: dict[str, Any] = {}
 
     def _once(self, key: object, make: Callable[[], _Made]) -> _Made:
-        """What has failed for one variant is not tried again for the next."""
+        """What `make` returned for this key. What has failed for one variant is not tried again for the next."""
         if repr(key) not in self._made:
             try:
                 self._made[repr(key)] = make()

@@ -63,7 +63,7 @@ def _save_openvino(model: Any, scratch: Path) -> Path:
 
 
 def label_of(model: Any) -> str:
-    """What to call a model that could not be prepared."""
+    """The model's name for messages, also where it could not be prepared."""
     if not isinstance(model, str | os.PathLike):
         return type(model).__name__
     return str(model) if str(model).startswith(("demo:", "hf:")) else os.path.basename(model)
@@ -99,8 +99,9 @@ def _onnx_fields(path: Path, options: Mapping[str, Any], graph: Path) -> Variant
         fields["cut_at"] = onnx_file.cut(content, options["cut_at"])
     outline = Outline(content)
     described = outline.for_worker()
-    if not runtime_named(options["runtime"]).edits_onnx:
-        onnx_file.check_input_types(content)
+    runtime = runtime_named(options["runtime"])
+    if not runtime.edits_onnx:
+        onnx_file.check_input_types(content, runtime.title)
         # Such a runtime can neither cut nor reshape a model, and calls unnamed nodes by numbers of its own.
         freed = onnx_file.free_inputs(content, fixed_too=bool({"batch", "shapes"} & set(options)))
         described["free_dims"] = onnx_file.input_symbols(content)

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from nbprofile.models.formats.onnx_outline import Outline
 from nbprofile.models.sources import demos
+from nbprofile.worker.protocol import Failure
+from tests.support.planned import open_session
 from tests.support.running import quick, quick_sweep, refusal
 
 
@@ -20,6 +23,11 @@ def saved(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def measured(saved):
+    return cache(lambda name: quick(saved / name))
+
+
 @pytest.mark.parametrize(
     ("name", "convolution"),
     [
@@ -29,16 +37,16 @@ def saved(tmp_path_factory):
         ("model.pdmodel", "conv2d"),
     ],
 )
-def test_layers_have_the_frameworks_names(saved, name, convolution):
-    run = quick(saved / name)
+def test_layers_have_the_frameworks_names(measured, name, convolution):
+    run = measured(name)
     (row,) = run.layers.query("op == 'Convolution'").itertuples()
     assert any(convolution in source for source in row.sources)
     assert row.flops == pytest.approx(2 * 32 * 32 * 16 * 27, rel=0.05)
     assert run.summary["batch"] == 1
 
 
-def test_a_frozen_graph_is_cut_at_a_name_that_openvino_drops(saved):
-    assert quick(saved / "frozen.pb").layers.query("op == 'Convolution'")["sources"].item() == [
+def test_a_frozen_graph_is_cut_at_a_name_that_openvino_drops(saved, measured):
+    assert measured("frozen.pb").layers.query("op == 'Convolution'")["sources"].item() == [
         "first_conv",
         "first_relu",
     ]
@@ -50,7 +58,10 @@ def test_a_frozen_graph_is_cut_at_a_name_that_openvino_drops(saved):
 @pytest.mark.parametrize("name", ["frozen.pb", "model.tflite"])
 def test_a_truncated_file_is_refused(saved, tmp_path, name):
     (tmp_path / name).write_bytes((saved / name).read_bytes()[:900])
-    message = refusal(tmp_path / name)
+    # A whole run would go on to import TensorFlow, to see whether that can read it.
+    with pytest.raises(Failure) as caught:
+        open_session(tmp_path / name, tmp_path)
+    message = str(caught.value)
     assert name in message
     assert "again" in message
 

@@ -30,7 +30,8 @@ def _check(arrays: Mapping[str, Any], where: str) -> None:
 
 
 def _as_array(given: Any, called: str) -> Any:
-    """Python objects, as pandas holds them, become numbers or text. A list would turn numbers among text into text."""
+    """The values as an array of numbers or of text, also where they are Python objects, as pandas holds them."""
+    # numpy would turn the numbers in a list that also holds text into text.
     values = np.asarray(given)
     if values.dtype.kind not in "OT" and (values.dtype.kind not in "US" or isinstance(given, np.ndarray)):
         return values
@@ -45,7 +46,7 @@ def _as_array(given: Any, called: str) -> Any:
 
 
 def _arrays(data: Any, option: str) -> dict[str, Any]:
-    """By name. An array that has none is under the empty one."""
+    """The data's arrays by name. A single array has the name ""."""
     # The columns of a DataFrame that holds both text and numbers can only be inputs of their own.
     if hasattr(data, "columns") and len({np.asarray(data[name]).dtype.kind in "fiub" for name in data.columns}) > 1:
         data = {name: data[name] for name in data.columns}
@@ -84,7 +85,7 @@ def _outlines(path: Path) -> dict[str, Any]:
 
 
 def lengths(path: Path) -> list[int]:
-    """Those of its arrays, longest first. One is the number of samples, and the others belong to whole values."""
+    """The lengths of a file's arrays, longest first. One of them is the number of samples."""
     return sorted({len(values) for values in _outlines(path).values() if values.ndim}, reverse=True) or [0]
 
 
@@ -98,7 +99,7 @@ def only_array(path: Path) -> Any:
 
 
 def as_file(data: Any, option: str = "data") -> str:
-    """Arrays are kept in the store under their content's hash, so that a run's options can repeat it."""
+    """The path of the checked data. Arrays are stored under their hash, so that a run's options can repeat it."""
     if isinstance(data, str):
         if not is_images(Path(data)):
             _check(_outlines(Path(data)), data)

@@ -18,7 +18,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 class Frame(NamedTuple):
-    """What a model takes."""
+    """The size and layout of the image that a model takes."""
 
     height: int
     width: int
@@ -89,7 +89,7 @@ def names_in(source: Path) -> list[str]:
 
 
 def complete(preprocess: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
-    """With every default spelled out, so that it tells all that is done."""
+    """The preprocessing with every default spelled out."""
     usual = {"mean": 0.0, "scale": 1.0, "channels": "rgb", "resize": "crop" if "crop" in preprocess else "stretch"}
     found = {**usual, "interpolation": "bilinear", **preprocess}
     pads = found["resize"] in ("letterbox", "fit")
@@ -107,7 +107,7 @@ def complete(preprocess: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
 
 
 def _resized(image: Image.Image, size: tuple[int, int], preprocess: Mapping[str, Any]) -> Image.Image:
-    """views/deployment.py prints the same steps."""
+    """The image at the model's size. views/code/deployment.py prints the same steps."""
     method, resize = Image.Resampling[preprocess["interpolation"].upper()], preprocess["resize"]
     if resize in ("letterbox", "fit"):
         colour = tuple(np.resize(np.rint(preprocess["pad"]).astype(int), len(image.mode)).tolist())
@@ -138,7 +138,7 @@ def _write_header(file: BinaryIO, count: int, frame: Frame) -> None:
 
 
 def pack(source: Path, frame: Frame, preprocess: Mapping[str, Any], progress: Callable[[str, float], None]) -> Packed:
-    """One image is in memory at a time. The file is kept for as long as the images stay as they are."""
+    """Write the images to one .npy file, one at a time. The file is reused for as long as they stay as they are."""
     folder, names = source if source.is_dir() else source.parent, names_in(source)
     preprocess = complete(preprocess, frame)
     steps = sorted((key, value) for key, value in preprocess.items() if key not in ("mean", "scale"))

@@ -42,7 +42,7 @@ def _cell(row: Sequence[str], column: int) -> str:
 
 
 def _numbered(words: Sequence[str], known: Sequence[str], where: object) -> Labels:
-    """Numbers stand for themselves. Names are numbered in sorted order, as torchvision and Keras do."""
+    """The words as class numbers. Names are numbered in sorted order, as torchvision and Keras do."""
     names = [word for word in known if _whole(word) is None]
     if not names:
         return Labels([_whole(word) or 0 for word in words])
@@ -79,7 +79,7 @@ def _text_of(path: Path) -> str:
 
 
 def _readings(path: Path) -> list[Rows]:
-    """The file's rows under each separator that it may have."""
+    """The file's rows, once for each separator that it may have."""
     lines = [line for line in re.split(r"\r\n|\r|\n", unicodedata.normalize("NFC", _text_of(path))) if line.strip()]
     try:
         tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ";\t,|"]
@@ -92,7 +92,7 @@ def _readings(path: Path) -> list[Rows]:
 
 
 def _finder(names: Sequence[str]) -> Callable[[str], str | None]:
-    """From how a file writes an image to its name: with more or fewer folders, or without its suffix."""
+    """A function that finds the image which a cell names, also with more or fewer folders, or without its suffix."""
     owners = defaultdict(set)
     for name in names:
         for form in (name, PurePosixPath(name).name):
@@ -109,7 +109,7 @@ def _finder(names: Sequence[str]) -> Callable[[str], str | None]:
 
 
 def _counts_up(body: Rows, column: int) -> bool:
-    """As the index that pandas writes does."""
+    """Whether a column numbers the rows, as the index that pandas writes does."""
     numbers = [_whole(_cell(row, column)) for row in body]
     return numbers in (list(range(len(body))), list(range(1, len(body) + 1)))
 
@@ -181,7 +181,7 @@ def _in_order(readings: Sequence[Rows], count: int, path: Path) -> Labels:
 
 
 def _check_order(names: Sequence[str]) -> None:
-    """2.png comes after 10.png in one order and before it in another, and a list of classes does not say which."""
+    """Refuse names whose order is in doubt: 2.png comes after 10.png in one order and before it in another."""
     natural = sorted(
         names, key=lambda name: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
     )
@@ -224,7 +224,7 @@ def _of_array(path: Path, count: int) -> Labels:
 
 
 def read(given: str, data: Path, names: Sequence[str] | None, unreadable: Sequence[str], count: int) -> Labels:
-    """`names` are those of all images, in order, and `count` includes the `unreadable`, whose labels are dropped."""
+    """The labels of `count` samples, less those of the `unreadable`. `names` are those of all images, in order."""
     path = Path(given)
     if given == SUBFOLDERS or path.is_dir():
         if given != SUBFOLDERS and not (data.exists() and path.samefile(data)):

@@ -44,7 +44,7 @@ def _height_and_width(size: Any) -> tuple[int, int] | None:
 
 
 def _transformers_values(config: Json) -> Json:
-    """It computes (pixel * factor - offset - mean) / deviation."""
+    """The `mean` and `scale` of a processor, which computes (pixel * factor - offset - mean) / deviation."""
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
     offset = 1 if config.get("rescale_offset") and config.get("do_rescale", True) else 0
     # MobileViT's processor, which flips the channels, is the one that does not normalize unless it says so.
@@ -90,7 +90,7 @@ def _of_transformers(config: Json) -> Stated | None:
 
 
 def _of_timm(config: Json) -> Stated | None:
-    """Other libraries have a config.json too, which says nothing of images."""
+    """What timm's config.json states. None for that of another library, which says nothing of images."""
     config = config.get("pretrained_cfg", config)
     if not {"mean", "std", "input_size"} <= config.keys():
         return None
@@ -109,7 +109,7 @@ def _is_true(word: str | None) -> bool:
 
 
 def _of_model_info(info: Mapping[str, str]) -> Stated | None:
-    """The keys of OpenVINO's Model API. Reversing turns the BGR of OpenCV into RGB."""
+    """What the keys of OpenVINO's Model API state. Reversing turns the BGR of OpenCV into RGB."""
     # Without it, some exporters mean BGR and others RGB.
     lacks_channels = not _is_true(info.get("reverse_input_channels", "true"))
     if _is_true(info.get("embedded_processing")):
@@ -153,7 +153,7 @@ def _of_json(read: Callable[[Json], Stated | None], path: Path) -> Stated | None
 
 
 def _sources(model: Prepared) -> Iterator[tuple[str, Callable[[], Stated | None]]]:
-    """Each one's name and reader, the nearest to the model first."""
+    """The name and reader of each place that may state the preprocessing, the nearest to the model first."""
     path, reference = Path(model.fields["model"]), model.reference or ""
     if reference.startswith("demo:"):
         # Their weights are random, and made for values from 0 to 1.

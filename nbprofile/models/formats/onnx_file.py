@@ -83,7 +83,7 @@ def external_files(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def check_external_files(model: onnx.ModelProto, path: Path) -> list[str]:
-    """The external files, relative to the model."""
+    """Check that the external files are whole, and return their paths from the model's folder."""
     sizes = external_files(model)
     for location, size in sizes.items():
         check_weights(path, path.parent / location, size, "external data")
@@ -127,8 +127,8 @@ def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def check_input_types(model: onnx.ModelProto) -> None:
-    """ONNX Runtime is fed numpy's arrays."""
+def check_input_types(model: onnx.ModelProto, runtime_title: str) -> None:
+    """Refuse inputs that a runtime cannot be given as numpy's arrays."""
     for value in real_inputs(model.graph):
         kind, element = str(value.type.WhichOneof("value")).removesuffix("_type"), value.type.tensor_type.elem_type
         if kind != "tensor":
@@ -136,7 +136,7 @@ def check_input_types(model: onnx.ModelProto) -> None:
         if element == onnx.TensorProto.UNDEFINED or onnx.helper.tensor_dtype_to_np_dtype(element).isbuiltin != 1:
             raise Error(
                 f"The input {value.name} takes {onnx.TensorProto.DataType.Name(element).lower()}, which numpy cannot "
-                "hold for ONNX Runtime. Export the model with float32 or float16 inputs."
+                f"hold for {runtime_title}. Export the model with float32 or float16 inputs."
             )
 
 

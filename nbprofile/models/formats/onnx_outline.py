@@ -149,7 +149,7 @@ class Outline:
         return cls(onnx.ModelProto.FromString(path.read_bytes()))
 
     def for_worker(self) -> dict[str, Any]:
-        """What it takes to choose valid inputs."""
+        """The inputs, and as much of the graph as the worker needs to choose valid values for them."""
         ports = [_port(value) for value in self._model.graph.input[: len(self._inputs)]]
         integers = any("int" in port["dtype"] for port in ports)
         return {

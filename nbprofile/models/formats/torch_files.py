@@ -20,7 +20,7 @@ from ...worker.shared.messages import Variant
 
 
 def rebuild_code(*arguments: Any) -> None:
-    """It stands in the pickle by name, for the function of that name in worker/runtimes/torch/unpickling.py."""
+    """A placeholder in the pickle, which worker/runtimes/torch/unpickling.py replaces by its own function."""
 
 
 def _statement_of(code: types.CodeType) -> str | None:
@@ -90,7 +90,7 @@ def save_module(module: Any, path: Path, travels: bool) -> Variant:
 
 
 def check_exported(path: Path) -> None:
-    """Whether it is such a file at all. The worker checks what it holds, with the reader that PyTorch uses."""
+    """Refuse a file that holds no exported program. The worker checks the program, with PyTorch's own reader."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()

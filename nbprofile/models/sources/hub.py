@@ -77,7 +77,7 @@ def fetch_beside(reference: str, relative: str) -> Path | None:
 
 
 def download(reference: str, runtime: str | None) -> Path:
-    """What its name shows to be of no use is refused before anything is downloaded."""
+    """The path of the downloaded model. What its name shows to be of no use is refused before any download."""
     repository, name = _split(reference)
     check_runtime(reference, format_by_name(reference), runtime)
     try:

@@ -45,6 +45,10 @@ class Interpreter(Session):
             "notes": [],
         }
 
+    def graph(self):
+        # The client has read the layers from the file, and infers their shapes.
+        return {"tensors": {}}
+
     def read_counters(self, calls):
         self._intervals.append((calls, self._totals_ms))
         self._totals_ms = np.zeros_like(self._totals_ms)
