@@ -43,7 +43,9 @@ def test_it_is_swept_against_openvino_layer_by_layer(cnn):
     assert both.summary["output_error"][1] < 1e-4
     matched = both.layers.query("matched")
     assert {"stem", "heavy", "tail", "pool", "fc"} <= set(matched["group"])
-    assert [sorted(names) for names in matched.query("group == 'stem'")["sources"]] == [["stem", "stem.bn", "stem.relu"]] * 2
+    assert [sorted(names) for names in matched.query("group == 'stem'")["sources"]] == [
+        ["stem", "stem.bn", "stem.relu"]
+    ] * 2
     layers = both.runs[1].layers.set_index("layer")
     assert set(layers.index) == {node.name for node in models.cnn().graph.node}
     assert (layers["time_ms"] > 0).all()

@@ -10,7 +10,6 @@ from ..worker.shared.runtimes import known_runtimes, readers_of
 from .formats.checks import FORMATS
 
 DEMO_NAMES = ("resnet18", "resnet50", "mobilenet", "transformer", "detector")
-RUNTIMES = {name: row.title for name, row in known_runtimes().items()}
 
 
 def is_openvino_model(value: Any) -> bool:

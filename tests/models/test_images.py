@@ -13,6 +13,8 @@ from nbprofile.worker.inputs import arrays
 from nbprofile.worker.inputs.feed import Feed
 from nbprofile.worker.inputs.shapes import Port
 
+pytestmark = pytest.mark.quick
+
 NAMES = ["cat/a 1.png", "cat/b.png", "dog/c,d.png", "dog/é.png"]
 
 

@@ -17,6 +17,8 @@ from nbprofile.worker.inputs.feed import Feed
 from nbprofile.worker.inputs.shapes import Port
 from tests.support import models
 
+pytestmark = pytest.mark.quick
+
 COLOUR = np.array([200, 100, 50])
 HALF = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
 NORMALIZED = (COLOUR / 255 - 0.5) / 0.25

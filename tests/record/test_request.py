@@ -8,6 +8,8 @@ from nbprofile.dispatch.plans import _resolve_files
 from nbprofile.request.options import OPTIONS
 from nbprofile.request.request import condense, expand, make_request, single_request
 
+pytestmark = pytest.mark.quick
+
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
