@@ -40,9 +40,13 @@ def test_each_kernel_names_the_layers_that_it_computes(cnn_run):
     assert {name for sources in layers["sources"] for name in sources} == {
         node.name for node in models.cnn().graph.node
     }
-    assert layers["time_ms"].idxmax() == "heavy"
     assert layers["share"].sum() == pytest.approx(1)
     assert layers.loc["heavy", "flops"] == 2 * 32 * 32 * 9 * 32 * 32 + 32 * 32 * 32
+
+
+@pytest.mark.timed
+def test_the_layer_with_the_most_work_takes_the_most_time(cnn):
+    assert quick(cnn, seconds=0.2).layers.set_index("layer")["time_ms"].idxmax() == "heavy"
 
 
 def test_the_environment_is_recorded(cnn_run):
