@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from ..protocol import Failure
 from ..shared.measurements import Peaks
@@ -83,9 +83,7 @@ def load(name: str) -> ModuleType:
 
 
 def load_backend(name: str) -> Backend:
-    module = vars(load(name))
-    given = {key: module[key] for key in Backend.__annotations__ if key in module}
-    return module.get("BACKEND") or Backend(module["VERSION"], **given)
+    return cast(Backend, load(name).BACKEND)
 
 
 def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
