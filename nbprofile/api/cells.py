@@ -3,13 +3,16 @@
 import secrets
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 from ..dispatch.script_records import script_parts
+from ..record.schema import Record
 from ..storage import files, privacy, store
 from ..user.errors import Error
 from ..version import VERSION
 from ..worker.shared.json_types import Json
-from ..worker.shared.messages import Captured, Note, ScriptRound
+from ..worker.shared.measurements import Note
+from ..worker.shared.messages import Captured, ScriptRound
 from .run import Run
 
 _NO_MODEL: Note = {
@@ -40,7 +43,7 @@ def store_run(name: str | None, captured: Captured, wall_ms: float, cpu_time_ms:
         "output": None,
     }
     parts, unknown = script_parts([measured]), dict.fromkeys(("device", "batch", "streams", "threads"))
-    record = {
+    fields = {
         **parts,
         "id": secrets.token_hex(4),
         "name": name or "cell",
@@ -50,6 +53,7 @@ def store_run(name: str | None, captured: Captured, wall_ms: float, cpu_time_ms:
         "settings": {"model": "cell", "machine": "local", **unknown, **parts["settings"]},
         "environment": {**hardware, "nbprofile_version": VERSION},
     }
+    record = cast(Record, fields)
     try:
         store.save(record)
     except Error as error:

@@ -32,7 +32,6 @@ class Comparison:
         # As in Run, `_whole` may hold private values. Views get only `_data`.
         self._whole, self._data = tuple(entries), ComparisonData(entries, fallback_labels, tuning)
         self._entries = self._data.entries
-        self._tuning = tuning  # OLD
 
     @property
     def _compared(self) -> Compared:

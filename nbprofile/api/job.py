@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..dispatch.jobs import JobRunner
-from ..record.schema import Entry
+from ..record.schema import Entry, Failed
 from ..request.request import Request
 from ..storage import results, script_output, store
 from ..user.errors import Error, printable
@@ -18,9 +18,8 @@ _Result = TypeVar("_Result")
 def conclude(runner: JobRunner) -> list[Entry]:
     """A job's records and failures. It is an Error if all variants failed."""
     entries = runner.entries()
-    failures = [entry for entry in entries if "error" in entry]
-    if len(failures) == len(entries):
-        messages = list(dict.fromkeys(map(script_output.error_text, failures)))
+    if all("error" in entry for entry in entries):
+        messages = list(dict.fromkeys(map(script_output.error_text, cast(list[Failed], entries))))
         raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
     return entries
 

@@ -48,10 +48,6 @@ class Run:
         return copy.deepcopy(privacy.whole_options(self._whole))
 
     @property
-    def _summary(self) -> Any:  # OLD
-        return self._data.summary
-
-    @property
     def summary(self) -> pd.Series[Any]:
         """Latency and its interval, throughput, and the settings that they hold for."""
         from ..analysis.tables import summary

@@ -23,7 +23,6 @@ def has(run_id: str) -> bool:
 
 def save(record: Record) -> None:
     """The run's file gets no private value, and what its script printed goes into a private file."""
-    record = getattr(record, "_whole", record)  # OLD
     files.folder("runs")
     if (output := record["environment"].get("output")) is not None:
         script_output.save(record["id"], output)
@@ -95,13 +94,3 @@ def remove(ids: Sequence[str]) -> list[str]:
             _unlink(results.path_of(result_id))
     leftovers.remove(released)
     return list(dict.fromkeys(kept))
-
-
-def __getattr__(name: str) -> Any:  # OLD
-    from importlib import import_module
-
-    if name == "find":
-        return import_module("nbprofile.api.functions").runs_in
-    if name in ("listing", "rows", "delete"):
-        return getattr(import_module("nbprofile.api.stored"), name)
-    raise AttributeError(name)

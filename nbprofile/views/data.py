@@ -157,7 +157,3 @@ class ComparisonData:
 
 
 Data = RunData | ComparisonData
-
-
-def OLD(result: Any) -> Any:
-    return getattr(result, "_data", result)

@@ -11,7 +11,7 @@ from ...analysis.tuning.quality import best, quality
 from ...record.schema import Record
 from ...storage import privacy
 from ...user.errors import Error, printable
-from ..data import OLD, ComparisonData, Data
+from ..data import ComparisonData, Data
 from . import repeat
 
 _SECONDS = 5
@@ -165,7 +165,6 @@ def standalone(record: Record) -> str:
 
 def winner(tuned: ComparisonData) -> tuple[str, str]:
     """A sentence on the outcome of tuning, and the winner's code if there is one."""
-    tuned = OLD(tuned)
     assert tuned.tuning
     compared = tuned.compared
     try:

@@ -8,7 +8,7 @@ from ...record.schema import Entry, Record
 from ...request.options import DEFAULTS, OPTIONS
 from ...request.request import condense
 from ...storage import privacy, results
-from ..data import OLD, Data, RunData
+from ..data import Data, RunData
 
 _IMPORT = "import nbprofile as nbp\n\n"
 _WIDTH = 96
@@ -52,7 +52,7 @@ def repeating(records: Sequence[Entry]) -> str | None:
 
 def references(result: Data) -> list[str]:
     """The ids from which `open_result` gets a stored result back."""
-    shown = OLD(result).shown
+    shown = result.shown
     if isinstance(shown, RunData):
         return [shown.id]
     return [shown.id] if results.read(shown.id) else [run.id for run in shown.runs]
@@ -60,7 +60,7 @@ def references(result: Data) -> list[str]:
 
 def reopening(result: Data) -> str:
     """The Python that gets a stored result back."""
-    function = "load" if isinstance(OLD(result).shown, RunData) else "compare"
+    function = "load" if isinstance(result.shown, RunData) else "compare"
     return f"{_IMPORT}result = nbp.{function}({', '.join(map(repr, references(result)))})"
 
 

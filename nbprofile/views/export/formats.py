@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...storage import fileformat, files
 from ...user.errors import Error
-from ..data import OLD, Data
+from ..data import Data
 from .trace import trace
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -87,4 +87,4 @@ def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 def as_json(result: Data | pd.DataFrame) -> str:
     if isinstance(result, pd.DataFrame):
         return json.dumps(rows(result))
-    return json.dumps({name: rows(OLD(result).table(name)) for name in ("summary", "layers", "advice")})
+    return json.dumps({name: rows(result.table(name)) for name in ("summary", "layers", "advice")})

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from ...analysis.tuning.quality import Limits
 from ...user.errors import Error, did_you_mean
-from ..data import OLD, ComparisonData, Data, RunData
+from ..data import ComparisonData, Data, RunData
 from . import comparison_figures, run_figures
 from .graph_figure import graph
 from .shared_figures import monitor, roofline
@@ -26,7 +26,7 @@ _WITHOUT_LAYERS = ("summary", "tradeoff", "latency", "monitor")
 
 
 def kinds(result: Data) -> dict[str, Callable[[Any], go.Figure]]:
-    own: Sequence[Callable[[Any], go.Figure]] = _OF_A_RUN if isinstance(OLD(result), RunData) else _OF_A_COMPARISON
+    own: Sequence[Callable[[Any], go.Figure]] = _OF_A_RUN if isinstance(result, RunData) else _OF_A_COMPARISON
     return {draw.__name__: draw for draw in (*own, roofline, graph, monitor)}
 
 

@@ -14,7 +14,7 @@ from ...analysis.layers.columns import layer_columns
 from ...analysis.layers.kernel_shapes import kernel_shapes
 from ...record.schema import Record
 from ...worker.shared.json_types import Json
-from ..data import OLD, Data, RunData
+from ..data import Data, RunData
 from ..figures import kinds
 from ..figures.style import colour
 from .comparison_page import precision_changes
@@ -85,7 +85,6 @@ def _charts(result: Data, has_layers: bool) -> list[Json]:
 
 
 def content(result: Data) -> Json:
-    result = OLD(result)
     table = _run_table(result.record) if isinstance(result, RunData) else _comparison_table(result.compared)
     details = [_details(run.record, run.rows, len(table["rows"])) for run in result.labelled]
     return {

@@ -6,7 +6,7 @@ from IPython.display import display
 
 from ...user.console import in_notebook
 from ..code import repeat
-from ..data import OLD, Data, RunData
+from ..data import Data, RunData
 from ..figures import kinds
 from ..figures.bundle import figure_bundle
 from ..templating import render
@@ -28,7 +28,7 @@ def kept_bundle(result: Data, mark: str) -> dict[str, Any]:
 
 def bundles(result: Data) -> list[dict[str, Any]]:
     """What a cell shows of a result."""
-    result = OLD(result).shown
+    result = result.shown
     if isinstance(result, RunData) and not result.record["kernels"]:
         return [text_bundle(result)]
     return [text_bundle(result), figure_bundle(kinds.plot(result, kinds.most_informative(result)))]

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from ...analysis.phrases import is_known, number
 from ...user.errors import printable
-from ..data import OLD, Data, RunData
+from ..data import Data, RunData
 from .content import page
 from .parts import Page, Table
 from .run_page import PRIVATE_OUTPUT
@@ -91,7 +91,7 @@ def _console(file: TextIO) -> Console:
 
 def show(result: Data, file: TextIO) -> None:
     """A terminal also gets the end of a script's output. A file or a pipe, which others may read, does not."""
-    console, content, shown = _console(file), page(result, _ROWS), OLD(result).shown
+    console, content, shown = _console(file), page(result, _ROWS), result.shown
     if file.isatty() and isinstance(shown, RunData):
         content = _with_output(content, shown.private_output())
     for part in _parts(content):
