@@ -13,6 +13,7 @@ from nbprofile.worker import capture, runtimes
 from nbprofile.worker.measure import overhead, peaks, timing
 from nbprofile.worker.protocol import Failure
 from nbprofile.worker.runtimes.session import Counting
+from nbprofile.worker.shared.timelines import timeline_of
 from nbprofile.worker.system import hardware
 from tests.support import other_formats
 from tests.support.running import quick_sweep, refusal
@@ -231,21 +232,27 @@ def test_the_cpu_is_listed_and_peaks_are_skipped():
     assert peaks.measure_peaks(runtime, {"probes": {}}, None) is None
 
 
-def _totals(listed):
+def _step_stats(listed):
     """One call, from each device's (name, label, start in µs, length in µs)."""
     from tensorflow.core.framework.step_stats_pb2 import StepStats
 
-    from nbprofile.worker.runtimes.tensorflow import executions, step_stats
-
-    stats, totals = StepStats(), executions.Totals()
+    stats = StepStats()
     for device, nodes in listed.items():
         entry = stats.dev_stats.add(device=device)
         for name, label, start, length in nodes:
             node = entry.node_stats.add(node_name=name, timeline_label=label, all_end_rel_micros=length)
+            node.all_start_micros = 10**15 + start
             if device.startswith("/job"):
                 node.all_start_nanos = 10**18 + start * 1000
                 node.op_end_rel_nanos = node.all_end_rel_nanos = length * 1000
                 node.output.add().tensor_description.dtype = 1
+    return stats
+
+
+def _totals(listed):
+    from nbprofile.worker.runtimes.tensorflow import executions, step_stats
+
+    stats, totals = _step_stats(listed), executions.Totals()
     totals.add_call(step_stats.executions(stats, "cuda:1"), step_stats.gpu_work(stats, "cuda:1"))
     return totals
 
@@ -278,6 +285,16 @@ def test_gpu_work_that_is_listed_on_several_streams_counts_once():
         "nms": ("CPU", pytest.approx(0.07), pytest.approx(0.07)),
         "edge_3_x": ("cuda:1", pytest.approx(0.04), None),
     }
+
+
+def test_a_timeline_has_each_kernel_once_on_its_stream():
+    from nbprofile.worker.runtimes.tensorflow import step_stats
+
+    kernels = [("conv:Conv2D", "sgemm regs:64", 530, 700)]
+    stats = _step_stats({**HOST, "/device:GPU:1/stream:7": kernels, "/device:GPU:1/stream:all": kernels})
+    spans = [span for span in timeline_of(step_stats.bars(stats, "cuda:1")) if span["kernel"] == "conv"]
+    found = [(span["track"], span["start_ms"], span["duration_ms"]) for span in spans]
+    assert found == [("CPU", 0.5, 0.02), ("cuda:1 stream 7", 0.53, 0.7)]
 
 
 def test_a_launch_is_not_taken_for_the_kernel_where_the_gpu_was_not_traced():
@@ -396,6 +413,8 @@ def test_a_fit_is_captured_by_layer_and_phase_and_left_unchanged(tmp_path):
     assert sorted(phase for _, phase in where("Sigmoid")) == ["backward", "forward"]
     assert where("Erf") == []
     assert {kernel["calls"] for kernel in kernels} == {5}
+    (model,) = found["models"]
+    assert sorted(span["kernel"] for span in model["timeline"]) == sorted(each["name"] for each in model["kernels"])
 
 
 def test_a_script_is_captured_without_its_first_step(tmp_path):

@@ -15,6 +15,7 @@ import keras
 
 from ...capture import Handle, Recorder
 from ...shared.messages import CapturedModel
+from ...shared.timelines import median_call, timeline_of
 
 # A trace grows with every step, and each one that is started prints some lines.
 _MOST_STEPS = 20
@@ -151,7 +152,15 @@ class _Model:
             kernels = [{**kernel, "time_ms": None, "device": None} for kernel in kernels]
             message = f"No work of {self._name} was traced on the GPU, so it has only `host_ms`"
             self._recorder.note("not_captured", f'{message}. Install CUPTI, or pass device="CPU" to hide the GPU.')
-        return {"name": self._name, "runtime": "tensorflow", "calls": self._calls, "kernels": kernels, "graph": None}
+        names = {kernel["name"] for kernel in kernels}
+        return {
+            "name": self._name,
+            "runtime": "tensorflow",
+            "calls": self._calls,
+            "kernels": kernels,
+            "graph": None,
+            "timeline": timeline_of(bar for bar in median_call(self._steps.bars) if bar.kernel in names),
+        }
 
 
 def _obstacle(model: Any) -> str | None:

@@ -15,11 +15,11 @@ from tensorflow.python.util import _pywrap_util_port
 from ...inputs.feed import Array, Feed
 from ...protocol import Failure, note
 from ...shared.measurements import Note, RuntimeGraph, RuntimeKernel, Span
-from ...shared.messages import Variant
+from ...shared.messages import Figures, Variant
 from ...shared.timelines import Bar, median_call, timeline_of
 from ...system import hardware
 from .. import attempt
-from ..session import Counting, Description, Figures, Session, elapsed_ms, overlap_on_threads
+from ..session import Counting, Description, Session, elapsed_ms, overlap_on_threads
 from . import probe, settings, source, step_stats
 from .executions import TO_DEVICE, TO_HOST, Totals, of_typical
 from .part import Part

@@ -12,6 +12,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from ...shared.json_types import Json
 from ...shared.measurements import RuntimeKernel
+from ...shared.timelines import Bar
 from .executions import OPERATION, Execution, Totals, original_name
 
 # The name of the event that the capture puts around a step, before its number.
@@ -60,14 +61,31 @@ def _during(outer: _Event, events: Sequence[_Event]) -> Sequence[_Event]:
     return events[first:last]
 
 
-def _executions(step: _Event, runs: set[int], threads: Sequence[Sequence[_Event]]) -> Iterator[Execution]:
-    """The executions of these runs. The input pipeline executes operations meanwhile, on the same threads."""
-    for events in threads:
+def _executions(step: _Event, runs: set[int], threads: Sequence[Sequence[_Event]]) -> list[tuple[Execution, int]]:
+    """The executions of these runs, each with its thread. The input pipeline uses the same threads meanwhile."""
+    # A task that runs inside another would be listed under both.
+    found = {}
+    for thread, events in enumerate(threads):
         for task in _during(step, events):
             if task.name == "ExecutorState::Process" and task.stats.get("id") in runs:
-                for event in _during(task, events):
-                    if named := OPERATION.fullmatch(event.name):
-                        yield Execution(named[1], named[2], "CPU", event.start_ms, event.time_ms, event.time_ms)
+                for start_ms, time_ms, name, _ in _during(task, events):
+                    if named := OPERATION.fullmatch(name):
+                        found[named[1], start_ms] = (
+                            Execution(named[1], named[2], "CPU", start_ms, time_ms, time_ms),
+                            thread,
+                        )
+    return list(found.values())
+
+
+def _bars(
+    step: _Event, executions: Sequence[tuple[Execution, int]], streams: Sequence[tuple[str, Sequence[_Event]]]
+) -> list[Bar]:
+    bars = [Bar(each.start_ms * 1e3, each.host_ms * 1e3, each.name, thread, each.name) for each, thread in executions]
+    for number, (device, events) in enumerate(streams):
+        for event in _during(step, events):
+            kernel = (event.stats.get("tf_op") or event.name).partition(":")[0]
+            bars.append(Bar(event.start_ms * 1e3, event.time_ms * 1e3, event.name, f"{device} stream {number}", kernel))
+    return bars
 
 
 def _gpu_work(step: _Event, streams: Sequence[tuple[str, Sequence[_Event]]]) -> Iterator[tuple[str, str, str, float]]:
@@ -87,6 +105,8 @@ class Steps:
 
     def __init__(self, optimizers: Sequence[str]) -> None:
         self.totals, self.incomplete = Totals(), 0
+        # Of each step.
+        self.bars: list[list[Bar]] = []
         self._optimizer = re.compile(rf"(?:^|/)({'|'.join(map(re.escape, optimizers))})(?:_\d+)?/")
         self._functions: set[str] = set()
         self._phases: dict[str, Phase] = {}
@@ -113,9 +133,9 @@ class Steps:
                     self.incomplete += 1
                     continue
                 runs = {event.stats["id"] for event in own if event.name == "FunctionRun"}
-                # A task that runs inside another would be listed under both.
-                once = {(each.name, each.start_ms): each for each in _executions(step, runs, threads)}
-                self.totals.add_call(once.values(), _gpu_work(step, streams))
+                executions = _executions(step, runs, threads)
+                self.totals.add_call((execution for execution, _ in executions), _gpu_work(step, streams))
+                self.bars.append(_bars(step, executions, streams))
                 for event in own:
                     if event.name.startswith(_CALLED):
                         self._read_function(event.name.partition(" ")[2])

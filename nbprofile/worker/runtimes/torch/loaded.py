@@ -12,13 +12,13 @@ import torch
 from ...inputs.feed import Array
 from ...inputs.shapes import Port
 from ...shared.measurements import Module, RuntimeGraph, RuntimeKernel, Span
-from ...shared.messages import Variant
+from ...shared.messages import Figures, Variant
 from ...shared.operations import is_heavy
 from ...shared.pytorch import results
 from ...shared.pytorch.naming import module_tree
 from ...shared.pytorch.rows import Rows
 from ...shared.pytorch.trees import Forest
-from ..session import Counting, Description, Figures, Session, elapsed_ms
+from ..session import Counting, Description, Session, elapsed_ms
 from . import exported, settings, source, tracing
 from .ranks import Ranks
 from .recording import Marker, Recording, event_cost_ms, scopes_of, span, span_names

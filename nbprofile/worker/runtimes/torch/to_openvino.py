@@ -15,7 +15,7 @@ import torch
 from ...shared.json_types import Json
 from ...shared.messages import Variant
 from ...shared.pytorch.naming import Namer, Scope, operation
-from .. import attempt, load
+from .. import attempt, load_backend
 from . import exported, source
 from .recording import scopes_of
 from .tracing import tensors_in
@@ -77,7 +77,7 @@ def _name_main_nodes(model: Any) -> None:
 
 
 def write_ir(variant: Variant) -> Json:
-    load("openvino")
+    load_backend("openvino")
     ov, frontends = importlib.import_module("openvino"), importlib.import_module("openvino.frontend")
     decoder_class = importlib.import_module("openvino.frontend.pytorch.ts_decoder").TorchScriptPythonDecoder
     place = torch.device("cpu")
