@@ -57,6 +57,7 @@ def test_an_upload_its_images_and_a_failed_runs_arrays_go_and_the_users_files_st
     assert (tmp_path / "images/a.png").exists()
 
 
+@pytest.mark.quick
 def test_a_file_stays_until_its_last_run_goes_even_if_that_is_damaged(empty_store):
     array = _made(ARRAY)
     first, damaged = _stored(data=array), _stored(data=array)
@@ -68,6 +69,7 @@ def test_a_file_stays_until_its_last_run_goes_even_if_that_is_damaged(empty_stor
     assert not array.exists()
 
 
+@pytest.mark.quick
 def test_a_cell_and_what_it_printed_go_and_what_it_wrote_stays(empty_store):
     plain, writing = (_made(f"cells/{digit * 12}/cell.py") for digit in "ab")
     checkpoint = _made(f"cells/{'b' * 12}/checkpoint.pt")
@@ -77,6 +79,7 @@ def test_a_cell_and_what_it_printed_go_and_what_it_wrote_stays(empty_store):
     assert not list(empty_store.glob("private/*.txt"))
 
 
+@pytest.mark.quick
 def test_files_of_the_user_and_a_fresh_upload_are_left_alone(empty_store):
     kept = [_made(name, 1e6) for name in ("data/mine.npz", "images/0123456789abcdef.jpg", "outputs/0a1b2c3d/model.pt")]
     kept.append(_made("uploads/11111111/not-yet-run.onnx"))
@@ -87,6 +90,7 @@ def test_files_of_the_user_and_a_fresh_upload_are_left_alone(empty_store):
 
 
 @pytest.mark.parametrize(("kind", "stays"), [("quantized", True), ("not_calibrated", False)])
+@pytest.mark.quick
 def test_an_int8_file_stays_if_it_was_offered_to_ship(empty_store, kind, stays):
     model, only_tried = _made(INT8), _made("int8/ffffffffffffffff/m-int8.xml")
     said = stored.delete(_stored(notes=[{"kind": kind, "message": ""}], environment={"quantized_model": str(model)}))
@@ -115,6 +119,7 @@ def test_a_measurement_keeps_its_files_from_the_moment_that_it_makes_them(cnn, e
 
 
 @pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.quick
 def test_a_job_of_an_earlier_release_keeps_its_files_until_it_has_finished(empty_store, finished):
     array = _made(ARRAY)
     variant = {"heading": {"options": {"data": str(array)}}, "finished": finished}

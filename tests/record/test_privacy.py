@@ -71,10 +71,12 @@ def _shown(**options):
         ("c2VjcmV0= dXNlcg== --password left=right", "* * --password *"),
     ],
 )
+@pytest.mark.quick
 def test_an_argument_is_private_unless_it_is_plainly_harmless(words, shown):
     assert _shown(args=words.split())["args"] == (shown or words).split()
 
 
+@pytest.mark.quick
 def test_a_value_is_judged_by_itself_and_not_by_its_name():
     harmless = {"MAX_NEW_TOKENS": "64", "PERFORMANCE_HINT": "THROUGHPUT", "AUTH": "NO", "CONFIG_FILE": "/x/k.xml"}
     private = {"MODE": "fast", "CACHE_DIR": "/home/me", "PERFORMANCE_HINT_2": "THROUGHPUT1234"}
@@ -90,6 +92,7 @@ def test_any_arguments_come_back_in_the_process_that_saw_them(words):
     assert make_request("train.py", public).options["args"] == words
 
 
+@pytest.mark.quick
 def test_a_mark_cannot_be_computed_without_the_store(tmp_path, monkeypatch):
     marks = []
     for home in ("a", "b", "a"):
@@ -99,6 +102,7 @@ def test_a_mark_cannot_be_computed_without_the_store(tmp_path, monkeypatch):
     assert (tmp_path / "a/private/key").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.quick
 def test_the_path_of_a_cell_does_not_let_a_guess_at_its_source_be_checked(tmp_path, monkeypatch):
     folders = []
     for home in ("a", "b", "a"):
@@ -207,6 +211,7 @@ def test_a_run_of_an_earlier_release_opens_whole_and_is_shared_without_its_value
     assert not _found(["sesame"], _shared(run, tmp_path) + _shared(comparison, tmp_path))
 
 
+@pytest.mark.quick
 def test_storage_itself_takes_the_private_values_out_of_what_it_is_given(empty_store):
     whole = {**records.record([1.0]), "options": {"env": {"DB": "sesame-1"}}}
     whole["environment"]["output"] = "sesame-2"
@@ -217,6 +222,7 @@ def test_storage_itself_takes_the_private_values_out_of_what_it_is_given(empty_s
     assert store.read(whole["id"])["environment"]["output"] == "sesame-2"
 
 
+@pytest.mark.quick
 def test_a_failure_from_an_earlier_worker_has_its_output_moved_to_a_private_file(empty_store):
     error = script_output.keep_with("a.sh failed with exit status 1. Its output ends:\nsesame", "0a1b2c3d", "")
     assert error == f"a.sh failed with exit status 1. What it printed is in {empty_store}/private/0a1b2c3d.txt."

@@ -79,6 +79,7 @@ def test_the_store_gives_the_result_back_by_its_runs_and_by_its_id(kind, empty_s
         assert _reading(again) == _reading(live)
 
 
+@pytest.mark.quick
 def test_an_exported_tuning_keeps_its_limit_and_so_its_winner(tmp_path):
     again = nbprofile.compare(_tuned().export(tmp_path / "tuned.nbprofile"))
     assert again.best().summary["batch"] == 2
@@ -97,6 +98,7 @@ def test_labels_from_file_names_survive_an_export(tmp_path):
     assert again.summary["run"].tolist() == ["before", "after"]
 
 
+@pytest.mark.quick
 def test_another_baseline_keeps_the_failures(empty_store):
     live = _save(_tuned())
     again = nbprofile.compare(*live.runs[::-1])
@@ -104,6 +106,7 @@ def test_another_baseline_keeps_the_failures(empty_store):
     assert again.summary["error"].tolist() == [None, None, None, "There is no GPU."]
 
 
+@pytest.mark.quick
 def test_a_run_that_is_collected_later_takes_the_place_of_its_failure(empty_store):
     here, there = _measured(1.0), _measured(2.0, machine="lab")
     _save(Comparison([here, {**there, "error": "The job goes on there."}], tuning=Tuning(Limits(9.0), [])))
@@ -113,6 +116,7 @@ def test_a_run_that_is_collected_later_takes_the_place_of_its_failure(empty_stor
     assert "The best set-up is" in str(again)
 
 
+@pytest.mark.quick
 def test_a_result_tells_of_a_deleted_run_and_goes_with_the_last(empty_store):
     live = _save(_tuned())
     nbprofile.delete(live.runs[1])
@@ -123,6 +127,7 @@ def test_a_result_tells_of_a_deleted_run_and_goes_with_the_last(empty_store):
     assert not results.rows()
 
 
+@pytest.mark.quick
 def test_a_damaged_result_or_run_hides_no_other(empty_store):
     live = _save(_tuned())
     next(empty_store.glob("results/*")).write_text('{"variants": [1]}')
@@ -139,11 +144,13 @@ def test_a_comparison_of_one_run_reads_as_that_run_and_names_its_machine(tmp_pat
     assert functions.open_result(one.export(tmp_path / "one.html")) == one.runs[0]
 
 
+@pytest.mark.quick
 def test_a_comparison_names_its_machines_whatever_its_labels():
     named = [{**_measured(1.0, machine=on), "name": f"{n}", "named": True} for n, on in enumerate(["lab", "hpc"])]
     assert all(on in page(data_of(Comparison(named)), 10).subtitle for on in ("lab", "hpc"))
 
 
+@pytest.mark.quick
 def test_a_notebook_that_is_not_an_export_is_refused(tmp_path):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1")]), tmp_path / "mine.ipynb")
     with pytest.raises(Error, match="a notebook without runs"):
