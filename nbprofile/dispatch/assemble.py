@@ -134,7 +134,7 @@ class Collector:
             notes.append(Note(kind="other_users", message=message))
         # A job may be collected long after it ran. A clock that runs ahead there must not reorder the history.
         ended = max(datetime.fromtimestamp(finished["time"], UTC), datetime.fromisoformat(self._plan["created"]))
-        record = {
+        content = {
             **parts,
             "created": min(datetime.now(UTC), ended).isoformat(timespec="microseconds"),
             **heading,
@@ -144,8 +144,9 @@ class Collector:
             "environment": environment,
             "notes": list({note["message"]: note for note in notes}.values()),
         }
+        record = cast(Record, content)
         withdraw_uncalibrated(record)
         # What a machine sends is data. It is stored only if it would load again.
         validate(record)
         json.dumps(record, allow_nan=False)
-        return cast(Record, record)
+        return record

@@ -22,7 +22,6 @@ from . import accuracy, commands, outputs, peaks, timing
 
 _STILL_WARMING = "The model was still getting faster after 3 s of warm-up. With more `seconds`, that matters less."
 _VARYING = "The outputs' shapes vary from call to call, so the work depends on the inputs. Use typical `data`."
-bind_to_supervisor = processes.end_with_parent  # TRANSITION
 
 
 class _Handler:
@@ -45,7 +44,7 @@ class _Handler:
 
     @handle.register(commands.TryLoading)
     def _try_loading(self, command: commands.TryLoading) -> None:
-        alternatives.load_plainly(command.runtime, command.variant)
+        runtimes.load_backend(command.runtime).load_plainly(command.variant)
 
     @handle.register(commands.DoTask)
     def _do_task(self, command: commands.DoTask) -> TaskResult:

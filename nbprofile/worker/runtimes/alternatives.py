@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,21 +17,6 @@ from ..shared.runtimes import readers_of
 
 # An error does not wait longer than this for each trial.
 _TRIAL_S = 30.0
-
-
-def load_plainly(runtime: str, variant: Variant) -> None:
-    """Load the whole file for the CPU, with none of the variant's options."""
-    runtimes.load(runtime)
-    package = importlib.import_module(runtime)
-    if runtime == "openvino":
-        package.Core().compile_model(variant["model"], "CPU")
-    elif runtime == "onnxruntime":
-        package.InferenceSession(variant["model"], providers=["CPUExecutionProvider"])
-    else:
-        reader = importlib.import_module(".tensorflow.source", __package__)
-        reader.read({key: variant[key] for key in ("model", "label")}).load(
-            package.compat.v1.Session(graph=package.Graph())
-        )
 
 
 def _loads(runtime: str, variant: Variant) -> bool | None:
