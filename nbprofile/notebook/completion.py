@@ -2,18 +2,15 @@
 
 import glob
 import os
-import re
 from collections.abc import Callable, Sequence
 
-from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
+from IPython.core.completer import SimpleCompletion, SimpleMatcherResult
 
 from ..api import stored
 from ..cli.parser import what_follows
 from ..hosts import registry
 from ..models.catalogue import DEMO_NAMES
 from ..request.options import OPTIONS
-
-_LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
 
 
 def _paths(start: str) -> list[str]:
@@ -55,13 +52,9 @@ def _completions(words: list[str], start: str) -> list[str]:
     return [word for word in dict.fromkeys(offered) if word.startswith(start)]
 
 
-@context_matcher(identifier="nbprofile")  # type: ignore[untyped-decorator]
-def matcher(context: CompletionContext) -> SimpleMatcherResult:
-    """The completions within the magic's line, where Python's own names are offered only inside braces."""
-    found = _LINE.fullmatch(context.text_until_cursor)
-    if not found or found[2].count("{") > found[2].count("}"):
-        return {"completions": []}
-    words = ["run"] * (found[1] == "%%") + found[2].split()
-    start = "" if found[2][-1].isspace() else words.pop()
+def complete(typed: str) -> SimpleMatcherResult:
+    """`typed` is the command's text up to the cursor."""
+    words = typed.split()
+    start = "" if typed[-1].isspace() else words.pop()
     completions = [SimpleCompletion(word, type="magic") for word in _completions(words, start)]
     return {"completions": completions, "matched_fragment": start, "suppress": True}

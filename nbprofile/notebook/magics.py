@@ -1,80 +1,24 @@
-"""%nbprofile: the command line's words, with the notebook's variables."""
+"""Registers %nbprofile and its completion. All else is imported on first use, so that `%load_ext` is quick."""
 
-import argparse
-import os
 import re
-import shlex
 from typing import Any
 
+from IPython.core.completer import CompletionContext, SimpleMatcherResult, context_matcher
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from ..cli.parser import parse
-from ..user.console import say
-from ..user.errors import Error
-from .completion import matcher
-
-_EXPRESSION = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
-_MARK = re.compile("\0(\\d+)\0")
+_LINE = re.compile(r"[^%]*(%%?)nbprofile(\s.*)")
 
 
-def _split(line: str, evaluate: Any) -> tuple[list[str], list[Any]]:
-    """The line's words, and the values that their marks stand for. A value is never split, whatever it holds."""
-    values: list[Any] = []
+@context_matcher(identifier="nbprofile")  # type: ignore[untyped-decorator]
+def _matcher(context: CompletionContext) -> SimpleMatcherResult:
+    """The completions within the magic's line, where Python's own names are offered only inside braces."""
+    found = _LINE.fullmatch(context.text_until_cursor)
+    if not found or found[2].count("{") > found[2].count("}"):
+        return {"completions": []}
+    from .completion import complete
 
-    def mark(found: re.Match[str]) -> str:
-        if found[1] is None:
-            return found[0][0]
-        try:
-            values.append(evaluate(found[1].strip()))
-        except Exception as error:
-            raise Error(f"Cannot evaluate {found[0]}: {error}. For a plain brace, write two.") from None
-        return f"\0{len(values) - 1}\0"
-
-    try:
-        words = shlex.split(_EXPRESSION.sub(mark, line), comments=False)
-    except ValueError as error:
-        raise Error(f"Cannot read the line: {error}. Close the quote, or pass the text as {{variable}}.") from None
-
-    def fill(word: str) -> str:
-        whole = _MARK.fullmatch(word)
-        # An object, such as a model or an array, keeps its mark until the words are parsed.
-        if whole and not isinstance(values[int(whole[1])], str | int | float | os.PathLike):
-            return word
-        return _MARK.sub(lambda found: str(values[int(found[1])]), word)
-
-    return list(map(fill, words)), values
-
-
-def _restore(arguments: argparse.Namespace, values: list[Any]) -> None:
-    """Put the objects in place of the marks that `_split` left."""
-
-    def restored(word: Any) -> Any:
-        if isinstance(word, list):
-            return [
-                part for each in map(restored, word) for part in (each if isinstance(each, list | tuple) else [each])
-            ]
-        found = _MARK.fullmatch(word) if isinstance(word, str) else None
-        return values[int(found[1])] if found else word
-
-    for name, value in vars(arguments).items():
-        setattr(arguments, name, list(map(restored, value)) if isinstance(value, list) else restored(value))
-
-
-def _execute(shell: InteractiveShell, arguments: argparse.Namespace, cell: str | None) -> Any:
-    from ..cli.commands import execute
-    from ..cli.outcome import Failure, as_json
-    from .cell import execute_cell
-
-    outcome = execute(arguments) if cell is None else execute_cell(shell, cell, arguments)
-    for message in filter(None, [*outcome.messages, outcome.code]):
-        (say if isinstance(message, Failure) else print)(message)
-    if arguments.json and outcome.result is not None:
-        print(as_json(outcome.result))
-    elif isinstance(outcome.result, str):
-        print(outcome.result)
-        return None
-    return outcome.result
+    return complete(f"run{found[2]}" if found[1] == "%%" else found[2])
 
 
 def register(shell: InteractiveShell) -> None:
@@ -97,18 +41,11 @@ def register(shell: InteractiveShell) -> None:
             from .dashboard import dashboard
 
             return dashboard()
-        words, values = _split(line, lambda code: eval(code, shell.user_ns, local_ns))
-        try:
-            arguments = parse(words if cell is None else ["run", *words])
-        except SystemExit:
-            # The parser has printed help or the version.
-            return None
-        if arguments.command == "lab":
-            raise Error("`lab` starts JupyterLab from a terminal. In a notebook, %nbprofile alone opens the dashboard.")
-        _restore(arguments, values)
-        return _execute(shell, arguments, cell)
+        from .line import execute_line
+
+        return execute_line(shell, line, cell, local_ns)
 
     shell.register_magic_function(nbprofile, "line_cell", "nbprofile")
     completer: Any = getattr(shell, "Completer", None)
-    if completer and matcher not in completer.custom_matchers:
-        completer.custom_matchers.append(matcher)
+    if completer and _matcher not in completer.custom_matchers:
+        completer.custom_matchers.append(_matcher)

@@ -23,7 +23,8 @@ from .settings import Settings
 
 class Tab(parts.Pane):
     def __init__(self, show: parts.Show) -> None:
-        self._show, self._listing, self._updating = show, None, threading.RLock()
+        self._show, self._updating = show, threading.RLock()
+        self._listing: threading.Thread | None = None
         self._model_version: object = None
         self._picker, self._devices = ModelPicker(self._update), DevicePicker(self._update)
         self._runtimes = {
