@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 def conclude(runner: JobRunner) -> list[Entry]:
     """A job's records and failures. It is an Error if all variants failed."""
-    entries = runner.entries()
+    entries: list[Entry] = list(runner.entries())
     if all("error" in entry for entry in entries):
         messages = list(dict.fromkeys(map(script_output.error_text, cast(list[Failed], entries))))
         raise Error(messages[0] if len(messages) == 1 else "\n".join(["Every variant failed.", *messages]))
