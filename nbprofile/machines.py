@@ -6,6 +6,7 @@ import os as _os
 from collections.abc import Sequence as _Sequence
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from .dispatch import inspection as _inspection
 from .dispatch import machines as _machines
 from .hosts import registry as _registry
 from .user import console as _console
@@ -46,19 +47,11 @@ def add(
     """
     from .analysis import tables
 
-    settings: dict[str, object] = {
-        "key": key,
-        "jump": jump,
-        "python": python,
-        "own_runtime": own_runtime,
-        "dir": dir,
-        "setup": setup,
-    }
-    settings.update(scheduler=scheduler and scheduler.lower(), queue=queue, account=account, walltime=walltime)
-    settings.update(cores=cores, gpus=gpus, scheduler_options=scheduler_options)
-    machine = _registry.make(
-        name, target, {**settings, "fingerprint": fingerprint, "cache": not no_cache, "cache_gb": cache_gb}
-    )
+    login = {"key": key, "jump": jump, "fingerprint": fingerprint, "python": python, "setup": setup}
+    files = {"dir": dir, "own_runtime": own_runtime, "cache": not no_cache, "cache_gb": cache_gb}
+    batch = {"scheduler": scheduler and scheduler.lower(), "scheduler_options": scheduler_options, "queue": queue}
+    limits = {"account": account, "walltime": walltime, "cores": cores, "gpus": gpus}
+    machine = _registry.make(name, target, {**login, **files, **batch, **limits})
     with _progress_bar() as progress:
         return tables.of_tuples(_machines.add(machine, progress, replace))
 
@@ -73,10 +66,9 @@ def list() -> pd.DataFrame:
 def check(name: str) -> pd.DataFrame:
     """Connect and set up if need be. A row per step: `step`, `status`, `detail` and `remedy`."""
     from .analysis import tables
-    from .dispatch import inspection
 
     with _progress_bar() as progress:
-        return tables.of_tuples(inspection.check(_registry.resolve(name), progress))
+        return tables.of_tuples(_inspection.check(_registry.resolve(name), progress))
 
 
 def nodes(name: str) -> pd.DataFrame:

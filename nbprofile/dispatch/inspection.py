@@ -12,7 +12,7 @@ from ..analysis.phrases import count
 from ..hosts import registry
 from ..hosts.faults import STEPS, Fault, is_connection_fault
 from ..hosts.host import Host, Progress, host_of
-from ..hosts.install.worker import install_worker
+from ..hosts.install.archives import install_worker
 from ..hosts.schedulers.node_types import node_types
 from ..models.prepare import prepare
 from ..storage import files

@@ -13,9 +13,9 @@ import msgspec
 from ..analysis.phrases import count
 from ..hosts import registry
 from ..hosts.host import Progress
+from ..record.schema import Entry, Record
 from ..request.request import Request
 from ..storage import files, peaks, results, store
-from ..storage.fileformat import Record
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
@@ -310,10 +310,10 @@ class JobRunner:
             "files": self._output_places(),
         }
 
-    def entries(self) -> list[Record]:
+    def entries(self) -> list[Entry]:
         """Returns, for each request, its record, or its heading with an `error`."""
         lost = {index: part.lost[1] for part in self.parts if part.lost for index in part.state["variants"]}
-        found = []
+        found: list[Entry] = []
         for index, variant in enumerate(self._state["variants"]):
             heading = variant["heading"]
             if heading["id"] in self._records:

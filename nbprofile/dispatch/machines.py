@@ -10,7 +10,7 @@ import msgspec
 from ..hosts import registry, schedulers
 from ..hosts.cluster import find_scheduler
 from ..hosts.faults import Fault
-from ..hosts.host import Progress, host_of, remote_of
+from ..hosts.host import Progress, host_of
 from ..hosts.registry import Entry, Machine
 from ..hosts.remote import Left, Remote
 from ..hosts.schedulers.node_types import node_types
@@ -31,7 +31,8 @@ class NameTaken(Error):
 
 
 def _with_scheduler(machine: Machine, progress: Progress) -> Machine:
-    remote = remote_of(machine)
+    remote = host_of(machine).remote
+    assert remote
     with remote.noting_state():
         progress("connecting", 0)
         remote.link.close()

@@ -12,8 +12,8 @@ from ..user.errors import Error
 from ..worker.shared.messages import Request
 from . import outputs
 from .cluster import Cluster
+from .install.archives import install_worker
 from .install.runtimes import install_runtime
-from .install.worker import install_worker
 from .launcher import Launcher, Seen
 from .registry import LOCAL, Machine
 from .remote import Remote
@@ -23,7 +23,7 @@ from .transport import Progress, Transport
 if TYPE_CHECKING:
     from .link import Link
 
-__all__ = ["Host", "Progress", "host_of", "remote_of"]
+__all__ = ["Host", "Progress", "host_of"]
 
 
 class Host:
@@ -99,21 +99,15 @@ class Host:
 
 
 _HOSTS: dict[tuple[Path, Machine], Host] = {}
-_REMOTES: dict[tuple[Path, Machine], Remote] = {}
 _LINKS: dict[tuple[Path, Machine], "Link"] = {}
 
 
-def remote_of(machine: Machine) -> Remote:
+def host_of(machine: Machine) -> Host:
     """A connection lasts as long as this process, so that passwords are asked for once."""
+    if machine == LOCAL:
+        return Host(None)
     from .link import Link
 
     # A machine keeps its login when its scheduler has been found out.
     link = _LINKS.setdefault((files.home(), msgspec.structs.replace(machine, scheduler=None)), Link(machine))
-    return _REMOTES.setdefault((files.home(), machine), Remote(machine, link))
-
-
-def host_of(machine: Machine) -> Host:
-    if machine == LOCAL:
-        return Host(None)
-    key = (files.home(), machine)
-    return _HOSTS.get(key) or _HOSTS.setdefault(key, Host(remote_of(machine)))
+    return _HOSTS.setdefault((files.home(), machine), Host(Remote(machine, link)))

@@ -33,7 +33,7 @@ class Launcher:
         return None
 
     def start(self, folder: str, request: Request) -> None:
-        cwd = self._transport.working_folder(folder)
+        cwd = folder if self._transport.works_in_job_folder else None
         self._call("start", folder=folder, worker=self._transport.worker, request=request, cwd=cwd)
 
     def watch(self, folder: str, offset: int) -> Seen:

@@ -44,7 +44,7 @@ module.main()
 
 @cache
 def _agent_source() -> bytes:
-    """A program of one line that holds the agent's modules, and runs them without writing a file."""
+    """Returns a program of one line that holds the agent's modules, and runs them without writing a file."""
     sources = [(name, Path(agent.__file__).with_name(f"{name}.py").read_bytes()) for name in agent.MODULES]
     # The set-up lines' watcher may still take the first byte: a process that is killed in a read finishes that.
     return f" exec({_LOAD_AGENT.format(sources=sources)!r})\n".encode()
@@ -55,7 +55,7 @@ def _word(path: str) -> str:
 
 
 def _set_up_script(lines: Iterable[str]) -> str:
-    """sshd ends no command whose client has gone. So a watcher waits for the end of the input, and then ends these."""
+    """Returns a script that runs these lines. sshd would let them outlive their client, so a watcher ends them."""
     return (
         "exec 9<&0\n"
         "nbprofile_watcher=$({ read -r line; kill -s TERM -- -$$; } <&9 >/dev/null 2>&1 & echo $!)\n"
@@ -103,7 +103,7 @@ def _read_until(channel: paramiko.Channel, end: bytes, timeout_s: float) -> byte
 
 
 class Link:
-    """It connects when it is first used, and again after a loss."""
+    """The channel to a machine's agent. It connects when it is first used, and again after a loss."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._lock = machine, threading.RLock()
@@ -112,7 +112,7 @@ class Link:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Another thread may hold the link for long, to install a runtime or to wait for a password."""
+        """The wait can be cancelled: another thread may hold the link for long, to install or to ask a password."""
         console.check_cancelled()
         while not self._lock.acquire(timeout=console.CANCEL_POLL_S):
             console.check_cancelled()

@@ -29,7 +29,7 @@ def _download(call: Call, there: str, size: int, file: IO[bytes], progress: Prog
 
 
 def _unpack(file: IO[bytes], target: Path) -> None:
-    """The names come from the other machine. They count only inside a new folder, which can hold no link."""
+    """Unpack into a new folder, where no name from the other machine can follow a link."""
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch, zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         if sum(member.file_size for member in members) > MOST_BYTES:
@@ -53,7 +53,7 @@ def _fetch(call: Call, folder: str, kept: str, here: Path, progress: Progress) -
 
 
 def save(call: Call, machine: Machine, folder: str, name: str, cancelled: bool, progress: Progress) -> str | None:
-    """Returns where they are, in words. It can be repeated after it was interrupted anywhere."""
+    """Returns where the files are, in words. It can be repeated after it was interrupted anywhere."""
     kept, here = str(PurePosixPath(folder).parent.parent / "outputs" / name), files.home() / "outputs" / name
     found = call("keep_outputs", folder=folder, target=kept, cancelled=cancelled)
     # They are safe there by now. Whatever keeps them from coming here, such as a full disk, they stay there.

@@ -22,6 +22,8 @@ from .ssh import sshconfig
 
 _VERSION = 1
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
+# The settings that take one text or several.
+_LISTS = ("setup", "fingerprint", "scheduler_options")
 _BUSY = ("connecting", "configuring")
 # The colons that an address, or a list of jump hosts, may have before its last "@".
 _PLAIN_COLONS = re.compile(r"ssh://|\[[\w:.%]+\](?=[:,\s])|:\d{1,5}\s*,")
@@ -90,10 +92,6 @@ def _refuse_passwords(*addresses: object) -> None:
         raise Error("An address cannot hold a password. Write user@host; the password is asked for when it is needed.")
 
 
-def _texts(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _walltime(text: str) -> str:
     """Slurm reads 30:00 as minutes and 30 as minutes too, and PBS reads 30 as seconds. Only one form is safe."""
     clock, short = re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text), re.fullmatch(r"(\d+)([smhd])", text)
@@ -111,14 +109,10 @@ def make(name: str, target: str, given: dict[str, Any]) -> Machine:
         raise Error(f'{name!r} cannot name a machine. Choose a name that is not "local", without ":" or "@".')
     sshconfig.split(target)
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
-    settings = {
-        key: _texts(value) if key in ("setup", "fingerprint", "scheduler_options") else value
-        for key, value in settings.items()
-    }
+    settings = {key: value for key, value in settings.items() if value is not None}
+    settings |= {key: [settings[key]] for key in _LISTS if isinstance(settings.get(key), str)}
     try:
-        machine = msgspec.convert(
-            {"name": name, "target": target, **{k: v for k, v in settings.items() if v is not None}}, Machine
-        )
+        machine = msgspec.convert({"name": name, "target": target, **settings}, Machine)
     except msgspec.ValidationError as error:
         raise Error(f"A setting of {name} cannot be used: {error}. See `nbprofile machine add --help`.") from None
     for hop in machine.jump.split(",") if machine.jump else ():
@@ -184,7 +178,7 @@ def lookup(name: str) -> Entry | None:
 
 
 def current(machine: Machine) -> Machine:
-    """A job's machine with the settings that it has now, such as a new key. A job is followed as it was started."""
+    """Returns a job's machine with its present settings, such as a new key, but with the job's scheduler."""
     with suppress(Error):
         entry = lookup(machine.name)
         if entry and is_same_place(entry.machine, machine):
@@ -226,7 +220,7 @@ def _entry_of(machine: Machine) -> Entry | None:
 
 
 def update(machine: Machine, **changes: Any) -> None:
-    """Machines that were never added have no state to keep."""
+    """Change a machine's entry, if it has one with these very settings."""
     entry = _entry_of(machine)
     if entry and any(getattr(entry, key) != value for key, value in changes.items()):
         with suppress(Error):
@@ -262,7 +256,7 @@ def note_files(machine: Machine) -> None:
 
 
 def note_answer(machine: Machine) -> None:
-    """An answer disproves a failure to connect, and no other."""
+    """Note that a machine has answered, which ends a failure to connect, and no other."""
     entry = _entry_of(machine)
     if entry and entry.state == "failed" and entry.failed_step in (*CONNECTING, None):
         note_available(machine)
@@ -275,7 +269,7 @@ def forget(name: str) -> None:
 
 
 def locate(on: str) -> tuple[Machine, str | None]:
-    """The machine and the node type in "machine:node_type". Digits are a port."""
+    """Returns the machine and the node type in "machine:node_type". Digits are a port."""
     _refuse_passwords(on)
     name, _, node_type = on.rpartition(":") if isinstance(on, str) else ("", "", "")
     if not name or not node_type or node_type.isdigit() or node_type.endswith("]"):
@@ -287,7 +281,7 @@ def locate(on: str) -> tuple[Machine, str | None]:
 
 
 def resolve(on: str) -> Machine:
-    """What `on` stands for: this machine, one that was added, an alias or an address."""
+    """Returns what `on` stands for: this machine, one that was added, an alias or an address."""
     if not isinstance(on, str):
         # It is not shown, since it may hold a password.
         raise Error(f"A value of type {type(on).__name__} is no machine. Pass its name.")

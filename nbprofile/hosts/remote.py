@@ -21,17 +21,9 @@ if TYPE_CHECKING:
     from .link import Link
 
 _CHUNK = 1 << 18
-_SLOW_CALLS = (
-    "pip_install",
-    "unpack",
-    "remove_root",
-    "take_cached",
-    "execute",
-    "submit",
-    "make_writable",
-    "keep_outputs",
-    "pack_outputs",
-)
+# These copy or delete many files, or run a command.
+_SLOW_CALLS = {"unpack", "remove_root", "take_cached", "make_writable", "keep_outputs", "pack_outputs"}
+_SLOW_CALLS |= {"pip_install", "execute", "submit"}
 _TRIES = 3
 _HUNG_S = 2
 INSTALL_TIMEOUT_S = 600
@@ -57,6 +49,7 @@ class Left(msgspec.Struct):
 
 class Remote(Transport):
     poll_s = (0.1, 0.1)
+    works_in_job_folder = True
     # `describe` sets it.
     facts: Facts
 
@@ -66,7 +59,7 @@ class Remote(Transport):
         self._hung: tuple[float, Unreachable] | None = None
 
     def _retried(self, action: Callable[[], Any]) -> Any:
-        """Every function of the agent can be repeated. A machine that was never reached gets one try."""
+        """Every call of the agent can be repeated after a lost connection. A machine never reached gets one try."""
         # Several jobs on a machine that hangs should not each wait for it.
         if self._hung and time.monotonic() - self._hung[0] < _HUNG_S:
             raise self._hung[1]
@@ -159,9 +152,6 @@ class Remote(Transport):
     def job_folder(self, job_id: str, part: int) -> str:
         # Two machines of one job may share a home folder.
         return f"{self.facts['root']}/jobs/{job_id}.{part}"
-
-    def working_folder(self, job_folder: str) -> str:
-        return job_folder
 
     def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
         paths = list(dict.fromkeys(paths))

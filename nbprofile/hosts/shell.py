@@ -7,20 +7,21 @@ import threading
 from contextlib import suppress
 
 
+def start_on_socket(command: str, errors: int) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    """Start a shell command. Returns a socket that is its input and output, and its process."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        end = theirs.fileno()
+        process = subprocess.Popen(["sh", "-c", command], stdin=end, stdout=end, stderr=errors, start_new_session=True)
+    return ours, process
+
+
 class LocalChannel:
     """The part of paramiko's Channel that a Link uses."""
 
     def __init__(self, command: str) -> None:
-        self._socket, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            self._process = subprocess.Popen(
-                ["sh", "-c", command],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=self._errors,
-                start_new_session=True,
-            )
+        self._socket, self._process = start_on_socket(command, self._errors.fileno())
         self.sendall, self.recv, self.settimeout = self._socket.sendall, self._socket.recv, self._socket.settimeout
         self.status_event, self.exit_status, self.closed = threading.Event(), -1, False
         self.eof_received = True

@@ -18,20 +18,18 @@ class Transport:
     poll_s = (0.0, 0.0)
     # The folder of the worker's code on the machine.
     worker = str(Path(__file__).parents[1] / "worker")
+    # Whether a worker starts in its job's folder, and not in the working folder of this process.
+    works_in_job_folder = False
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Returns what this function of the agent returns on the machine."""
         with files.writing(files.home() / "jobs"):
-            return getattr(agent, function)(**arguments)
+            return agent.function_named(function)(**arguments)
 
     def job_folder(self, job_id: str, part: int) -> str:
         own = files.folder("jobs") / job_id
         # The client may keep files of its own for the job, which must outlast the worker's.
         return str(own / "worker" if own.exists() else own)
-
-    def working_folder(self, job_folder: str) -> str | None:
-        """Returns the folder that a job's worker starts in, or None for that of this process."""
-        return None
 
     def send(self, folder: str, paths: Iterable[Path], progress: Progress) -> Callable[[str], str]:
         return str

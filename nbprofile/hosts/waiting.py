@@ -13,7 +13,7 @@ _Result = TypeVar("_Result")
 
 
 def in_background(call: Callable[[], _Result]) -> Future[_Result]:
-    """Python would wait at its exit for the threads of an executor."""
+    """Run a call on a daemon thread. Python would wait at its exit for the threads of an executor."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:

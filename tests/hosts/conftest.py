@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from nbprofile.dispatch import inspection
+from nbprofile.dispatch import inspection, plans
 from nbprofile.hosts import cluster, host, registry
 from tests.support import sshd
 from tests.support.gated import Gated
@@ -44,6 +44,12 @@ def worker_in_place(monkeypatch):
     """Machines run the worker from this checkout, which saves packing, sending and compiling it for each test."""
     for module in (host, inspection):
         monkeypatch.setattr(module, "install_worker", lambda remote, progress: None)
+
+
+@pytest.fixture
+def no_peaks(monkeypatch):
+    """A run then does not measure the device's peaks, which takes longer than a small model does."""
+    monkeypatch.setattr(plans, "probes", dict)
 
 
 @pytest.fixture

@@ -14,13 +14,16 @@ import pytest
 
 import nbprofile
 from nbprofile import Error, machines
-from nbprofile.hosts import agent, link
+from nbprofile.hosts import link
+from nbprofile.hosts.agent import storage
 from nbprofile.hosts.host import Host, host_of
 from nbprofile.hosts.install import wheels
 from nbprofile.hosts.remote import Remote
 from nbprofile.worker.shared.runtimes import version_here
 from tests.support import models, sshd
 from tests.support.running import QUICK_FLAGS, command, need, need_root, quick, quick_sweep, refusal, wait_for
+
+pytestmark = pytest.mark.usefixtures("no_peaks")
 
 OURS = ".nbprofile"
 
@@ -158,9 +161,9 @@ def test_an_upload_that_is_cut_is_repeated(server, register, tmp_path):
 
 
 def test_content_that_does_not_match_its_hash_is_not_kept(tmp_path):
-    agent.create_root(str(tmp_path / "root"))
+    storage.create_root(str(tmp_path / "root"))
     with pytest.raises(OSError, match="damaged"):
-        agent.receive(str(tmp_path / "root"), str(tmp_path / "root/jobs/x"), "0" * 64, 10**9, iter([b"content"]))
+        storage.receive(str(tmp_path / "root"), str(tmp_path / "root/jobs/x"), "0" * 64, 10**9, iter([b"content"]))
     assert _files(tmp_path / "root") == [".nbprofile-folder"]
 
 

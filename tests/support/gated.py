@@ -88,5 +88,4 @@ def restart():
     for link in host._LINKS.values():
         link.close()
     host._LINKS.clear()
-    host._REMOTES.clear()
     host._HOSTS.clear()

@@ -12,49 +12,20 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from .batch import await_exit, note_submitted, over_for, stage, submit, watch_batch
-from .commands import execute
-from .outputs import keep_outputs, make_writable, note_inputs, pack_outputs, read_chunk
-from .packages import describe, pip_install, unpack, versions_of
-from .storage import create_root, exists, receive, remove_root, take_cached
-from .workers import can_follow, discard, start, stop, watch
-
-# What a client can call.
-__all__ = [
-    "await_exit",
-    "can_follow",
-    "create_root",
-    "describe",
-    "discard",
-    "execute",
-    "exists",
-    "keep_outputs",
-    "make_writable",
-    "note_inputs",
-    "note_submitted",
-    "over_for",
-    "pack_outputs",
-    "pip_install",
-    "read_chunk",
-    "receive",
-    "remove_root",
-    "stage",
-    "start",
-    "stop",
-    "submit",
-    "take_cached",
-    "unpack",
-    "versions_of",
-    "watch",
-    "watch_batch",
-]
+from . import batch, commands, outputs, packages, storage, workers
 
 # Each comes after those that it imports.
 MODULES = ("system", "storage", "commands", "packages", "workers", "batch", "outputs", "__init__")
 # Login scripts may print anything before this line.
 READY = b"\n--nbprofile-agent-ready--\n"
+
+
+def function_named(name: str) -> Any:
+    """A client can call the functions of these modules."""
+    modules = (batch, commands, outputs, packages, storage, workers)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def _chunks(source: BinaryIO, size: int) -> Iterator[bytes]:
@@ -74,7 +45,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
         name, arguments, size = json.loads(line)
         content = _chunks(requests, size or 0)
         try:
-            reply = {"result": globals()[name](**arguments, **({} if size is None else {"content": content}))}
+            reply = {"result": function_named(name)(**arguments, **({} if size is None else {"content": content}))}
         except (OSError, zipfile.BadZipFile) as error:
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             reply = {"error": str(error), "disk_full": full}

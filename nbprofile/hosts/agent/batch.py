@@ -8,22 +8,18 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .commands import run
 from .storage import read_part
 from .system import lock
-
-if TYPE_CHECKING:
-    from ...worker.shared.json_types import Json
+from .workers import write_request
 
 
-def stage(folder: str, request: Json, script: str, command: list[str]) -> None:
+def stage(folder: str, request: dict[str, object], script: str, command: list[str]) -> None:
     """Write a batch job, so that any process can submit it."""
     path = Path(folder)
     if not (path / "command.json").exists():
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (path / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
+        write_request(path, request)
         (path / "job.sh").write_bytes(os.fsencode(script))
         (path / "command.json").write_text(json.dumps(command), encoding="utf-8")
 
@@ -45,7 +41,7 @@ def submit(folder: str) -> tuple[int, str, str]:
         return answer
 
 
-def watch_batch(folder: str, offset: int) -> Json:
+def watch_batch(folder: str, offset: int) -> dict[str, object]:
     if not Path(folder, "submitted").exists():
         # A submission whose client was interrupted may still be on its way.
         with suppress(OSError), Path(folder, "command.json").open(encoding="utf-8") as file:
@@ -67,7 +63,7 @@ def watch_batch(folder: str, offset: int) -> Json:
 
 
 def over_for(folder: str) -> float:
-    """Seconds since any process first asked this, which it does on learning that the job has left the queue."""
+    """Returns the seconds since the first call of this, which any client makes when the job has left the queue."""
     path = Path(folder, "over")
     if not path.exists():
         path.write_text(str(time.time()))

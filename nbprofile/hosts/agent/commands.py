@@ -24,7 +24,7 @@ def plain_environment() -> dict[str, str]:
 
 
 def check_client() -> None:
-    """The client sends nothing while it waits for an answer. So if there is something to read, it has hung up."""
+    """Raise EOFError if the client has hung up. It sends nothing while it waits, so any input means that."""
     if has_input():
         raise EOFError
 

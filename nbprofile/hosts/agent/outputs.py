@@ -10,19 +10,15 @@ import stat
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .storage import SEALED_NS, files_in, read_part
-
-if TYPE_CHECKING:
-    from ...worker.shared.json_types import Json
 
 # What an entry adds to an archive, at most, with a name of usual length.
 _ENTRY_BYTES = 1024
 
 
 def make_writable(folder: str, paths: list[str]) -> None:
-    """A file that was sent is a read-only link, which the cache and other jobs share. A script needs its own."""
+    """Give a script its own copies. A file that was sent is a read-only link, shared with the cache and other jobs."""
     for path in map(Path, paths):
         if path.stat().st_nlink > 1:
             os.replace(shutil.copy2(path, Path(folder, "copy")), path)
@@ -30,7 +26,7 @@ def make_writable(folder: str, paths: list[str]) -> None:
 
 
 def note_inputs(folder: str, paths: list[str], cwds: list[str]) -> None:
-    """Whatever else appears among a job's files is an output."""
+    """Note the files that were sent. Whatever else appears among a job's files is an output."""
     Path(folder, "inputs.json").write_text(json.dumps({"paths": paths, "cwds": cwds, "mtime_ns": SEALED_NS}))
 
 
@@ -60,8 +56,8 @@ def _set_aside(folder: Path, target: Path, cancelled: bool) -> None:
         os.rename(top, target)
 
 
-def keep_outputs(folder: str, target: str, cancelled: bool) -> Json | None:
-    """Move what was written to `target`, if anything was, and tell its size and whether an archive can hold it."""
+def keep_outputs(folder: str, target: str, cancelled: bool) -> dict[str, object] | None:
+    """Move what was written to `target`, if anything was, and return its size and whether an archive can hold it."""
     job = Path(folder)
     if not os.path.exists(target) and (job / "inputs.json").exists():
         _set_aside(job, Path(target), cancelled)
@@ -75,7 +71,7 @@ def keep_outputs(folder: str, target: str, cancelled: bool) -> Json | None:
 
 
 def pack_outputs(target: str, archive: str) -> int | None:
-    """The archive's size, or None if a file's name is not UTF-8."""
+    """Returns the archive's size, or None if a file's name is not UTF-8."""
     with suppress(UnicodeError):
         with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
             for path in files_in(Path(target)):

@@ -10,18 +10,14 @@ import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .commands import check_client, run
 from .storage import find_root, scratch_folder
 
-if TYPE_CHECKING:
-    from ...worker.shared.json_types import Json
-
 _PIP_FLAGS = "--quiet --no-input --no-cache-dir --disable-pip-version-check --only-binary :all: --retries 0 --timeout 5"
 
 
-def describe(folder: str) -> Json:
+def describe(folder: str) -> dict[str, object]:
     """Returns the facts that decide which builds of a runtime fit here."""
     return {
         "python": platform.python_version(),

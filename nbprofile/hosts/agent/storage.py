@@ -12,10 +12,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ...worker.shared.json_types import Json
 
 _MARK = ".nbprofile-folder"
 _OURS = ("cache", "jobs", "code", "tmp")
@@ -35,7 +31,7 @@ def find_root(folder: str) -> Path:
 
 
 def create_root(root: str) -> int:
-    """Create our folder, clear what interrupted work left in it, and tell how many bytes are free."""
+    """Create our folder, clear what interrupted work left in it, and return how many bytes are free."""
     path = Path(root)
     if not (path / _MARK).exists():
         existed = path.exists()
@@ -56,13 +52,13 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Links are not followed, and count as files."""
+    """Yields the files at any depth. Links are not followed, and count as files."""
     for place, folders, names in os.walk(folder):
         yield from (Path(place, name) for name in names)
         yield from (Path(place, name) for name in folders if Path(place, name).is_symlink())
 
 
-def remove_root(root: str) -> Json:
+def remove_root(root: str) -> dict[str, object]:
     """Delete what we put here, unless `jobs` are left. What scripts wrote is the user's, and stays in `outputs`."""
     path = Path(root)
     if not (path / _MARK).exists():
@@ -85,7 +81,7 @@ def remove_root(root: str) -> Json:
 
 @contextmanager
 def scratch_folder(root: str) -> Iterator[Path]:
-    """Things are built here and then renamed, so an interrupted or concurrent set-up leaves nothing half done."""
+    """Yields a folder to build in and rename from, so that an interrupted or concurrent set-up is harmless."""
     with tempfile.TemporaryDirectory(dir=Path(root, "tmp")) as folder:
         yield Path(folder)
 

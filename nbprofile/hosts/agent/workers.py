@@ -11,25 +11,25 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .commands import plain_environment
 from .storage import MOST_READ, read_part
 from .system import is_running, kill_tree
 
-if TYPE_CHECKING:
-    from ...worker.shared.json_types import Json
-
 _started: dict[str, subprocess.Popen[bytes]] = {}
 
 
-def start(folder: str, worker: str, request: Json, cwd: str | None) -> None:
+def write_request(folder: Path, request: dict[str, object]) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
+
+
+def start(folder: str, worker: str, request: dict[str, object], cwd: str | None) -> None:
     """Start the worker, once, however often this is asked. In a session of its own, it outlives the connection."""
     path = Path(folder)
     if (path / "pid").exists():
         return
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (path / "request.json").write_text(json.dumps({**request, "queued_at": time.time()}), encoding="utf-8")
+    write_request(path, request)
     (path / "host").write_text(platform.node())
     with (path / "log").open("wb") as log:
         _started[folder] = subprocess.Popen(
@@ -53,8 +53,8 @@ def _live_pid(folder: str) -> int | None:
     return None
 
 
-def watch(folder: str, offset: int) -> Json:
-    """The events from `offset` on. Once the worker is gone and all are read, `ended` tells what is known of why."""
+def watch(folder: str, offset: int) -> dict[str, object]:
+    """Returns the events from `offset` on. Once the worker is gone and all are read, `ended` says what is known."""
     alive = _live_pid(folder) is not None
     events = read_part(Path(folder, "events.jsonl"), offset)
     ended = None

@@ -1,5 +1,7 @@
 """What all schedulers have in common."""
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -29,6 +31,19 @@ def output_of(execute: Execute, command: Sequence[str]) -> str:
     if answer.status:
         raise Silent(answer.complaint)
     return answer.out
+
+
+def number_of(text: str | None) -> int | None:
+    """Slurm puts a plus after the least of several numbers."""
+    digits = (text or "").rstrip("+")
+    return int(digits) if digits.isdigit() else None
+
+
+def seconds_of(text: str | None, default: float = math.inf) -> float:
+    """Reads [days-][[hours:]minutes:]seconds. Anything else, such as UNLIMITED, gives `default`."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(?:(\d+):)?(\d+):)?(\d+)", text or "")
+    pairs = zip(found.groups() if found else (), (86400, 3600, 60, 1), strict=False)
+    return sum(int(part or 0) * unit_s for part, unit_s in pairs) if found else default
 
 
 class Node(NamedTuple):

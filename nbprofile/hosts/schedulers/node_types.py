@@ -24,13 +24,13 @@ def names_a_gpu(name: str | None) -> bool:
 
 
 def gpu_makers(node: Node) -> set[str]:
-    """As far as the scheduler's words tell."""
+    """Returns the makers of the node's GPUs, as far as the scheduler's words tell."""
     words = " ".join((*node.properties, *node.partitions, *node.gpu_models))
     return {maker for maker, pattern in (("Intel", _INTEL_GPU), ("NVIDIA", _NVIDIA_GPU)) if pattern.search(words)}
 
 
 def node_types(nodes: Sequence[Node]) -> list[dict[str, Any]]:
-    """A row for each set of nodes that are alike. Its name is the one that picks the fewest others with them."""
+    """Returns a row for each set of like nodes, under the name that the fewest other nodes share."""
     alike = defaultdict(list)
     carriers: dict[str, int] = defaultdict(int)
     for node in nodes:
@@ -105,14 +105,14 @@ def _no_such_type(nodes: Sequence[Node], name: str, machine: Machine) -> Error:
 
 
 def _served_by(nodes: Sequence[Node], names: Sequence[str], queues: Mapping[str, Queue]) -> list[Node]:
-    """The nodes on which the jobs of these queues run. All, if that is unknown."""
+    """Returns the nodes on which the jobs of these queues run, or all if that is unknown."""
     members = [node for node in nodes if not set(names).isdisjoint(node.partitions)]
     required = {each for name in names for each in queues.get(name, Queue()).properties}
     return members or [node for node in nodes if not node.partitions and required <= {*node.properties}] or list(nodes)
 
 
 def _share(nodes: Sequence[Node], limits: Sequence[Queue], machine: Machine) -> tuple[int, int | None, bool]:
-    """The cores, the memory in MB that goes with them, and whether that is the whole node. It fits on any of them."""
+    """Returns cores and memory in MB that fit on any of these nodes, and whether that is the whole node."""
     whole = min((node.cores for node in nodes if node.cores), default=1)
     cores = machine.cores or min([whole, *(limit.cores for limit in limits if limit.cores)])
     exclusive = cores == whole and not machine.cores

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..registry import Machine
-from .base import Answer, Execute, Node, Placement, Queue, Scheduler, Silent, State, output_of
+from .base import Answer, Execute, Node, Placement, Queue, Scheduler, Silent, State, number_of, output_of, seconds_of
 
 _UNITS = {"b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
 _BROKEN = re.compile(r"down|offline|unknown|stale|maintenance")
@@ -16,7 +16,7 @@ _NEVER = re.compile(r"Can Never Run(?!: Insufficient amount of server resource)"
 
 
 def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """What `pbsnodes` and `qstat -f` print: a title, and under it indented lines of `key = value`."""
+    """Reads what `pbsnodes` and `qstat -f` print: a title, and under it indented lines of `key = value`."""
     title = None
     values: dict[str, str] = {}
     # A long value goes on after a tab, in the middle of a word.
@@ -35,10 +35,6 @@ def parse_blocks(text: str) -> Iterator[tuple[str, dict[str, str]]]:
 def _gigabytes(text: str | None) -> float | None:
     found = re.fullmatch(r"(\d+)([kmgt]?b)", (text or "").lower())
     return int(found[1]) * 2.0 ** (_UNITS[found[2]] - 30) if found else None
-
-
-def _count(text: str | None) -> int | None:
-    return int(text) if text and text.isdigit() else None
 
 
 def _under(prefix: str, values: Mapping[str, str]) -> dict[str, str]:
@@ -67,11 +63,11 @@ class _Pbs(Scheduler):
         raise NotImplementedError
 
     def _required(self, queue: Mapping[str, str]) -> Iterable[str]:
-        """The properties of the nodes on which a queue's jobs run."""
+        """Returns the properties of the nodes on which a queue's jobs run."""
         raise NotImplementedError
 
     def _request(self, placement: Placement, chunk: str, own: str) -> list[str]:
-        """The words that ask for the node. The user adds `chunk` to them, and has the options `own`."""
+        """Returns the words that ask for the node. The user adds `chunk` to them, and has the options `own`."""
         raise NotImplementedError
 
     def answers(self, execute: Execute) -> bool:
@@ -97,7 +93,7 @@ class _Pbs(Scheduler):
             name, most = title.removeprefix("Queue:").strip(), _under("resources_max.", {**server, **values})
             found[name] = Queue(
                 is_default=name == server.get("default_queue"),
-                cores=_count(most.get("ncpus")),
+                cores=number_of(most.get("ncpus")),
                 memory_gb=_gigabytes(most.get("mem")),
                 properties=frozenset(self._required(values)),
             )
@@ -130,7 +126,7 @@ class _Pbs(Scheduler):
         if not re.fullmatch(r"-?\d+", text):
             # It was deleted before it ran.
             return State("cancelled")
-        used, allowed = (_seconds(values.get(f"{side}.walltime")) for side in ("resources_used", "Resource_List"))
+        used, allowed = (seconds_of(values.get(f"{side}.walltime"), 0) for side in ("resources_used", "Resource_List"))
         # A kill for its wall time and a qdel can both end it by a signal, which adds 256.
         by_signal = "walltime" if used and allowed and used >= allowed else "cancelled"
         return State(self._ENDS.get(int(text), by_signal if int(text) in (265, 271) else "over"), f"exit status {text}")
@@ -159,15 +155,6 @@ class _Pbs(Scheduler):
         return ["qdel", job_id]
 
 
-def _seconds(text: str | None) -> int | None:
-    parts = (text or "").split(":")
-    return (
-        sum(int(part) * 60**power for power, part in enumerate(reversed(parts)))
-        if all(map(str.isdigit, parts))
-        else None
-    )
-
-
 class Torque(_Pbs):
     title = "Torque"
     _VERSION = r"(?i)\A\s*version:"
@@ -185,9 +172,9 @@ class Torque(_Pbs):
             name,
             free,
             usable,
-            _count(values.get("np")),
+            number_of(values.get("np")),
             _gigabytes(memory and memory[1]),
-            _count(values.get("gpus")),
+            number_of(values.get("gpus")),
             properties,
         )
 
@@ -220,9 +207,9 @@ class PbsPro(_Pbs):
             name,
             free,
             usable,
-            _count(has.get("ncpus")),
+            number_of(has.get("ncpus")),
             _gigabytes(has.get("mem")),
-            _count(has.get("ngpus")),
+            number_of(has.get("ngpus")),
             _properties(has),
             tuple(filter(None, [values.get("queue")])),
         )

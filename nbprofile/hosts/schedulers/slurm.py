@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ..registry import Machine
-from .base import Execute, Node, Placement, Queue, Scheduler, State, output_of
+from .base import Execute, Node, Placement, Queue, Scheduler, State, number_of, output_of, seconds_of
 
 _FIELDS = "%N|%P|%t|%c|%m|%G|%f"
 _GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)")
@@ -26,19 +26,8 @@ _PHASES = {
 }
 
 
-def _number(text: str) -> int | None:
-    return int(text.rstrip("+")) if text.rstrip("+").isdigit() else None
-
-
 def _gigabytes(megabytes: str | None) -> float | None:
-    return (_number(megabytes or "") or 0) / 1024 or None
-
-
-def _seconds(limit: str) -> float:
-    """From [days-][hours:]minutes:seconds. Words such as UNLIMITED mean no limit."""
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    units_s = (86400, 3600, 60, 1)
-    return sum(int(part or 0) * unit for part, unit in zip(found.groups(), units_s, strict=True)) if found else math.inf
+    return (number_of(megabytes) or 0) / 1024 or None
 
 
 def _show(execute: Execute, what: str) -> Iterator[dict[str, str]]:
@@ -48,14 +37,14 @@ def _show(execute: Execute, what: str) -> Iterator[dict[str, str]]:
 
 
 def _for_jobs(node: Node, details: Mapping[str, str]) -> Node:
-    """sinfo also counts the cores and the memory that a node keeps for its system."""
+    """Returns the node without the cores and the memory that it keeps for its system, which sinfo counts."""
     # Before CPUEfctv, which came with Slurm 22.05, the kept CPUs have to be counted.
     spans = re.findall(r"(\d+)(?:-(\d+))?", details.get("CPUSpecList", ""))
     kept = sum(int(last or first) - int(first) + 1 for first, last in spans) or math.prod(
-        _number(details.get(key, "")) or 0 for key in ("CoreSpecCount", "ThreadsPerCore")
+        number_of(details.get(key)) or 0 for key in ("CoreSpecCount", "ThreadsPerCore")
     )
     return node._replace(
-        cores=_number(details.get("CPUEfctv", "")) or (node.cores and node.cores - kept),
+        cores=number_of(details.get("CPUEfctv")) or (node.cores and node.cores - kept),
         memory_gb=node.memory_gb and node.memory_gb - (_gigabytes(details.get("MemSpecLimit")) or 0),
     )
 
@@ -67,12 +56,12 @@ def parse_nodes(text: str) -> list[Node]:
         if len(fields) == 7:
             name, partition, state, cores, memory, gres, features = fields
             earlier = found[name].partitions if name in found else ()
-            memory_mb, answering = _number(memory), not state.endswith("*")
+            memory_mb, answering = number_of(memory), not state.endswith("*")
             found[name] = Node(
                 name=name,
                 free=answering and state.startswith("idle"),
                 usable=answering and state.startswith(_WORKING),
-                cores=_number(cores),
+                cores=number_of(cores),
                 memory_gb=memory_mb / 1024 if memory_mb and memory_mb > 1 else None,
                 gpus=sum(int(count) for _, count in _GPUS.findall(gres)),
                 properties=() if features == "(null)" else tuple(filter(None, features.split(","))),
@@ -107,7 +96,7 @@ class Slurm(Scheduler):
             limits = values if any(_gigabytes(values.get(key)) for key in keys) else config
             found[values.get("PartitionName", "")] = Queue(
                 is_default=values.get("Default") == "YES",
-                cores=_number(values.get("MaxCPUsPerNode", "")),
+                cores=number_of(values.get("MaxCPUsPerNode")),
                 memory_gb=_gigabytes(limits.get("MaxMemPerNode")),
                 memory_gb_per_core=_gigabytes(limits.get("MaxMemPerCPU")),
             )
@@ -143,9 +132,10 @@ class Slurm(Scheduler):
         command = ["sinfo", "--noheader", "--exact", f"--partition={partitions}", "--format=%l|%c|%B"]
         rows = [line.strip().split("|") for line in output_of(execute, command).splitlines() if line.count("|") == 2]
         # A job without a time limit of its own gets that of the partition in which it starts.
-        seconds = 0 if time_limit in ("NOT_SET", "Partition_Limit") else _seconds(time_limit)
+        seconds = 0 if time_limit in ("NOT_SET", "Partition_Limit") else seconds_of(time_limit)
         return any(
-            seconds <= _seconds(most_time) and all((_number(cpus) or 0) <= (_number(most) or math.inf) for most in rest)
+            seconds <= seconds_of(most_time)
+            and all((number_of(cpus) or 0) <= (number_of(most) or math.inf) for most in rest)
             for most_time, *rest in rows
         )
 

@@ -14,6 +14,7 @@ import paramiko
 
 from ...user import console
 from ..faults import Fault, Unanswered, Unreachable
+from ..shell import start_on_socket
 from ..waiting import interruptibly
 from . import failed_logins, hostkeys, login, sshconfig
 from .sshconfig import Endpoint
@@ -29,7 +30,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 def _kind(algorithm: str) -> str:
-    """The type of key that a host key algorithm uses."""
+    """Returns the type of key that a host key algorithm uses."""
     return "ssh-rsa" if algorithm.startswith("rsa-sha2") else algorithm
 
 
@@ -40,7 +41,7 @@ def _host_key(transport: paramiko.Transport) -> hostkeys.Key:
 
 
 def _route(endpoint: Endpoint, jumps: str | None, key: str | None) -> list[Endpoint]:
-    """The jump hosts in their order, and then the endpoint."""
+    """Returns the jump hosts in their order, and then the endpoint."""
     route = [endpoint]
     while jumps:
         if len(route) > _MOST_HOPS:
@@ -91,15 +92,7 @@ class Connection:
         self._resources.close()
 
     def _proxy(self, command: str) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = subprocess.Popen(
-                ["sh", "-c", f"exec {command}"],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+        ours, process = start_on_socket(f"exec {command}", subprocess.DEVNULL)
         self._resources.callback(process.wait)
         self._resources.callback(process.kill)
         return ours

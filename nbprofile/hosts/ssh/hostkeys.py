@@ -33,7 +33,7 @@ class Key(NamedTuple):
 
 
 def _our_file() -> Path:
-    """The user's own known_hosts is only read."""
+    """Returns the file that new keys go into. The user's own known_hosts is only read."""
     return files.home() / "known_hosts"
 
 
@@ -74,7 +74,7 @@ def refuse_if_revoked(endpoint: Endpoint, key: Key) -> None:
 
 
 def remember(endpoint: Endpoint, key: Key) -> None:
-    """It takes the place of the keys that we accepted for this host before."""
+    """Store a key, in the place of those that we accepted for this host before."""
     if key not in known(endpoint):
         name, path = endpoint.known_as.lower(), _our_file()
         files.folder("machines")
@@ -85,7 +85,7 @@ def remember(endpoint: Endpoint, key: Key) -> None:
 
 
 def ask_about(endpoint: Endpoint, key: Key, ask: Ask) -> str | None:
-    """The fingerprint that the user vouches for, at a host that shows a key that is not known."""
+    """Ask about a key that is not known. Returns the fingerprint that the user accepts, if any."""
     if known(endpoint):
         # The new fingerprint is not shown, so that the answer has to come from somewhere else than the host itself.
         question = (

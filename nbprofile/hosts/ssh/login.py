@@ -31,7 +31,7 @@ class _Expired(Exception):
 
 
 class _Agent(AgentSSH):
-    """paramiko's own can only use $SSH_AUTH_SOCK, and not IdentityAgent."""
+    """An SSH agent at any path. paramiko's own can only use $SSH_AUTH_SOCK, and not IdentityAgent."""
 
     def __init__(self, path: str | None) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class _Agent(AgentSSH):
 
 
 def _read_key(path: str, passphrase: str | None) -> paramiko.PKey | None:
-    """None if it is no key, or the passphrase is wrong: paramiko cannot tell the two apart."""
+    """Returns None if it is no key, or the passphrase is wrong: paramiko cannot tell the two apart."""
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         try:
             key = kind.from_private_key_file(path, passphrase)
@@ -73,7 +73,7 @@ def _public_half(path: str) -> str:
 
 
 class _Login:
-    """It may take several connections."""
+    """One login, which may take several connections."""
 
     def __init__(self, endpoint: Endpoint, agent: _Agent, ask: Ask) -> None:
         self._endpoint, self._agent, self._ask_user = endpoint, agent, ask
@@ -120,7 +120,7 @@ class _Login:
         return None
 
     def _each_key(self, transport: paramiko.Transport) -> Iterator[tuple[str, paramiko.PKey]]:
-        """Those that need no typing come first."""
+        """Yields the keys with their names. Those that need no typing come first."""
         paths, locked = [path for path in self._endpoint.keys if os.path.exists(path)], []
         in_agent = {key.get_base64(): key for key in self._agent.get_keys()}
         for path in paths:
@@ -170,22 +170,22 @@ class _Login:
             raise self._give_up()
         return answer
 
-    def _converse(self, transport: paramiko.Transport) -> list[str]:
-        """paramiko would ask from its own thread, where a notebook cannot show a prompt."""
-        mail: Queue[tuple[Sequence[tuple[str, bool]], Future[list[str]]] | None] = Queue()
+    def _send_answers(self, transport: paramiko.Transport) -> list[str]:
+        """Answer the server's questions on this thread. On paramiko's own, a notebook cannot show a prompt."""
+        prompts: Queue[tuple[Sequence[tuple[str, bool]], Future[list[str]]] | None] = Queue()
 
         def relay(title: str, instructions: str, questions: Sequence[tuple[str, bool]]) -> list[str]:
             answers: Future[list[str]] = Future()
-            mail.put((questions, answers))
+            prompts.put((questions, answers))
             return answers.result()
 
         outcome = in_background(lambda: transport.auth_interactive(self._endpoint.user, relay))
-        outcome.add_done_callback(lambda _: mail.put(None))
-        while letter := interruptibly(mail.get, _ANSWER_TIMEOUT_S):
+        outcome.add_done_callback(lambda _: prompts.put(None))
+        while prompt := interruptibly(prompts.get, _ANSWER_TIMEOUT_S):
             try:
-                letter[1].set_result([self._answer(transport, text, echo) for text, echo in letter[0]])
+                prompt[1].set_result([self._answer(transport, text, echo) for text, echo in prompt[0]])
             finally:
-                letter[1].cancel()
+                prompt[1].cancel()
         return list(outcome.result())
 
     def _send_typed(self, transport: paramiko.Transport, method: str, useless: set[str]) -> list[str] | None:
@@ -193,7 +193,7 @@ class _Login:
             raise self._give_up()
         answers = self._answers
         try:
-            return self._send_password(transport) if method == "password" else self._converse(transport)
+            return self._send_password(transport) if method == "password" else self._send_answers(transport)
         except paramiko.AuthenticationException:
             if self._answers == answers:
                 # A server may offer the method and have nothing to ask.

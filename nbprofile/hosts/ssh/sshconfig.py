@@ -92,7 +92,7 @@ def _with_includes(path: Path, depth: int = 0) -> str:
 
 
 def _ask_paramiko(user: str | None, host: str, port: int | None) -> Settings:
-    """For machines without ssh. It misreads some Match lines."""
+    """Reads the configuration on machines without ssh. It misreads some Match lines."""
     import paramiko
 
     try:
