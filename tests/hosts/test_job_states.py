@@ -67,7 +67,7 @@ def test_a_client_that_dies_while_connecting_leaves_the_machines_state(box):
 
 
 @pytest.fixture
-def no_openvino(server, register, how, tmp_path, monkeypatch, empty_store):
+def no_openvino(server, register, how, tmp_path, monkeypatch, empty_store, no_peaks):
     """A machine with another version of OpenVINO, where pip and uv find only an empty index."""
     (tmp_path / "index").mkdir()
     (tmp_path / "openvino-1.dist-info").mkdir()

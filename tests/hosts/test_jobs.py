@@ -27,7 +27,7 @@ from tests.support.running import (
     workers_of,
 )
 
-pytestmark = pytest.mark.usefixtures("worker_in_place")
+pytestmark = pytest.mark.usefixtures("worker_in_place", "no_peaks")
 
 LONG = {"seconds": 300}
 

@@ -105,7 +105,7 @@ def test_a_crlf_script_is_compared_on_two_node_types_across_a_restart(slurm, tmp
     wait_for(lambda: _slurm("squeue", "-h", "-t", "all", "-o", "%T")[-2:] == ["COMPLETED"] * 2, seconds=10)
 
 
-def test_a_model_runs_on_a_node_through_ssh(slurm, server, cnn):
+def test_a_model_runs_on_a_node_through_ssh(slurm, server, cnn, no_peaks):
     how = {"key": server.key, "fingerprint": server.fingerprint, "python": sys.executable}
     steps = machines.add("far", server.target, setup=f"export PATH={slurm}/bin:$PATH", **how)
     assert steps.set_index("step").loc["scheduler", "detail"].startswith("slurm")

@@ -12,6 +12,8 @@ import nbprofile
 from nbprofile.api import rating
 from tests.support.running import command, quick, quick_sweep
 
+pytestmark = pytest.mark.usefixtures("no_peaks")
+
 CELL = """
 from torch import nn
 class Small(nn.Module):
