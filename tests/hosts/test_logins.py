@@ -111,7 +111,7 @@ def test_two_open_jobs_cost_one_login(serve, register, tmp_path, empty_store):
     (tmp_path / "job.sh").write_text("true")
     with attended("hunter2", *["wrong"] * 3, "hunter2") as user:
         jobs = [nbprofile.submit(tmp_path / "job.sh", on="lab") for _ in range(2)]
-        host_of(machine).link.close()
+        host_of(machine).remote.link.close()
         machines.remove("lab")
         assert "password or code was refused" in user.warned[0]
         assert all("does not try again" in job.log for job in jobs)
