@@ -5,6 +5,7 @@ import openvino
 import pytest
 
 from tests.support import control_flow
+from tests.support.no_peaks import without_peaks
 from tests.support.running import quick, quick_sweep
 
 STEPS = {"counted.step": 20, "stopping.step": 4, "scan.step": 3}
@@ -18,6 +19,7 @@ def mixed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@without_peaks()
 def both(mixed):
     return quick_sweep(mixed, runtime=["openvino", "onnxruntime"], threads=1)
 
@@ -35,6 +37,7 @@ def test_bodies_align_between_runtimes(both):
     assert set(STEPS) <= set(both.layers.query("matched")["group"])
 
 
+@without_peaks()
 def test_openvinos_own_format_has_its_bodies_too(mixed):
     layers = quick(openvino.Core().read_model(mixed), threads=1).layers.query("op == 'FullyConnected'")
     assert (layers["flops"] / control_flow.STEP_FLOPS).tolist() == list(STEPS.values())

@@ -8,6 +8,7 @@ import pytest
 
 import nbprofile
 from tests.support import control_flow
+from tests.support.no_peaks import without_peaks
 from tests.support.running import quick, quick_sweep
 
 
@@ -48,6 +49,7 @@ def test_transfers_are_rows_and_give_no_advice(detector):
     assert not detector.runs[0].layers["op"].str.startswith("Copy").any()
 
 
+@without_peaks()
 def test_a_branch_that_the_counters_miss_is_unknown(softgpu, tmp_path):
     onnx.save(control_flow.branch(), tmp_path / "branch.onnx")
     run = quick(tmp_path / "branch.onnx", device="GPU", env=softgpu)
@@ -58,6 +60,7 @@ def test_a_branch_that_the_counters_miss_is_unknown(softgpu, tmp_path):
     assert "small_model" not in run.advice["kind"].tolist()
 
 
+@without_peaks()
 def test_an_unrolled_loop_has_one_row_for_each_layer(softgpu, tmp_path):
     onnx.save(control_flow.loop(3), tmp_path / "loop.onnx")
     layers = quick(tmp_path / "loop.onnx", device="GPU", env=softgpu).layers.query("not inserted")
@@ -71,6 +74,7 @@ def test_cpu_and_gpu_align_and_agree(detector):
     assert detector.summary["output_error"][1] < 0.01
 
 
+@without_peaks()
 def test_hetero_tells_each_layers_device(softgpu):
     import openvino
     import openvino.opset14 as ops
@@ -85,6 +89,7 @@ def test_hetero_tells_each_layers_device(softgpu):
     assert run.advice.set_index("kind").loc["cpu_fallback", "layers"] == ["inverse"]
 
 
+@without_peaks()
 def test_auto_tells_the_device_that_it_chose(softgpu):
     run = quick("demo:detector", device="AUTO:GPU,CPU", env=softgpu)
     assert (run.summary["device"], run.environment["execution_devices"]) == ("AUTO:GPU,CPU", ["GPU"])

@@ -10,8 +10,8 @@ import pytest
 
 from nbprofile.worker.measure import timing
 from nbprofile.worker.protocol import Failure
+from nbprofile.worker.runtimes.openvino import BACKEND, settings
 from nbprofile.worker.runtimes.openvino import counters as counters_module
-from nbprofile.worker.runtimes.openvino import open_session, settings
 from nbprofile.worker.runtimes.openvino.counters import Counters
 from nbprofile.worker.runtimes.session import Counting
 from nbprofile.worker.system import hardware
@@ -26,7 +26,7 @@ def session_of(tmp_path):
     def session(outputs, parameters, timed=None, **options):
         ov.save_model(ov.Model(outputs, parameters), tmp_path / "m.xml", compress_to_fp16=False)
         variant = {"model": str(tmp_path / "m.xml"), "label": "m", "format": "ir", "device": "CPU", "seed": 0}
-        return open_session({**variant, "precision": "fp32", **options}, timed and Counting(timed))
+        return BACKEND.open_session({**variant, "precision": "fp32", **options}, timed and Counting(timed))
 
     return session
 
@@ -127,7 +127,7 @@ def test_a_sound_file_that_openvino_cannot_convert_is_not_called_damaged(tmp_pat
     (tmp_path / "m.onnx").write_bytes(helper.make_model(helper.make_graph([node], "g", *ends)).SerializeToString())
     variant = {"model": str(tmp_path / "m.onnx"), "label": "m", "format": "onnx", "device": "CPU", "graph": "outline"}
     with pytest.raises(Failure, match="could not read m") as caught:
-        open_session(variant, None)
+        BACKEND.open_session(variant, None)
     assert "damaged" not in str(caught.value)
 
 

@@ -6,7 +6,7 @@ import sys
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 from .. import Backend  # noqa: E402
-from .compiled import load_plainly, open_session, ports, quantize, read_ahead  # noqa: E402
+from .compiled import CompiledSession, load_plainly, ports, quantize, read_ahead  # noqa: E402
 from .settings import VERSION, devices  # noqa: E402
 
-BACKEND = Backend(VERSION, devices, open_session, read_ahead, load_plainly, ports, quantize=quantize)
+BACKEND = Backend(VERSION, devices, CompiledSession, read_ahead, load_plainly, ports, quantize=quantize)

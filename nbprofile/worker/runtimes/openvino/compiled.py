@@ -67,7 +67,7 @@ def quantize(variant: Variant) -> None:
     ov.save_model(result, variant["target"], compress_to_fp16=False)
 
 
-class _Compiled(Session):
+class CompiledSession(Session):
     def __init__(self, variant: Variant, counting: Counting | None) -> None:
         if counting:
             # Layers are counted for one request, which automatic batching would keep waiting.
@@ -209,7 +209,3 @@ class _Compiled(Session):
     def kernels(self, intervals: Sequence[int]) -> list[RuntimeKernel]:
         # The models that measure a device's peaks are no run, and only their one kernel is read.
         return self._layers.kernels(intervals, with_transfers=self._variant.get("with_layers", False))
-
-
-def open_session(variant: Variant, counting: Counting | None) -> Session:
-    return _Compiled(variant, counting)
