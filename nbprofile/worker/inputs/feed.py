@@ -10,7 +10,7 @@ import numpy as np
 
 from ..protocol import Failure, note
 from ..shared.json_types import Json
-from ..shared.measurements import Note, RuntimeGraph
+from ..shared.measurements import Graph, Note, RuntimeGraph
 from ..shared.messages import Variant
 from . import arrays, generated, shapes, whole_values
 from .arrays import Array as Array
@@ -71,7 +71,7 @@ class Feed:
     # The one that this process made last. A runtime that fails on it may leave no session to ask for it.
     latest: ClassVar[Feed | None] = None
 
-    def __init__(self, ports: Sequence[Port], variant: Variant, graph: RuntimeGraph | None) -> None:
+    def __init__(self, ports: Sequence[Port], variant: Variant, graph: Graph | RuntimeGraph | None) -> None:
         self._ports = ports
         stored = load_data(variant.get("data"))
         data = shapes.by_port({variant["data_for"]: stored} if "data_for" in variant else stored, ports, "data")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..shared.measurements import RuntimeGraph
+from ..shared.measurements import Graph, RuntimeGraph
 from .arrays import Array
 from .shapes import Plan, Port
 
@@ -30,7 +30,7 @@ class Generated(NamedTuple):
     is_noise: bool = False
 
 
-def table_rows(graph: RuntimeGraph, name: str) -> list[int]:
+def table_rows(graph: Graph | RuntimeGraph, name: str) -> list[int]:
     """The sizes of the embedding tables that the input `name`, or a part of it, indexes."""
     readers = defaultdict(list)
     for node in graph["nodes"]:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import onnxruntime as ort
 
@@ -45,7 +45,7 @@ def devices() -> list[Device]:
     for kind, provider in _installed().items():
         if kind in _NVIDIA_KINDS:
             # A build has these providers whether or not the machine has a GPU.
-            cards = cast("list[Device]", nvidia.describe())
+            cards = nvidia.describe()
             found += [{**card, "device": card["device"].replace("cuda", device_of(provider))} for card in cards]
         else:
             name = hardware.cpu_name() if provider == CPU else provider

@@ -12,7 +12,7 @@ import openvino as ov
 from ...inputs.shapes import Port
 from ...protocol import Failure, suggest
 from ...shared.json_types import Json
-from ...shared.measurements import Node, RuntimeGraph
+from ...shared.measurements import Graph, Node
 from ...shared.messages import Variant
 from .. import attempt
 from . import converted
@@ -238,7 +238,7 @@ class _Graph:
         return nodes
 
 
-def graph(model: ov.Model) -> RuntimeGraph:
+def graph(model: ov.Model) -> Graph:
     """The layers that depend on an input."""
     described, parameters = _Graph(), model.get_parameters()
     nodes = described.layers(model, parameters)
