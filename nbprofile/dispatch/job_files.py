@@ -13,10 +13,12 @@ import msgspec
 
 from ..hosts.agent.system import lock
 from ..hosts.registry import Machine
+from ..record.schema import Failed, Heading
 from ..storage import files, privacy
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
+from ..worker.shared.measurements import Note
 
 _VERSION = 1
 STATE = "job.json"
@@ -25,6 +27,26 @@ _LOGS = "log.json"
 _LOCK = "lock"
 # What stays of a job that has ended.
 LASTING = (STATE, _LOGS, _LOCK)
+
+
+class Plan(TypedDict):
+    """What is known of a run before it is measured, and how it ended. It holds no private value."""
+
+    heading: Heading
+    created: str
+    # The runtime's version on this machine, if it runs on another.
+    version_here: str | None
+    # The file in the job's folder that holds the model's graph.
+    outline: str | None
+    # These go into the record.
+    notes: NotRequired[list[Note]]
+    facts: NotRequired[Json]
+    file_digests: NotRequired[dict[str, str]]
+    stored_files: NotRequired[list[str]]
+    env_not_stored: NotRequired[list[str]]
+    # It gains one of these when it is over.
+    finished: NotRequired[bool]
+    error: NotRequired[str]
 
 
 class PartState(TypedDict):
@@ -61,14 +83,13 @@ class JobState(TypedDict):
 
     version: int
     created: str
-    # Each request's plan, which gains `finished` or `error`.
-    variants: list[Json]
+    variants: list[Plan]
     parts: list[PartState]
     # Rating and tuning measure things that stay out of the history.
     trial: NotRequired[bool]
 
 
-def new_state(plans: list[Json], shares: Mapping[tuple[Machine, str | None], list[int]], trial: bool) -> JobState:
+def new_state(plans: list[Plan], shares: Mapping[tuple[Machine, str | None], list[int]], trial: bool) -> JobState:
     """`shares` holds the positions of the variants that each machine and node type gets."""
     parts = [
         PartState(
@@ -115,9 +136,11 @@ class JobFiles:
             raise Error(f"The job in {self._folder} was started by a newer nbprofile. Upgrade nbprofile.")
         for variant in state["variants"]:
             # Earlier releases stored private values, and a script's output in its error and in the parts' logs.
-            public = privacy.public({**variant["heading"], "error": variant.get("error", "")})
+            failed: Failed = {**variant["heading"], "error": variant.get("error", "")}
+            public = privacy.public(failed)
             variant["heading"]["options"] = public["options"]
-            variant.update({"error": public["error"]} if "error" in variant else {})
+            if "error" in variant:
+                variant["error"] = public["error"]
         logs: dict[int, list[str]] = {}
         # Losing the log must not cost the results.
         with suppress(OSError, ValueError, TypeError):

@@ -19,7 +19,7 @@ from ..storage import files, peaks, results, store
 from ..user import console
 from ..user.errors import Error
 from ..worker.shared.json_types import Json
-from ..worker.shared.messages import ProfileRequest
+from ..worker.shared.messages import ProfileRequest, Variant
 from .accelerators import plan_on_devices
 from .job_files import LASTING, STATE, JobFiles, JobState, new_state
 from .part import Part, quietly, was_cancelled
@@ -78,7 +78,7 @@ class JobRunner:
             console.warn(f"Whether the job {job.id} has started is not known yet. {unreached}")
         return job
 
-    def _launch(self, specs: Sequence[Json], progress: Progress, waiting: bool) -> None:
+    def _launch(self, specs: Sequence[Variant], progress: Progress, waiting: bool) -> None:
         # All machines are set up before any measures, since setting one up loads this one.
         ready = []
         for number, part in enumerate(self.parts):

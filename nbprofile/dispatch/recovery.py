@@ -11,7 +11,7 @@ from ..hosts import registry
 from ..hosts.remote import Remote
 from ..models.prepare import prepare
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
+from .job_files import Plan
 from .jobs import stored_jobs
 from .part import Part
 
@@ -19,7 +19,7 @@ from .part import Part
 _GIVEN_UP = "was removed before its results were collected."
 
 
-def _given_up(part: Part) -> list[Json]:
+def _given_up(part: Part) -> list[Plan]:
     return [variant for variant in part.variants if variant.get("error", "").endswith(_GIVEN_UP)]
 
 
@@ -29,7 +29,7 @@ def has_no_machine(part: Part) -> bool:
     return part.state["folder"] is not None and part.machine != registry.LOCAL and not listed
 
 
-def _restore_outline(variant: Json, folder: Path) -> None:
+def _restore_outline(variant: Plan, outline: str, folder: Path) -> None:
     """Make the model's outline again. If the model has changed since, the run gets kernels and no graph."""
     import onnx
 
@@ -40,7 +40,7 @@ def _restore_outline(variant: Json, folder: Path) -> None:
         if os.path.getmtime(model) <= datetime.fromisoformat(variant["created"]).timestamp():
             variant["outline"] = prepare(model, variant["heading"]["options"], folder).outline
             return
-    Outline(onnx.ModelProto()).save(folder / variant["outline"])
+    Outline(onnx.ModelProto()).save(folder / outline)
 
 
 def find_jobs(remote: Remote) -> None:
@@ -53,6 +53,6 @@ def find_jobs(remote: Remote) -> None:
                     part.state.update({"machine": msgspec.to_builtins(remote.machine), "folder": folder})
                     for variant in _given_up(part):
                         if variant["outline"]:
-                            _restore_outline(variant, job.folder)
+                            _restore_outline(variant, variant["outline"], job.folder)
                         del variant["error"]
                 job.poll()

@@ -271,6 +271,7 @@ def test_a_missing_python_or_a_failing_set_up_line_is_named(server, register, se
         ("lab", "me@host", {"python": sys.version_info}, "python"),
     ],
 )
+@pytest.mark.quick
 def test_bad_settings_are_refused_before_connecting(name, target, settings, expected):
     with pytest.raises(Error, match=expected):
         machines.add(name, target, **settings)

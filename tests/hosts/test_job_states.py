@@ -115,6 +115,7 @@ def test_what_a_script_prints_is_in_the_log_and_not_in_the_jobs_state(box, gated
     assert (folder / "log.json").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.quick
 def test_an_earlier_releases_job_keeps_its_log_and_loses_its_secrets(empty_store):
     heading = {
         "id": "0" * 8,

@@ -165,6 +165,7 @@ def test_a_password_in_an_address_is_neither_echoed_nor_stored(password, gated, 
     assert not files_holding("ter2", empty_store)
 
 
+@pytest.mark.quick
 def test_an_address_that_is_no_text_is_not_echoed(cnn):
     wrapped = ("me:pw@127.0.0.1",)
     for attempt in [
@@ -183,5 +184,6 @@ def test_an_address_that_is_no_text_is_not_echoed(cnn):
 @pytest.mark.parametrize(
     "address", ["me@h:22", "ssh://me@h", "me@[::1]:22,you@h", "a@h:22, b@[fe80::1],c@h", "me@h:gpu"]
 )
+@pytest.mark.quick
 def test_ports_and_jump_hosts_are_no_passwords(address):
     assert not registry.holds_password(address)

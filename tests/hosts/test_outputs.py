@@ -128,6 +128,7 @@ def test_a_download_that_is_cancelled_is_taken_up_later(box, gated):
     assert _files(folder) == {**WRITTEN, "big.ckpt": "\0" * 3000000}
 
 
+@pytest.mark.quick
 def test_a_name_from_the_other_machine_picks_no_path_here(tmp_path):
     archive, before = io.BytesIO(), _files(tmp_path)
     with zipfile.ZipFile(archive, "w") as packed:

@@ -48,6 +48,7 @@ g1
 MACHINE = registry.Machine("cloud", "local")
 
 
+@pytest.mark.quick
 def test_nodes_are_grouped_under_their_most_telling_property():
     rows = node_types.node_types(Torque().parse_nodes(TORQUE_NODES.replace("\n", "\r\n")))
     assert [list(row.values())[:6] for row in rows] == [["edge1", 2, 1, 8, 16.0, 0], ["big", 1, 0, 4, None, None]]
@@ -64,6 +65,7 @@ def test_nodes_are_grouped_under_their_most_telling_property():
         (PbsPro(), PRO_NODES, "ssd", "select=1:ncpus=24:ngpus=1:ssd=True:mem=65536mb"),
     ],
 )
+@pytest.mark.quick
 def test_each_dialect_asks_for_nodes_in_its_own_words(scheduler, text, name, resources):
     placement = node_types.place(scheduler.parse_nodes(text), name, MACHINE)
     assert resources in scheduler.submit_command(MACHINE, placement, "job", "/folder")
@@ -102,6 +104,7 @@ TORQUE_SITE = {
         (Torque(), None, {"cores": 2}, "-l nodes=1:ppn=2"),
     ],
 )
+@pytest.mark.quick
 def test_a_job_asks_for_a_whole_node_of_its_queue_or_for_a_share(scheduler, name, settings, expected):
     def execute(command):
         return Answer(0, (PRO_SITE if isinstance(scheduler, PbsPro) else TORQUE_SITE)[command[1]], "")
@@ -115,6 +118,7 @@ def test_a_job_asks_for_a_whole_node_of_its_queue_or_for_a_share(scheduler, name
 @pytest.mark.parametrize(
     ("name", "expected"), [("gpu", r"With a GPU: edge1 \(2 nodes\)\."), ("big", "down or drained")]
 )
+@pytest.mark.quick
 def test_a_type_that_cannot_run_is_refused_with_those_that_can(name, expected):
     with pytest.raises(Error, match=expected):
         node_types.place(Torque().parse_nodes(TORQUE_NODES), name, MACHINE)
@@ -143,6 +147,7 @@ def test_a_type_that_cannot_run_is_refused_with_those_that_can(name, expected):
         ),
     ],
 )
+@pytest.mark.quick
 def test_the_end_of_a_job_is_read_from_qstat(scheduler, lines, phase):
     answer = Answer(153, "\n    ".join(["Job Id: 7.server.example.org", *lines]), "qstat: Unknown Job Id 8.server")
     assert {
@@ -150,6 +155,7 @@ def test_the_end_of_a_job_is_read_from_qstat(scheduler, lines, phase):
     } == {"7.server": phase}
 
 
+@pytest.mark.quick
 def test_a_server_that_does_not_answer_has_not_forgotten_the_job():
     with pytest.raises(Silent):
         Torque().states(lambda _: Answer(1, "", "qstat: cannot connect to server"), {"7.server": ""})

@@ -160,6 +160,7 @@ def test_an_upload_that_is_cut_is_repeated(server, register, tmp_path):
     assert server.received > 11 * 2**20
 
 
+@pytest.mark.quick
 def test_content_that_does_not_match_its_hash_is_not_kept(tmp_path):
     storage.create_root(str(tmp_path / "root"))
     with pytest.raises(OSError, match="damaged"):

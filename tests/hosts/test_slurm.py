@@ -56,6 +56,7 @@ def _slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
 
 
+@pytest.mark.quick
 def test_sinfo_is_read_with_its_partitions_and_gpus():
     nodes = parse_nodes(
         "g1|long|mix|64|512000|gpu:a100:4(S:0-1)|ib\ng1|gpu|mix|64|512000|gpu:a100:4(S:0-1)|ib\nc1|main*|idle*|8|1|(null)|(null)\n"
@@ -70,6 +71,7 @@ def test_sinfo_is_read_with_its_partitions_and_gpus():
 
 
 @pytest.mark.parametrize("kept", ["CoreSpecCount=2 ThreadsPerCore=2", "CPUSpecList=0,5-7 ThreadsPerCore=2"])
+@pytest.mark.quick
 def test_the_cores_kept_for_the_system_are_counted_where_an_older_slurm_does_not(kept):
     printed = {"sinfo": "n|main*|idle|16|2048|(null)|(null)", "scontrol": f"NodeName=n CPUTot=16 {kept}"}
     (node,) = Slurm().nodes(lambda command: Answer(0, printed[command[0]], ""), None)

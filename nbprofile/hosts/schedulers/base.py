@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
-from ..registry import Machine
+if TYPE_CHECKING:
+    from ..registry import Machine
 
 
 class Answer(NamedTuple):
@@ -110,7 +111,7 @@ class Scheduler(Protocol):
     def queues(self, execute: Execute) -> dict[str, Queue]:
         """Returns the queues by name, or none where a site does not show them."""
 
-    def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
+    def submit_command(self, machine: "Machine", placement: Placement, name: str, folder: str) -> list[str]:
         """Returns the command that submits job.sh of `folder`, and prints the job's id."""
 
     def find(self, execute: Execute, name: str) -> str | None:

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from ..registry import Machine
 from .base import Answer, Execute, Node, Placement, Queue, Scheduler, Silent, State, number_of, output_of, seconds_of
+
+if TYPE_CHECKING:
+    from ..registry import Machine
 
 _UNITS = {"b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
 _BROKEN = re.compile(r"down|offline|unknown|stale|maintenance")
@@ -99,7 +102,7 @@ class _Pbs(Scheduler):
             )
         return found
 
-    def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
+    def submit_command(self, machine: "Machine", placement: Placement, name: str, folder: str) -> list[str]:
         # The script writes its own log: PBS would deliver its output only after the end, and DevCloud adds a banner.
         command = ["qsub", "-N", name, "-S", "/bin/sh", "-r", "n", "-j", "oe", "-o", "/dev/null"]
         # PBS Pro refuses a chunk's resources, such as its memory, anywhere but in the select statement.

@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from ..registry import Machine
 from .base import Execute, Node, Placement, Queue, Scheduler, State, number_of, output_of, seconds_of
+
+if TYPE_CHECKING:
+    from ..registry import Machine
 
 _FIELDS = "%N|%P|%t|%c|%m|%G|%f"
 _GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)")
@@ -102,7 +105,7 @@ class Slurm(Scheduler):
             )
         return found
 
-    def submit_command(self, machine: Machine, placement: Placement, name: str, folder: str) -> list[str]:
+    def submit_command(self, machine: "Machine", placement: Placement, name: str, folder: str) -> list[str]:
         own = machine.scheduler_options
         options = {
             "job-name": name,
