@@ -27,6 +27,7 @@ from ..worker.shared.messages import (
     ScriptEvent,
 )
 from ..worker.shared.workloads import workload_of
+from .job_files import Plan
 from .script_records import script_parts
 
 _EVENTS = {get_args(get_type_hints(kind)["event"])[0]: kind for kind in get_args(Event)}
@@ -42,7 +43,7 @@ def read_event(line: bytes) -> Event:
 class Collector:
     """Gathers the events of one variant. `readings` are the machine's, and grow while the job runs."""
 
-    def __init__(self, plan: Json, folder: Path, machine: MachineEvent, readings: Sequence[Reading]) -> None:
+    def __init__(self, plan: Plan, folder: Path, machine: MachineEvent, readings: Sequence[Reading]) -> None:
         self._plan, self._folder, self._machine, self._readings = plan, folder, machine["environment"], readings
         self._options = plan["heading"]["options"]
         self._rounds: list[RoundEvent] = []

@@ -16,24 +16,23 @@ from ..record.schema import Record
 from ..storage import peaks, script_output, store
 from ..user import console
 from ..user.errors import Error
-from ..worker.shared.json_types import Json
 from ..worker.shared.measurements import Reading
 from ..worker.shared.messages import Event, FinishedEvent, ProfileRequest, Variant
 from ..worker.shared.workloads import WORKLOADS
 from . import plans
 from .assemble import Collector, read_event
-from .job_files import PartState
+from .job_files import PartState, Plan
 
 _MOST_LOG_LINES = 200
 _VITALS_EVERY_S = 2.0
 _CANCELLED = "It was cancelled."
 
 
-def is_over(variant: Json) -> bool:
+def is_over(variant: Plan) -> bool:
     return "error" in variant or bool(variant.get("finished"))
 
 
-def was_cancelled(variant: Json) -> bool:
+def was_cancelled(variant: Plan) -> bool:
     return _CANCELLED in variant.get("error", "")
 
 
@@ -45,7 +44,7 @@ class Part:
     """`state` and the plans in `variants` are kept in the job's files. All else is rebuilt from the worker's events."""
 
     def __init__(
-        self, state: PartState, variants: Sequence[Json], folder: Path, keep: Callable[[Record], None]
+        self, state: PartState, variants: Sequence[Plan], folder: Path, keep: Callable[[Record], None]
     ) -> None:
         self.state, self.variants, self._folder, self._keep = state, variants, folder, keep
         self.find_machine()
@@ -97,14 +96,14 @@ class Part:
         return self.state["folder"]
 
     @property
-    def _sent(self) -> Sequence[Json]:
+    def _sent(self) -> Sequence[Plan]:
         return [self.variants[number] for number in self.state.get("sent", range(len(self.variants)))]
 
     def _log(self, line: str) -> None:
         if line not in self.state["log"]:
             self.state["log"] = [*self.state["log"][1 - _MOST_LOG_LINES :], line]
 
-    def _fail(self, variant: Json, message: str) -> None:
+    def _fail(self, variant: Plan, message: str) -> None:
         if not is_over(variant):
             message = without_colours(message)
             unnamed = self.machine != LOCAL and f" {self.machine.name}" not in message
