@@ -13,6 +13,7 @@ from ..hosts.host import Progress
 from ..models.data import array_files
 from ..models.prepare import Prepared, label_of, prepare
 from ..models.sources.probes import probes
+from ..record.schema import Heading
 from ..request.options import OPTIONS
 from ..request.request import Request
 from ..storage import leftovers, privacy
@@ -24,11 +25,12 @@ from ..worker.shared.runtime_table import Runtime
 from ..worker.shared.runtimes import readers_of, runtime_named, version_here
 from . import quantizing, tasks
 from .inputs import Inputs, inputs_of
+from .job_files import Plan
 from .model_files import digests_of
 
 _Made = TypeVar("_Made")
 # A request's plan, and its variant. Where the model cannot be used, the plan has an `error` and there is no variant.
-Planned = tuple[Json, Variant | None]
+Planned = tuple[Plan, Variant | None]
 
 # The fields of a variant that hold a path, or a list of them.
 _PATHS = ("model", "graph", "adapted", *(name for name, option in OPTIONS.items() if option.names_files))
@@ -41,15 +43,15 @@ def _resolve_files(config: Mapping[str, str], paths: Sequence[str]) -> dict[str,
     return {key: full.get(value) or by_name.get(value, value) for key, value in config.items()}
 
 
-def _plan(request: Request, model: Prepared | None) -> Json:
+def _plan(request: Request, model: Prepared | None) -> Plan:
     """What is known of a run before it is measured. It is kept with the job, and so holds no private value."""
     options, label = privacy.public_options(request.options), model.label if model else label_of(request.model)
     place = " of ".join(filter(None, [options.get("device"), options["on"] != "local" and options["on"]])) or "local"
-    heading = {
+    heading: Heading = {
         "id": secrets.token_hex(4),
         "name": options.get("name") or f"{label} on {place}",
         "named": "name" in options,
-        "reference": model and model.reference,
+        "reference": model.reference if model else None,
         "options": {name: value for name, value in options.items() if name != "name" and value != {}},
         "settings": {
             "model": label,
@@ -61,7 +63,7 @@ def _plan(request: Request, model: Prepared | None) -> Json:
         "heading": heading,
         "created": datetime.now(UTC).isoformat(),
         "version_here": None if options["on"] == "local" else version_here(options.get("runtime")),
-        "outline": model and model.outline,
+        "outline": model.outline if model else None,
     }
 
 
@@ -152,7 +154,7 @@ class _Planner:
         elif uses_runtime and not Path(model.fields["model"]).is_relative_to(self._scratch):
             facts["model_file"] = model.fields["model"]
 
-        plan = {**_plan(request, model), "notes": notes, "facts": facts, "file_digests": digests}
+        plan: Plan = {**_plan(request, model), "notes": notes, "facts": facts, "file_digests": digests}
         variant: Variant = {
             **variant_of(model),
             "with_layers": request.with_layers,

@@ -88,5 +88,5 @@ def test_a_model_is_not_measured_where_the_nodes_could_not_be_listed(site, cnn, 
 
 
 def test_a_device_alone_leads_to_the_partitions_with_enough_gpus(site):
-    placements = [site().placement(None, [device]) for device in ("CPU", "cuda", "cuda:2")]
+    placements = [site().launcher.placement(None, [device]) for device in ("CPU", "cuda", "cuda:2")]
     assert [(each.queues, each.gpus) for each in placements] == [([], 0), (["learn", "other"], 1), (["learn"], 3)]
