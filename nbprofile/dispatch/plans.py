@@ -13,7 +13,7 @@ from ..hosts.host import Progress
 from ..models.data import array_files
 from ..models.prepare import Prepared, label_of, prepare
 from ..models.sources.probes import probes
-from ..record.schema import Heading
+from ..record.schema import Heading, Options, Settings
 from ..request.options import OPTIONS
 from ..request.request import Request
 from ..storage import leftovers, privacy
@@ -47,17 +47,15 @@ def _plan(request: Request, model: Prepared | None) -> Plan:
     """What is known of a run before it is measured. It is kept with the job, and so holds no private value."""
     options, label = privacy.public_options(request.options), model.label if model else label_of(request.model)
     place = " of ".join(filter(None, [options.get("device"), options["on"] != "local" and options["on"]])) or "local"
+    asked = {name: value for name, value in options.items() if name != "name" and value != {}}
+    settings = {**{key: options.get(key) for key in Settings.__annotations__}, "model": label, "machine": options["on"]}
     heading: Heading = {
         "id": secrets.token_hex(4),
         "name": options.get("name") or f"{label} on {place}",
         "named": "name" in options,
         "reference": model.reference if model else None,
-        "options": {name: value for name, value in options.items() if name != "name" and value != {}},
-        "settings": {
-            "model": label,
-            "machine": options["on"],
-            **{key: options.get(key) for key in ("runtime", "device", "batch", "streams", "threads", "precision")},
-        },
+        "options": cast(Options, asked),
+        "settings": cast(Settings, settings),
     }
     return {
         "heading": heading,

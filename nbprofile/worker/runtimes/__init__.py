@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn, cast
 
 from ..protocol import Failure
@@ -64,8 +63,8 @@ class Backend:
 installed = installed_runtimes
 
 
-def load(name: str) -> ModuleType:
-    """Import a runtime's module."""
+def load_backend(name: str) -> Backend:
+    """Import a runtime, and return its functions."""
     if name not in (row.name for row in BUILT_IN):
         # The worker runs as the package nbprofile_worker, and another machine has no nbprofile. Under its public name
         # too, the module must be this process's own, or there would be a second Session, Feed and Failure.
@@ -76,14 +75,10 @@ def load(name: str) -> ModuleType:
             f"No package of {sys.executable} provides the runtime {name}. Install the one that does for that Python."
         )
     try:
-        return importlib.import_module(row.module, __name__)
+        return cast(Backend, importlib.import_module(row.module, __name__).BACKEND)
     except ImportError as error:
         remedy = f"Run `{sys.executable} -m pip install {row.package}`" if row.package else "Install what it lacks"
         raise Failure(f"{name} cannot be imported ({error}). {remedy}.") from None
-
-
-def load_backend(name: str) -> Backend:
-    return cast(Backend, load(name).BACKEND)
 
 
 def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
