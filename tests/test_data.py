@@ -80,7 +80,7 @@ def test_no_runtime_is_recommended_untried_or_for_a_fault_of_the_options(cnn, tm
     unknown = _saved(tmp_path / "m.onnx", [helper.make_node("Unheard", ["x"], ["y"])], *ends)
     assert told(cnn) == "It failed. Check it."
     assert told(unknown) == "It failed. Check it. openvino cannot load it either."
-    monkeypatch.setattr("nbprofile.worker.runtimes.installed", lambda: ["onnxruntime"])
+    monkeypatch.setattr("nbprofile.worker.runtimes.installed_runtimes", lambda: ["onnxruntime"])
     assert "not installed there, so it was not tried" in told(unknown)
 
 

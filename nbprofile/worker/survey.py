@@ -47,7 +47,7 @@ def _cards(found: Mapping[str, RuntimeDevices]) -> list[Device]:
 
 
 def survey(folder: Path, request: SurveyRequest) -> SurveyEvent:
-    libraries = {**dict.fromkeys(runtimes.installed()), **request["libraries"]}
+    libraries = {**dict.fromkeys(runtimes.installed_runtimes()), **request["libraries"]}
     with ThreadPoolExecutor() as pool:
         found = dict(zip(libraries, pool.map(lambda name: _devices(folder, name, libraries[name]), libraries)))
     meter = hardware.LoadMeter([])

@@ -40,7 +40,7 @@ def _with_alternative(refusal: runtimes.Refusal, variant: Variant) -> str:
     if _loads(own, variant) is not False:
         # The fault lies with the options or the device.
         return str(refusal)
-    if other not in runtimes.installed():
+    if other not in runtimes.installed_runtimes():
         # On another machine, a runtime is installed when it is asked for.
         first = "install it and " if variant.get("on", "local") == "local" else ""
         untried = f"{other} reads this format too, but is not installed there, so it was not tried"
