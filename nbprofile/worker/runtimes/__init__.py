@@ -14,7 +14,8 @@ from ..protocol import Failure
 from ..shared.measurements import Peaks
 from ..shared.messages import Device, Variant
 from ..shared.runtime_table import BUILT_IN
-from ..shared.runtimes import installed_runtimes, runtime_named
+from ..shared.runtimes import installed_runtimes as installed_runtimes
+from ..shared.runtimes import runtime_named
 
 if TYPE_CHECKING:
     from ..inputs.shapes import Port
@@ -58,9 +59,6 @@ class Backend:
     measure_peaks: Callable[[Variant], Peaks | None] = lambda variant: None
     # Why it cannot use an NVIDIA GPU, with the remedy.
     why_no_cuda: Callable[[], str | None] = lambda: None
-
-
-installed = installed_runtimes
 
 
 def load_backend(name: str) -> Backend:
