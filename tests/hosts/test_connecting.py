@@ -188,7 +188,9 @@ def test_the_agent_is_used(server, tmp_path, monkeypatch):
             agent.kill()
 
 
-def test_a_passphrase_is_asked_once_per_connection_and_never_stored(server, register, typing, tmp_path):
+def test_a_passphrase_is_asked_once_per_connection_and_never_stored(
+    server, register, typing, tmp_path, worker_in_place
+):
     key = sshd.make_key(tmp_path / "locked", "open sesame")
     (server.folder / "id.pub").write_text(key.with_suffix(".pub").read_text())
     register(server, key=key)

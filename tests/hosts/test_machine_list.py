@@ -15,7 +15,7 @@ from nbprofile.hosts import registry
 from tests.support.gated import restart
 from tests.support.running import COMMAND, QUICK, files_holding, wait_for
 
-pytestmark = pytest.mark.usefixtures("no_survey", "no_peaks")
+pytestmark = pytest.mark.usefixtures("no_survey", "no_peaks", "worker_in_place")
 
 
 def _remove_quietly(name):

@@ -185,7 +185,7 @@ def _submitted(pbs):
 
 
 @pytest.mark.parametrize("pbs", ["torque", "pbspro"], indirect=True)
-def test_from_the_login_node_to_a_run_on_a_gpu_node(pbs, cnn, no_peaks):
+def test_from_the_login_node_to_a_run_on_a_gpu_node(pbs, cnn, no_peaks, no_survey, worker_in_place):
     memory = "-l mem=4gb" if (pbs / "dialect").read_text() == "torque" else ":mem=4gb"
     machines.add("cloud", "local", scheduler="pbs", queue="batch", walltime="90m", scheduler_options=memory)
     assert machines.list()["scheduler"].tolist() == [(pbs / "dialect").read_text()]

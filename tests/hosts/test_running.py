@@ -141,7 +141,7 @@ def _random_file(path, size):
     return path
 
 
-def test_the_cache_is_capped_and_a_changed_file_in_it_is_sent_again(server, register, tmp_path):
+def test_the_cache_is_capped_and_a_changed_file_in_it_is_sent_again(server, register, tmp_path, worker_in_place):
     machine, cache = register(server, cache_gb=2.5 / 1024), server.home / OURS / "cache"
     a, b, c = (_random_file(tmp_path / name, 2**20) for name in "abc")
     for path in (a, b, a, c):
@@ -289,7 +289,7 @@ def test_an_address_needs_no_registering_and_other_users_are_pointed_out(server,
     assert machines.list().empty
 
 
-def test_what_an_interrupted_look_at_the_devices_left_does_not_hold_up_removal(lab, monkeypatch):
+def test_what_an_interrupted_look_at_the_devices_left_does_not_hold_up_removal(lab, monkeypatch, worker_in_place):
     monkeypatch.setattr(Host, "discard", lambda self, folder: None)
     nbprofile.devices("lab")
     (left,) = (lab.home / ".nbprofile/jobs").iterdir()
@@ -298,13 +298,13 @@ def test_what_an_interrupted_look_at_the_devices_left_does_not_hold_up_removal(l
     assert not left.exists()
 
 
-def test_two_machines_that_share_a_home_keep_their_results_apart(lab, register, cnn):
+def test_two_machines_that_share_a_home_keep_their_results_apart(lab, register, cnn, worker_in_place):
     register(lab, name="twin")
     summary = quick_sweep(cnn, variants=[{"on": "lab"}, {"on": "twin", "batch": 4}]).summary
     assert summary[["machine", "batch", "error"]].values.tolist() == [["lab", 1, None], ["twin", 4, None]]
 
 
-def test_a_machine_that_is_down_fails_alone(lab, cnn):
+def test_a_machine_that_is_down_fails_alone(lab, cnn, worker_in_place):
     lab.close()
     comparison = quick_sweep(cnn, on=["lab", "local"])
     assert comparison.summary["verdict"].tolist() == ["failed", "baseline"]
