@@ -47,7 +47,7 @@ def _fixed_shape(port: Any) -> str:
     return ", ".join(map(str, port.dims)) if port.dims and all(isinstance(dim, int) for dim in port.dims) else ""
 
 
-def _version(model: Any) -> object:
+def _model_stamp(model: Any) -> object:
     """A value that changes when the model may have other inputs, or may have been repaired."""
     if not isinstance(model, str):
         # An openvino.Model is reshaped in place.
@@ -87,7 +87,7 @@ class ModelPicker(ipywidgets.VBox):
         # For each model and input: its fixed shape as last read, and what the user typed in its place.
         self._own: dict[str, dict[str, str]] = {}
         self._typed: dict[str, dict[str, str]] = {}
-        # The chosen model's key in those, and its `_version` when it was read.
+        # The chosen model's key in those, and its `_model_stamp` when it was read.
         self._read: tuple[str, object] = ("", None)
         self._menus: dict[str, Any] = {}
         self._choice = object()
@@ -143,7 +143,7 @@ class ModelPicker(ipywidgets.VBox):
         except Error:
             return "", None
         is_file = isinstance(model, str) and os.path.exists(model)
-        return os.path.abspath(model) if is_file else written, _version(model)
+        return os.path.abspath(model) if is_file else written, _model_stamp(model)
 
     @property
     def version(self) -> object:
