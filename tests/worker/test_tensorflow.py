@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["net.pb", "exported"])
 def both(request, folder):
-    # With several threads on a busy machine, any layer may wait milliseconds for one that was preempted.
+    # With several threads on a busy machine, every call of a layer may wait milliseconds for one that was preempted.
     return quick_sweep(folder / request.param, runtime=["tensorflow", "openvino"], threads=1)
 
 
@@ -341,6 +341,18 @@ def test_a_training_step_whose_launch_has_no_kernel_is_left_out():
             event.stats.add(metadata_id=1, int64_value=correlation)
     steps.read(space.SerializeToString(), {1, 2}, ["cuda"])
     assert [kernel["time_ms"] for kernel in steps.kernels({})] == [8]
+
+
+def test_stalls_in_half_of_the_calls_do_not_count_for_the_operations_that_they_hit():
+    from nbprofile.worker.runtimes.tensorflow.executions import of_typical
+
+    def call(stalled):
+        times_us = {name: time_us + 4000 * (name == stalled) for name, time_us in {"stem": 200, "heavy": 600}.items()}
+        nodes = [(name, f"{name} = Conv2D(x, w)", 5000 * at, times_us[name]) for at, name in enumerate(times_us)]
+        return _totals({"/job:localhost/replica:0/task:0/device:CPU:0": nodes})
+
+    kernels = of_typical([call(stalled) for stalled in ("stem", None, "heavy", None) * 2]).kernels()
+    assert [kernel["time_ms"] for kernel in kernels] == pytest.approx([0.2, 0.6])
 
 
 def test_operations_that_run_side_by_side_share_that_time():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -51,7 +51,7 @@ class Execution:
 @dataclass
 class Total:
     first: Execution
-    count: int = 0
+    count: float = 0
     compute_ms: float = 0.0
     host_ms: float = 0.0
     gpu_ms: float = 0.0
@@ -104,19 +104,35 @@ def _shares(executions: Sequence[Execution]) -> list[float]:
 
 
 def of_typical(calls: Sequence[Totals]) -> Totals:
-    """The sum of the middle half of these calls by time, which like the latency leaves out stalls.
+    """One call in which each operation takes the mean of the middle half of its times.
 
+    Like the latency, that leaves out stalls. On a busy machine, half of the calls may have one in some operation.
     A call with fewer records from the GPU than another that ran as many operations has lost some, and is left out.
     """
     most: Counter[int] = Counter()
     for call in calls:
         most[call.executions] = max(most[call.executions], call.gpu_records)
     complete = [call for call in calls if call.gpu_records == most[call.executions]]
-    complete.sort(key=Totals.busy_ms)
-    totals, quarter = Totals(), (len(complete) + 1) // 4
-    for call in complete[quarter : len(complete) - quarter]:
-        totals.add(call)
-    return totals
+    by_name = defaultdict(list)
+    for call in complete:
+        for name, total in call.by_name.items():
+            by_name[name].append(total)
+    typical = Totals()
+    typical.calls = 1
+    for name, totals in by_name.items():
+        totals.sort(key=lambda total: total.compute_ms + total.gpu_ms)
+        quarter = (len(totals) + 1) // 4
+        middle = totals[quarter : len(totals) - quarter]
+        # An operation may be missing from some calls.
+        weight = len(totals) / len(complete) / len(middle)
+        mean = typical.by_name[name] = Total(middle[0].first)
+        for total in middle:
+            mean.count += weight * total.count
+            mean.compute_ms += weight * total.compute_ms
+            mean.host_ms += weight * total.host_ms
+            mean.gpu_ms += weight * total.gpu_ms
+            mean.gpu_kernels.update(total.gpu_kernels)
+    return typical
 
 
 class Totals:
@@ -153,18 +169,6 @@ class Totals:
 
     def busy_ms(self) -> float:
         return sum(total.compute_ms + total.gpu_ms for total in self.by_name.values())
-
-    def add(self, other: Totals) -> None:
-        self.calls += other.calls
-        self.executions += other.executions
-        self.gpu_records += other.gpu_records
-        for name, theirs in other.by_name.items():
-            total = self.by_name.setdefault(name, Total(theirs.first))
-            total.count += theirs.count
-            total.compute_ms += theirs.compute_ms
-            total.host_ms += theirs.host_ms
-            total.gpu_ms += theirs.gpu_ms
-            total.gpu_kernels.update(theirs.gpu_kernels)
 
     def kernels(self) -> list[RuntimeKernel]:
         """The kernels, with their times for one call. That of work on a GPU that was not traced is None."""
