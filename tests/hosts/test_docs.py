@@ -108,19 +108,21 @@ def _variables(code):
     return found
 
 
-@pytest.fixture
-def brief(monkeypatch):
-    start = JobRunner.start
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """The pages share the demos and the devices' peaks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NBPROFILE_HOME", str(tmp_path_factory.mktemp("docs")))
+        yield
 
-    def shortened(request):
-        effort = {"rounds": min(2, request.options.get("rounds", 1))}
-        return replace(
-            request, options={**request.options, **effort, **({"seconds": 0.02} if "seed" in request.options else {})}
-        )
 
-    monkeypatch.setattr(
-        JobRunner, "start", lambda requests, *more, **named: start(list(map(shortened, requests)), *more, **named)
-    )
+def _shortened(request, block):
+    options = {**request.options, "rounds": min(2, request.options.get("rounds", 1))}
+    if "runtime" not in options:
+        return replace(request, options=options)
+    # Layers take a second process, in which these two need seconds to start.
+    skips_layers = options["runtime"] in ("torch", "tensorflow") and ".layers" not in block
+    return replace(request, options={**options, "seconds": 0.02}, with_layers=request.with_layers and not skips_layers)
 
 
 def _offer_lab(code, server, dot_ssh, register):
@@ -147,7 +149,7 @@ def _run_command(line):
 
 
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
-def test_a_pages_code_runs(page, request, tmp_path, monkeypatch, empty_store, brief, dot_ssh, register):
+def test_a_pages_code_runs(page, request, tmp_path, monkeypatch, store, dot_ssh, register):
     text = PAGES[page]
     for pattern, stand_in in STAND_INS.items():
         text = re.sub(pattern, stand_in, text)
@@ -164,7 +166,13 @@ def test_a_pages_code_runs(page, request, tmp_path, monkeypatch, empty_store, br
     _write_files(code)
     shell = InteractiveShell(user_ns=_variables(code))
     nbprofile.load_ipython_extension(shell)
+    start = JobRunner.start
     for language, block in blocks:
+
+        def start_briefly(requests, *more, block=block, **named):
+            return start([_shortened(each, block) for each in requests], *more, **named)
+
+        monkeypatch.setattr(JobRunner, "start", start_briefly)
         if language == "sh":
             for line in re.split(r"\n| && ", block.strip()):
                 _run_command(line)
