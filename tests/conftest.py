@@ -24,6 +24,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files go to the test processes in this order. The quick ones come last, to fill the gaps that long ones leave."""
+    longest = ("test_docs", "test_jupyterlab", "test_torch", "test_notebooks", "test_running", "test_slurm")
+    slow = {item.path for item in items if not item.get_closest_marker("quick")}
+    items.sort(key=lambda item: (item.path.stem not in longest, item.path not in slow))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -14,13 +14,13 @@ import numpy as np
 
 from ..inputs.feed import Feed
 from ..protocol import Failure
-from ..shared.json_types import Json
+from ..shared.messages import Variant
 from . import attempt
 
 _MOST_SAMPLES = 300
 
 
-def quantize(model: Any, feed: Feed, ops: set[str], variant: Json) -> Any:
+def quantize(model: Any, feed: Feed, ops: set[str], variant: Variant) -> Any:
     """`model` is OpenVINO's or ONNX's, and `ops` are its types of operation."""
     if ops & {"FakeQuantize", "QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "MatMulInteger"}:
         raise Failure(f"{variant['label']} is quantized already. Leave `precision` out.")
