@@ -110,7 +110,7 @@ def test_an_older_file_gets_its_kind_and_is_written_again_with_all_that_it_had(k
     older = {key: value for key, value in {**records.record([1.0]), **keys}.items() if key != "kind"}
     (tmp_path / "old.nbprofile").write_bytes(fileformat.encode([older]))
     run = nbprofile.load(tmp_path / "old.nbprofile")
-    assert label in str(run)
+    assert label in " ".join(str(run).split())
     written = json.loads(run.export(tmp_path / "new.nbprofile").read_text())
     assert written == {"format": "nbprofile", "version": 1, "runs": [{**older, "kind": kind}]}
 
