@@ -300,3 +300,13 @@ def test_history_lists_sweeps_and_damaged_runs_and_names_what_it_deletes(user, e
     assert all(named in question for named in (f"m ({first['id']}, ", f"m ({second['id']}, ", "Damaged run (0badf11e)"))
     user.click("Yes, delete")
     user.sees("No run is stored yet")
+
+
+def test_a_tick_outlasts_an_update_that_comes_before_it_is_handled(empty_store):
+    with driven_dashboard() as user:
+        first, second = (user.one("Checkbox", description=title) for title in ("ONNX Runtime", "PyTorch"))
+        with first.hold_trait_notifications():
+            first.value = True
+            second.value = True
+        assert (first.value, second.value) == (True, True)
+        user.sees("'onnxruntime'")

@@ -34,6 +34,7 @@ class Tab(parts.Pane):
         # Those that can run the model, and those that the user ticked, in that order. None until the first click.
         self._usable: list[str] = []
         self._wanted: list[str] | None = None
+        self._drawn_ticks: list[str] = []
         self._left_out = parts.text()
         others = (WORKLOADS[mode] for mode in MODES if mode != INFER.name)
         self._modes = {each.name: parts.tick(f"Time {each.call}", False, self._update) for each in others}
@@ -64,11 +65,12 @@ class Tab(parts.Pane):
         self._listing = self._listing or self._devices.find_local_devices()
 
     def _toggle(self, runtime: str) -> None:
-        ticked = self._ticked()
-        # Otherwise `_offer_runtimes` has set the box.
-        if self._runtimes[runtime].value != (runtime in ticked):
-            self._wanted = [name for name in ticked if name != runtime] if runtime in ticked else [*ticked, runtime]
-            self._update()
+        with self._updating:
+            ticked = self._ticked()
+            # Otherwise `_offer_runtimes` has set the box.
+            if self._runtimes[runtime].value != (runtime in ticked):
+                self._wanted = [name for name in ticked if name != runtime] if runtime in ticked else [*ticked, runtime]
+                self._update()
 
     def _ticked(self) -> list[str]:
         """The user's runtimes, which last from model to model, or the default if none of them can run this one."""
@@ -79,9 +81,12 @@ class Tab(parts.Pane):
 
     def _offer_runtimes(self) -> None:
         self._usable = [name for name in catalogue.runtimes_for(self._picker.model()[0]) if name in self._runtimes]
+        before, self._drawn_ticks = self._drawn_ticks, self._ticked()
         for name, box in self._runtimes.items():
             parts.set_shown(box, name in self._usable)
-            box.value = name in self._ticked()
+            # Any other box is left alone, since it may hold a click that has not been handled yet.
+            if (name in before) != (name in self._drawn_ticks):
+                box.value = name in self._drawn_ticks
         unable = [runtime_named(name).title for name in self._wanted or () if name not in self._usable]
         words = f"{' and '.join(unable)} cannot run this model." if unable else ""
         self._left_out.value = parts.markup(words, "nbp-quiet")
