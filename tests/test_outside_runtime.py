@@ -10,10 +10,11 @@ import pytest
 
 import nbprofile
 from nbprofile.models.catalogue import runtimes_for
+from nbprofile.notebook.dashboard import device_picker
 from nbprofile.worker.shared.runtimes import known_runtimes
 from tests.hosts.conftest import dot_ssh, register, serve, server  # noqa: F401
-from tests.support import models
-from tests.support.running import QUICK_FLAGS, command, quick, quick_sweep, refusal
+from tests.support import models, widgets
+from tests.support.running import QUICK_FLAGS, command, quick, quick_sweep, refusal, wait_for
 from tests.support.widgets import driven_dashboard
 
 
@@ -61,11 +62,14 @@ def test_the_command_line_runs_it_and_its_devices_are_listed(cnn):
     assert "toy" in nbprofile.devices().set_index("device").loc["CPU", "runtimes"]
 
 
-def test_the_dashboard_offers_it_for_the_models_that_it_reads():
+def test_the_dashboard_offers_it_for_the_models_that_it_reads(monkeypatch):
+    # The driver remembers the devices that other tests found, without this runtime.
+    monkeypatch.setattr(widgets, "_local_devices", device_picker._local_devices)
     assert runtimes_for("m.onnx") == ["openvino", "onnxruntime", "toy"]
     assert runtimes_for("m.tflite") == ["openvino"]
     with driven_dashboard() as user:
         box = user.one("Checkbox", description="Toy interpreter")
+        wait_for(lambda: "looking for more devices" not in user.sees("This machine"))
         box.value = True
         user.sees("'toy'")
 
